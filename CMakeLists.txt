@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.24)
+project(firesteel LANGUAGES CXX)
+
+option(FIRESTEEL_TESTS "Build the C++ unit tests" OFF)
+option(FIRESTEEL_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(OpenMP REQUIRED)
+include(cmake/Torch.cmake)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
+if(FIRESTEEL_WERROR)
+  add_compile_options(-Werror)
+endif()
+include_directories(src)
+
+function(sources_of result)
+  list(TRANSFORM ARGN REPLACE "(.+)" "src/\\1/*.cpp")
+  file(GLOB found CONFIGURE_DEPENDS ${ARGN})
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+add_subdirectory(src/kernels)
+
+# The rooms that know tensors and no Python.
+sources_of(tensor_sources graph ops passes runtime)
+add_library(firesteel_tensors STATIC ${tensor_sources})
+target_link_libraries(firesteel_tensors PUBLIC firesteel_kernels torch_core OpenMP::OpenMP_CXX)
+target_precompile_headers(firesteel_tensors PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>)
+
+if(FIRESTEEL_TESTS)
+  add_subdirectory(tests/cpp)
+endif()
+
+# The rooms that know Python. Only a few of their files see torch's headers.
+sources_of(python_sources python bytecode policy trace recorder interpreter interpreter/models replay bindings)
+sources_of(bridge_sources recorder)
+list(APPEND bridge_sources ${PROJECT_SOURCE_DIR}/src/trace/program.cpp ${PROJECT_SOURCE_DIR}/src/trace/tensor_guard.cpp)
+list(REMOVE_ITEM python_sources ${bridge_sources})
+
+add_library(firesteel_bridge OBJECT ${bridge_sources})
+target_link_libraries(firesteel_bridge PUBLIC firesteel_tensors Python::Module ${TORCH_torch_python})
+target_precompile_headers(firesteel_bridge PRIVATE <torch/csrc/autograd/python_variable.h> <ATen/core/dispatch/Dispatcher.h>)
+
+Python_add_library(_native MODULE WITH_SOABI ${python_sources})
+target_link_libraries(_native PRIVATE firesteel_bridge)
+target_precompile_headers(_native PRIVATE <Python.h> <algorithm> <deque> <memory> <optional> <span> <string> <unordered_map> <vector>)
+install(TARGETS _native DESTINATION firesteel)
+
+# The package compares this with the running torch before it loads the extension.
+file(CONFIGURE OUTPUT built_for.txt CONTENT "${TORCH_VERSION}\n")
+install(FILES ${PROJECT_BINARY_DIR}/built_for.txt DESTINATION firesteel)

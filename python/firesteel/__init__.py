@@ -1,0 +1,29 @@
+"""A just-in-time compiler for PyTorch programs."""
+
+from firesteel import _environment
+
+_environment.check()
+
+from firesteel._compile import compile  # noqa: A004, E402
+from firesteel._errors import CaptureError  # noqa: E402
+from firesteel._marks import (  # noqa: E402
+    allow_in_graph,
+    assume_constant_result,
+    disable,
+    forbid_in_graph,
+    graph_break,
+)
+from firesteel._stats import Stats, reset, stats  # noqa: E402
+
+__all__ = [
+    "CaptureError",
+    "Stats",
+    "allow_in_graph",
+    "assume_constant_result",
+    "compile",
+    "disable",
+    "forbid_in_graph",
+    "graph_break",
+    "reset",
+    "stats",
+]

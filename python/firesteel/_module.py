@@ -1,0 +1,76 @@
+"""A compiled module is a second instance over the original's `__dict__`, of a subclass of its class."""
+
+import copy
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from firesteel import _native, _pickling
+from firesteel._function import compile_function
+
+
+class _CompiledForward:
+    """Makes `compiled.forward` compiled too, unless the instance has a `forward` of its own."""
+
+    def __get__(self, module: Any, kind: Any) -> Any:
+        return kind.__bases__[1].forward if module is None else module._compiled_forward
+
+
+class CompiledModule:
+    __slots__ = ()
+
+    # Slots of each subclass. With the call in a slot, no Python runs on the way to it.
+    __call__: _native.Compiled
+    _compiled_forward: Callable[..., Any]
+    _fullgraph: bool
+
+    forward = _CompiledForward()
+
+    def __init_subclass__(cls) -> None:
+        """Keep the subclass out of whatever registry the module's own class has."""
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _pickling.reduce(original_of(self), self._fullgraph)
+
+    def __copy__(self) -> Any:
+        return compile_module(copy.copy(original_of(self)), self._fullgraph)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return compile_module(copy.deepcopy(original_of(self), memo), self._fullgraph)
+
+
+_subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
+
+
+def _subclass_of(kind: type) -> type:
+    subclass = _subclasses.get(kind)
+    if subclass is None:
+        namespace = {
+            "__slots__": ("__call__", "_compiled_forward", "_fullgraph"),
+            "__module__": kind.__module__,
+            "__qualname__": kind.__qualname__,
+            "__doc__": kind.__doc__,
+        }
+        metaclass: Any = type(kind)
+        subclass = _subclasses[kind] = metaclass(kind.__name__, (CompiledModule, kind), namespace)
+    return subclass
+
+
+def original_of(module: Any) -> Any:
+    return module.__call__._target if isinstance(module, CompiledModule) else module
+
+
+def compile_module(module: nn.Module, fullgraph: bool) -> Any:
+    original = original_of(module)
+    compiled: Any = object.__new__(_subclass_of(type(original)))
+    slots = {
+        "__dict__": original.__dict__,
+        "__call__": _native.Compiled(original, fullgraph),
+        "_compiled_forward": compile_function(original.forward, fullgraph),
+        "_fullgraph": fullgraph,
+    }
+    for name, value in slots.items():
+        object.__setattr__(compiled, name, value)
+    return compiled

@@ -1,0 +1,109 @@
+#include "bindings/compiled_type.h"
+// After Python.h.
+#include <structmember.h>
+
+namespace firesteel {
+namespace {
+
+struct Compiled {
+  PyObject header;
+  vectorcallfunc entry;
+  PyObject* target;
+  PyObject* attributes;
+  PyObject* weak_references;
+  CompiledFunction* function;
+};
+
+PyTypeObject* compiled_type = nullptr;
+
+Compiled* self_of(PyObject* object) { return reinterpret_cast<Compiled*>(object); }
+
+PyObject* call(PyObject* object, PyObject* const* arguments, size_t count, PyObject* keywords) {
+  Compiled* self = self_of(object);
+  if (Py_EnterRecursiveCall("") != 0) return nullptr;
+  PyObject* result = at_boundary([&] { return self->function->call(self->target, arguments, PyVectorcall_NARGS(count), keywords); });
+  Py_LeaveRecursiveCall();
+  return result;
+}
+
+PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
+  PyObject* target = nullptr;
+  int fullgraph = 0;
+  if (PyArg_ParseTuple(arguments, "Op", &target, &fullgraph) == 0) return nullptr;
+  return at_boundary([&] {
+    auto function = std::make_unique<CompiledFunction>(fullgraph != 0);
+    Ref object = checked(type->tp_alloc(type, 0));
+    self_of(object.get())->entry = call;
+    self_of(object.get())->target = Py_NewRef(target);
+    self_of(object.get())->function = function.release();
+    return object;
+  });
+}
+
+int traverse(PyObject* object, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(object));
+  Py_VISIT(self_of(object)->target);
+  Py_VISIT(self_of(object)->attributes);
+  return self_of(object)->function == nullptr ? 0 : self_of(object)->function->traverse(visit, arg);
+}
+
+int clear(PyObject* object) {
+  Py_CLEAR(self_of(object)->attributes);
+  self_of(object)->function->clear();
+  return 0;
+}
+
+void destroy(PyObject* object) {
+  const Ref type = Ref::steal(as_object(Py_TYPE(object)));
+  PyObject_GC_UnTrack(object);
+  PyObject_ClearWeakRefs(object);
+  clear(object);
+  Py_CLEAR(self_of(object)->target);
+  delete self_of(object)->function;
+  Py_TYPE(object)->tp_free(object);
+}
+
+PyObject* represent(PyObject* object) { return PyUnicode_FromFormat("<compiled %R>", self_of(object)->target); }
+
+PyObject* reduce(PyObject* object, PyObject* /*unused*/) {
+  return at_boundary([&] {
+    return checked(PyObject_CallFunctionObjArgs("firesteel._pickling:reduce_function"_object, object,
+                                                self_of(object)->function->fullgraph() ? Py_True : Py_False, nullptr));
+  });
+}
+
+// Only a Python function binds. Any other callable that is a class's attribute is left as it is.
+PyObject* bind(PyObject* object, PyObject* instance, PyObject* /*type*/) {
+  const bool binds = instance != nullptr && instance != Py_None && PyFunction_Check(self_of(object)->target);
+  return binds ? PyMethod_New(object, instance) : Py_NewRef(object);
+}
+
+}  // namespace
+
+Ref make_compiled_type() {
+  static PyMemberDef members[] = {{"_target", T_OBJECT_EX, offsetof(Compiled, target), READONLY},
+                                  {"__vectorcalloffset__", T_PYSSIZET, offsetof(Compiled, entry), READONLY},
+                                  {"__dictoffset__", T_PYSSIZET, offsetof(Compiled, attributes), READONLY},
+                                  {"__weaklistoffset__", T_PYSSIZET, offsetof(Compiled, weak_references), READONLY},
+                                  {}};
+  static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict}, {}};
+  static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS}, {}};
+  const auto slot = [](int id, auto* pointer) { return PyType_Slot{id, reinterpret_cast<void*>(pointer)}; };
+  PyType_Slot slots[] = {slot(Py_tp_new, create),     slot(Py_tp_call, PyVectorcall_Call), slot(Py_tp_traverse, traverse),
+                         slot(Py_tp_clear, clear),    slot(Py_tp_dealloc, destroy),        slot(Py_tp_repr, represent),
+                         slot(Py_tp_descr_get, bind), slot(Py_tp_members, members),        slot(Py_tp_getset, properties),
+                         slot(Py_tp_methods, methods), {}};
+  PyType_Spec spec = {"firesteel._native.Compiled", sizeof(Compiled), 0,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, slots};
+  Ref type = checked(PyType_FromSpec(&spec));
+  compiled_type = as_type(Py_NewRef(type.get()));
+  return type;
+}
+
+CompiledFunction& function_of(PyObject* compiled) {
+  if (Py_TYPE(compiled) == compiled_type) return *self_of(compiled)->function;
+  PyErr_Format(PyExc_TypeError, "expected what firesteel.compile returned, got %s", Py_TYPE(compiled)->tp_name);
+  throw PythonError();
+}
+
+}  // namespace firesteel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "replay/compiled_function.h"
+
+namespace firesteel {
+
+// Makes the class `Compiled(target, fullgraph)`, which calls and binds like a function.
+Ref make_compiled_type();
+
+// Throws a TypeError for any other object.
+CompiledFunction& function_of(PyObject* compiled);
+
+// Runs `body`, and turns a C++ exception into a Python error and a null result.
+template <typename Body>
+PyObject* at_boundary(const Body& body) noexcept {
+  try {
+    return body().release();
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    return PyErr_Format(PyExc_SystemError, "firesteel has a bug: %s", error.what());
+  }
+}
+
+}  // namespace firesteel

@@ -1,0 +1,70 @@
+// The extension module firesteel._native. python/firesteel/_native.pyi describes it.
+#include "bindings/compiled_type.h"
+#include "kernels/kernels.h"
+#include "policy/marks.h"
+
+namespace firesteel {
+namespace {
+
+PyObject* stats(PyObject* /*module*/, PyObject* compiled) {
+  return at_boundary([&] {
+    const Stats& counts = compiled == Py_None ? process_stats() : function_of(compiled).stats();
+    const char* reason = counts.last_fallback.empty() ? nullptr : counts.last_fallback.c_str();
+    return checked(Py_BuildValue("KKKKz", counts.replays, counts.recordings, counts.fallbacks, counts.residual_calls, reason));
+  });
+}
+
+PyObject* describe(PyObject* /*module*/, PyObject* compiled) {
+  return at_boundary([&] {
+    const Trace* trace = function_of(compiled).trace();
+    return make_string(trace == nullptr ? "" : trace->describe());
+  });
+}
+
+PyObject* reset(PyObject* /*module*/, PyObject* /*unused*/) {
+  reset_all();
+  Py_RETURN_NONE;
+}
+
+template <CallKind Kind>
+PyObject* mark(PyObject* /*module*/, PyObject* target) {
+  return at_boundary([&] {
+    set_mark(target, Kind);
+    return Ref::borrow(Py_None);
+  });
+}
+
+PyObject* write_unraisable(PyObject* /*module*/, PyObject* exception) {
+  restore_exception(Ref::borrow(exception));
+  PyErr_WriteUnraisable(nullptr);
+  Py_RETURN_NONE;
+}
+
+Ref make_module() {
+  static PyMethodDef functions[] = {{"stats", stats, METH_O},
+                                    {"describe", describe, METH_O},
+                                    {"reset", reset, METH_NOARGS},
+                                    {"mark_residual", mark<CallKind::Residual>, METH_O},
+                                    {"mark_direct", mark<CallKind::Direct>, METH_O},
+                                    {"mark_constant", mark<CallKind::ConstantResult>, METH_O},
+                                    {"mark_forbidden", mark<CallKind::Forbidden>, METH_O},
+                                    {"write_unraisable", write_unraisable, METH_O},
+                                    {}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "firesteel._native", nullptr, -1, functions};
+  Ref module = checked(PyModule_Create(&definition));
+  checked(PyModule_AddObjectRef(module.get(), "Compiled", make_compiled_type().get()));
+  try {
+    checked(PyModule_AddStringConstant(module.get(), "INSTRUCTION_SET", kernels::active().name));
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetString(PyExc_ImportError, error.what());
+    throw PythonError();
+  }
+  return module;
+}
+
+}  // namespace
+}  // namespace firesteel
+
+PyMODINIT_FUNC PyInit__native() {  // NOLINT(bugprone-reserved-identifier)
+  return firesteel::at_boundary(firesteel::make_module);
+}

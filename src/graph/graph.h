@@ -1,0 +1,103 @@
+// A straight-line program of ATen ops, with the layout of every tensor as a real run showed it.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/DimVector.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace firesteel {
+
+using ValueId = int32_t;
+inline constexpr ValueId kNoValue = -1;
+
+struct Layout {
+  c10::DimVector sizes;
+  c10::DimVector strides;  // Empty where the tensor has none.
+  int64_t offset = 0;      // In elements from the start of the storage.
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  // Strided CPU memory whose bytes are its values: the only kind that our kernels touch.
+  bool plain = false;
+
+  static Layout of(const at::Tensor& tensor);
+  [[nodiscard]] int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
+  [[nodiscard]] int64_t numel() const;
+  [[nodiscard]] int64_t item_bytes() const;
+  // Whether the elements fill their memory with no gap and no overlap, in any order.
+  [[nodiscard]] bool dense() const;
+};
+
+// A tensor, or a Python number that changes from call to call. An op that returns one of its
+// operands, as in-place ops do, gives that operand's value again.
+struct GraphValue {
+  Layout layout;
+  bool is_number = false;
+  int32_t producer = -1;        // A node; -1 for inputs.
+  ValueId storage = kNoValue;  // The first of the values that may share this one's memory.
+};
+
+struct Argument {
+  enum class Kind : uint8_t {
+    Constant,
+    Value,
+    WrappedNumber,  // A number value where the schema wants a tensor.
+    TensorList,
+    OptionalTensorList,
+  };
+  Kind kind = Kind::Constant;
+  c10::IValue constant;
+  c10::SmallVector<ValueId, 1> values;
+
+  static Argument of_constant(c10::IValue constant) { return {Kind::Constant, std::move(constant), {}}; }
+  static Argument of_value(ValueId value) { return {Kind::Value, {}, {value}}; }
+  // The tensor or number that this argument is, if it is a single one.
+  [[nodiscard]] ValueId value() const {
+    return kind == Kind::Value || kind == Kind::WrappedNumber ? values[0] : kNoValue;
+  }
+  [[nodiscard]] bool is_none() const { return kind == Kind::Constant && constant.isNone(); }
+};
+
+struct Node {
+  c10::OperatorHandle op;
+  std::vector<Argument> arguments;
+  c10::SmallVector<ValueId, 1> results;  // Lists are flattened; kNoValue for an undefined tensor.
+  bool grad_enabled = false;
+  bool taped = false;  // Autograd records this op.
+
+  template <typename Visit>
+  void for_each_operand(Visit visit) const {
+    for (const Argument& argument : arguments) {
+      for (const ValueId value : argument.values) {
+        if (value != kNoValue) visit(value);
+      }
+    }
+  }
+};
+
+struct Graph {
+  std::vector<GraphValue> values;
+  std::vector<Node> nodes;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+
+  // Adds a value with memory of its own, unless it names the `storage` that it shares.
+  ValueId add_tensor(Layout layout, int32_t producer, ValueId storage = kNoValue);
+  ValueId add_input(Layout layout, ValueId storage = kNoValue);
+  ValueId add_number_input(c10::ScalarType dtype);
+
+  [[nodiscard]] const Layout& layout(ValueId value) const { return values[value].layout; }
+  // Whether the value's memory existed before the graph ran.
+  [[nodiscard]] bool is_external(ValueId value) const {
+    return values[values[value].storage].producer < 0;
+  }
+};
+
+std::string to_string(const Graph& graph);
+
+// Throws std::logic_error if a value is used before it is defined, or a node does not fit its op.
+void verify(const Graph& graph);
+
+}  // namespace firesteel

@@ -1,0 +1,306 @@
+#include "interpreter/containers.h"
+
+#include "bytecode/internals.h"
+#include "interpreter/folding.h"
+
+namespace firesteel {
+namespace {
+
+bool is_frozen(const Val& container) {
+  return container->is_virtual() || container->form == Form::Tuple || container->type == &PyFrozenSet_Type;
+}
+
+bool is_ordered_dict(const Val& dict) { return PyType_IsSubtype(dict->type, &PyODict_Type) != 0; }
+
+// Makes the real container fit to be read as a whole.
+void prepare_whole_read(Recording& recording, const Val& container) {
+  if (is_frozen(container)) return;
+  if (container->dirty && !container->complete) throw NeedsCut();
+  recording.note_read(container, kWholeContainer);
+}
+
+void note_change(Recording& recording, const Val& container) {
+  container->dirty = true;
+  recording.note_write(container, kWholeContainer);
+}
+
+Table& table_of(const Val& container) {
+  if (!container->table) container->table = std::make_unique<Table>(Table{checked(PyDict_New())});
+  return *container->table;
+}
+
+std::optional<size_t> place_of(const Val& container, const Key& key) {
+  PyObject* place = PyDict_GetItem(table_of(container).index.get(), key.token.get());
+  return place == nullptr ? std::nullopt : std::optional(PyLong_AsSize_t(place));
+}
+
+size_t add_place(const Val& container, const Key& key, const Val& value) {
+  Table& table = table_of(container);
+  checked(PyDict_SetItem(table.index.get(), key.token.get(), checked(PyLong_FromSize_t(table.entries.size())).get()));
+  table.entries.push_back({key.value, value});
+  return table.entries.size() - 1;
+}
+
+void store(const Val& container, const Key& key, const Val& value) {
+  Table& table = table_of(container);
+  const std::optional<size_t> known = place_of(container, key);
+  const size_t place = known ? *known : add_place(container, key, {});
+  Table::Entry& entry = table.entries[place];
+  if (!entry.value && value) {
+    entry.key = key.value;
+    table.order.push_back(place);
+  } else if (entry.value && !value) {
+    std::erase(table.order, place);
+  }
+  entry.value = value;
+}
+
+Py_ssize_t real_size(PyObject* container) {
+  if (PyDict_Check(container)) return PyDict_GET_SIZE(container);
+  return builtin_base(Py_TYPE(container))->tp_as_sequence->sq_length(container);
+}
+
+PyObject* method_of_base(const Val& container, PyObject* name) {
+  return find_in_type(builtin_base(container->type), name);
+}
+
+// The elements of a set or deque, or the keys of an OrderedDict, whose order only iteration shows.
+Vals load_by_iteration(Recording& recording, const Val& container) {
+  Val all;
+  if (container->fixed && container->type == &PyFrozenSet_Type) {
+    all = recording.constant(checked(PySequence_Tuple(container->object.get())));
+  } else {
+    const Val iterator = recording.make(ObjectKind::Made, &PyBaseObject_Type, {recording.constant(method_of_base(container, "__iter__"_id)), container});
+    all = recording.compute(as_object(&PyTuple_Type), {iterator}, container->route);
+  }
+  complete(recording, all);
+  return all->items;
+}
+
+bool complete_table(Recording& recording, const Val& container) {
+  Vals keys;
+  if (container->form == Form::Dict && PyDict_GET_SIZE(container->object.get()) == 0) {
+    recording.guard(Check::Kind::SizeIs, container, 0);
+  } else {
+    const bool plain_dict = container->form == Form::Dict && !is_ordered_dict(container);
+    keys = plain_dict ? recording.load_keys(container) : load_by_iteration(recording, container);
+  }
+  std::vector<size_t> order;
+  for (const Val& value : keys) {
+    const std::optional<Key> key = key_of(recording, value);
+    if (!key) return false;
+    if (container->form == Form::Dict) find_entry(recording, container, *key);
+    const std::optional<size_t> known = place_of(container, *key);
+    order.push_back(known ? *known : add_place(container, *key, value));
+    container->table->entries[order.back()].key = value;
+  }
+  table_of(container).order = std::move(order);
+  return true;
+}
+
+Val load_entry(Recording& recording, const Val& container, const Key& key) {
+  if (key.fresh) return {};
+  if (container->form == Form::Set) {
+    const Val found = recording.compute(method_of_base(container, "__contains__"_id), {container, key.value});
+    return found && found->is(Py_True) ? key.value : Val();
+  }
+  if (key.constant) return recording.load_entry(container, key.token.get());
+  const Val found = recording.compute("builtins:dict.get"_object, {container, key.value, recording.missing()});
+  return found == recording.missing() ? Val() : found;
+}
+
+void apply_history(Recording& recording, const Val& set, const Val& method, const Val& argument) {
+  if (method->is("builtins:set.update"_object)) {
+    const Ref all = checked(PySequence_Tuple(argument->object.get()));
+    for (PyObject* element : tuple_items(all.get())) {
+      const Key key = key_of(recording, recording.constant(element)).value();
+      store(set, key, key.value);
+    }
+  } else {
+    store(set, key_of(recording, argument).value(), method->is("builtins:set.add"_object) ? argument : Val());
+  }
+}
+
+}  // namespace
+
+bool complete(Recording& recording, const Val& container) {
+  prepare_whole_read(recording, container);
+  if (container->complete) return true;
+  if (container->form == Form::Deque) {
+    container->items = load_by_iteration(recording, container);
+  } else if (container->is_sequence()) {
+    Vals items;
+    while (Val item = item_at(recording, container, std::ssize(items))) items.push_back(std::move(item));
+    container->items = std::move(items);
+  } else if (!complete_table(recording, container)) {
+    return false;
+  }
+  container->complete = true;
+  return true;
+}
+
+Val length_of(Recording& recording, const Val& container) {
+  prepare_whole_read(recording, container);
+  if (container->complete) {
+    const bool has_table = container->form == Form::Dict || container->form == Form::Set;
+    return recording.integer(has_table ? std::ssize(table_of(container).order) : std::ssize(container->items));
+  }
+  Val length = recording.integer(real_size(container->object.get()));
+  if (container->fixed && is_frozen(container)) return length;
+  const uint64_t route = combine_hashes(container->route, kWholeContainer);
+  if (container->form == Form::Deque || recording.varies(route, length->object.get())) {
+    return recording.compute(method_of_base(container, "__len__"_id), {container});
+  }
+  recording.guard(Check::Kind::SizeIs, container, real_size(container->object.get()));
+  return length;
+}
+
+int64_t fixed_length_of(Recording& recording, const Val& container) {
+  return PyLong_AsLongLong(recording.fix(length_of(recording, container)));
+}
+
+bool is_empty(Recording& recording, const Val& container) {
+  prepare_whole_read(recording, container);
+  if (container->complete || container->fixed) return fixed_length_of(recording, container) == 0;
+  if (container->form == Form::Deque) return fold(recording, "operator:not_"_object, {length_of(recording, container)})->is(Py_True);
+  const bool empty = real_size(container->object.get()) == 0;
+  recording.guard(empty ? Check::Kind::SizeIs : Check::Kind::NotEmpty, container);
+  return empty;
+}
+
+Val item_at(Recording& recording, const Val& sequence, int64_t index) {
+  if (sequence->form == Form::Deque) complete(recording, sequence);
+  prepare_whole_read(recording, sequence);
+  if (sequence->complete) {
+    const int64_t size = std::ssize(sequence->items);
+    return index < size && index >= -size ? sequence->items[index < 0 ? index + size : index] : Val();
+  }
+  // Loaded items are kept by index, so that one item is one value.
+  Vals& loaded = sequence->items;
+  if (index < 0 || index >= Py_SIZE(sequence->object.get())) return recording.load_item(sequence, index);
+  if (index >= std::ssize(loaded)) loaded.resize(index + 1);
+  if (!loaded[index]) loaded[index] = recording.load_item(sequence, index);
+  return loaded[index];
+}
+
+void append_item(Recording& recording, const Val& list, const Val& item) {
+  // A full deque drops an item at its other end.
+  if (list->form == Form::Deque) list->complete = false;
+  if (list->complete) list->items.push_back(item);
+  if (list->is_virtual()) return;
+  if (list->complete) recording.note_read(list, kWholeContainer);
+  note_change(recording, list);
+  recording.add_effect(Effect::Kind::Call, {recording.constant(method_of_base(list, "append"_id)), list, item});
+}
+
+void set_item_at(Recording& recording, const Val& list, int64_t index, const Val& item) {
+  list->items[index < 0 ? index + std::ssize(list->items) : index] = item;
+  if (list->is_virtual()) return;
+  note_change(recording, list);
+  recording.add_effect(Effect::Kind::Call, {recording.constant("builtins:list.__setitem__"_object), list, recording.integer(index), item});
+}
+
+void set_items(Recording& recording, const Val& list, Vals items) {
+  if (!list->is_virtual()) {
+    note_change(recording, list);
+    const Val all = recording.constant(checked(PySlice_New(nullptr, nullptr, nullptr)));
+    recording.add_effect(Effect::Kind::Call, {recording.constant("builtins:list.__setitem__"_object), list, all, recording.tuple(items)});
+  }
+  list->items = std::move(items);
+}
+
+Val new_dict(Recording& recording, PyTypeObject* type) { return recording.make(ObjectKind::Dict, type); }
+
+Val find_entry(Recording& recording, const Val& container, const Key& key) {
+  if (container->fixed && container->type == &PyFrozenSet_Type) complete(recording, container);
+  if (!is_frozen(container)) recording.note_read(container, PyObject_Hash(key.token.get()));
+  if (const std::optional<size_t> place = place_of(container, key)) return container->table->entries[*place].value;
+  if (container->complete) return {};
+  Val value = load_entry(recording, container, key);
+  add_place(container, key, value);
+  return value;
+}
+
+void set_entry(Recording& recording, const Val& dict, const Key& key, const Val& value) {
+  store(dict, key, value);
+  if (dict->is_virtual()) return;
+  note_change(recording, dict);
+  recording.note_write(dict, PyObject_Hash(key.token.get()));
+  if (!is_ordered_dict(dict)) {
+    recording.add_effect(Effect::Kind::SetItem, {dict, key.value, value});
+  } else if (value) {
+    recording.add_effect(Effect::Kind::Call, {recording.constant("collections:OrderedDict.__setitem__"_object), dict, key.value, value});
+  } else {
+    recording.add_effect(Effect::Kind::Call, {recording.constant("collections:OrderedDict.__delitem__"_object), dict, key.value});
+  }
+}
+
+std::vector<Table::Entry> entries_of(const Val& container) {
+  std::vector<Table::Entry> entries;
+  const Table& table = table_of(container);
+  entries.reserve(table.order.size());
+  for (const size_t place : table.order) entries.push_back(table.entries[place]);
+  return entries;
+}
+
+Val new_set(Recording& recording, PyTypeObject* type, PyObject* maker, PyObject* arguments, PyObject* elements) {
+  Val set = recording.make(ObjectKind::Set, type, {recording.constant(maker), recording.constant(arguments)});
+  const Ref all = checked(PySequence_Tuple(elements));
+  for (PyObject* element : tuple_items(all.get())) {
+    const std::optional<Key> key = key_of(recording, recording.constant(element));
+    if (!key) return {};
+    store(set, *key, key->value);
+  }
+  return set;
+}
+
+Val new_set(Recording& recording) {
+  const Ref nothing = checked(PyTuple_New(0));
+  return new_set(recording, &PySet_Type, as_object(&PySet_Type), nothing.get(), nothing.get());
+}
+
+void set_membership(Recording& recording, const Val& set, const Key& key, bool member) {
+  const Val method = recording.constant(member ? "builtins:set.add"_object : "builtins:set.discard"_object);
+  store(set, key, member ? key.value : Val());
+  if (set->is_virtual()) {
+    set->items.insert(set->items.end(), {method, key.value});
+    return;
+  }
+  // Only the real set knows its new order.
+  set->complete = false;
+  note_change(recording, set);
+  recording.note_write(set, PyObject_Hash(key.token.get()));
+  recording.add_effect(Effect::Kind::Call, {method, set, key.value});
+}
+
+void add_all(Recording& recording, const Val& set, PyObject* elements) {
+  const Val method = recording.constant("builtins:set.update"_object), argument = recording.constant(elements);
+  apply_history(recording, set, method, argument);
+  set->items.insert(set->items.end(), {method, argument});
+}
+
+Vals elements_of(Recording& recording, const Val& container) {
+  if (container->form != Form::Dict && container->form != Form::Set) return container->items;
+  Vals keys;
+  for (const Table::Entry& entry : entries_of(container)) keys.push_back(entry.key);
+  // Where addresses decide a set's order, any order is one that eager could give.
+  if (!container->is_virtual(ObjectKind::Set) || !plainness_of(recording, {&container, 1}).plain) return keys;
+  const Ref in_order = checked(PySequence_Tuple(Peek(recording).object(container).get()));
+  keys.clear();
+  for (PyObject* element : tuple_items(in_order.get())) keys.push_back(recording.constant(element));
+  return keys;
+}
+
+void rebuild_table(Recording& recording, const Val& container) {
+  if (container->kind == ObjectKind::Dict) {
+    const Vals items = std::exchange(container->items, {});
+    for (size_t i = 0; i < items.size(); i += 2) store(container, key_of(recording, items[i]).value(), items[i + 1]);
+  } else if (container->kind == ObjectKind::Set) {
+    const Vals& history = container->items;
+    const Ref first = checked(PyObject_Call(history[0]->object.get(), history[1]->object.get(), nullptr));
+    apply_history(recording, container, recording.constant("builtins:set.update"_object), recording.constant(first));
+    for (size_t i = 2; i < history.size(); i += 2) apply_history(recording, container, history[i], history[i + 1]);
+  }
+}
+
+}  // namespace firesteel

@@ -1,0 +1,147 @@
+// The ends of a segment: what it builds and writes, and the snapshot from which the next one starts.
+#include "bytecode/frames.h"
+#include "interpreter/fields.h"
+#include "interpreter/interpreter.h"
+#include "interpreter/serializer.h"
+#include "trace/limits.h"
+
+namespace firesteel {
+
+std::string Interpreter::located(std::string_view what) {
+  // torch's own wrappers are not where a user looks.
+  const std::string_view torch_folder = text_of(PyList_GET_ITEM("torch:__path__"_object, 0));
+  std::string innermost, where;
+  for (auto frame = frames_.rbegin(); frame != frames_.rend() && where.empty(); ++frame) {
+    if (frame->hidden) continue;
+    auto* code = reinterpret_cast<PyCodeObject*>(frame->slots[kFrameCode]->object.get());
+    const std::string_view file = text_of(code->co_filename);
+    const std::string place = std::string(file) + ":" + std::to_string(PyCode_Addr2Line(code, frame->current().offset * 2)) + ": ";
+    if (innermost.empty()) innermost = place;
+    if (!file.starts_with(torch_folder)) where = place;
+  }
+  return (where.empty() ? innermost : where) + std::string(what);
+}
+
+void Interpreter::add_effects(Serializer& serializer) {
+  done_ = true;
+  if (const bool grad = Modes::current().grad; grad != heap.segment().checks.modes.grad) {
+    heap.add_effect(Effect::Kind::Call, {heap.constant("torch._C:_set_grad_enabled"_object), heap.boolean(grad)});
+  }
+  for (const Recording::PendingEffect& effect : heap.effects()) {
+    const bool is_call = effect.kind == Effect::Kind::Call;
+    Invocation operands = {is_call ? serializer.operand(effect.operands[0]) : Operand(), {}, effect.keywords};
+    operands.arguments = serializer.operands(std::span(effect.operands).subspan(is_call ? 1 : 0));
+    heap.segment().effects.push_back({effect.kind, std::move(operands)});
+  }
+}
+
+void Interpreter::exit_with_value(Exit::Kind kind, const Val& value) {
+  // CPython closes these when it finds them unreachable.
+  for (const Val& generator : open_generators_) heap.add_effect(Effect::Kind::Build, {generator});
+  Serializer serializer(heap);
+  add_effects(serializer);
+  Exit& exit = heap.segment().exit;
+  exit.kind = kind;
+  exit.value = serializer.operand(value);
+}
+
+void Interpreter::exit_before_instruction() {
+  Serializer serializer(heap);
+  add_effects(serializer);
+  heap.segment().exit.kind = Exit::Kind::Continue;
+  link_next_junction(serializer, false);
+}
+
+bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string reason, bool reads_frames, const Val& handled) {
+  Serializer serializer(heap);
+  add_effects(serializer);
+  Exit& exit = heap.segment().exit;
+  exit.kind = Exit::Kind::Call;
+  exit.call = serializer.invocation(call);
+  exit.handled = serializer.operand(handled ? handled : innermost_handled());
+  const bool is_everything = count == Exit::Count::Residual && frames_.size() == 1 && junction_.snapshot.frames.empty();
+  exit.count = is_everything ? Exit::Count::Fallback : count;
+  exit.reason = std::move(reason);
+  for (Frame& frame : frames_) {
+    if (reads_frames && !frame.hidden) serializer.operands(std::span(frame.slots).subspan(kFrameHeader, frame.code->variables.size()));
+  }
+  link_next_junction(serializer, true);
+  add_visible_frames(serializer);
+  return true;
+}
+
+bool Interpreter::call_has_ended(const Call& call, Ref outcome, bool raised, std::string_view why, Exit::Count count) {
+  recorded_.outcome = {std::move(outcome), raised};
+  return call_residual(call, why, count);
+}
+
+LinkedFrames Interpreter::innermost_frame() {
+  const auto visible = std::find_if(frames_.rbegin(), frames_.rend(), [](const Frame& frame) { return !frame.hidden; });
+  LinkedFrames frames;
+  if (visible != frames_.rend()) {
+    frames.push(make_frame(visible->slots[kFrameCode]->object.get(), real_globals(visible->slots[kFrameFunction]), visible->current().offset, {}));
+  }
+  return frames;
+}
+
+void Interpreter::hand_over_frame() {
+  Frame frame = std::move(frames_.back());
+  frames_.pop_back();
+  globals_of(frame);
+  const Val handled = frame.slots[kFrameHandled];
+  const Val activation = heap.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
+  activation->position = frame.next_instruction;
+  exit_with_call({heap.constant(run_frame_function()), {activation}}, Exit::Count::None, {}, false, handled);
+}
+
+void Interpreter::add_visible_frames(Serializer& serializer) {
+  for (Frame& frame : frames_) {
+    if (frame.hidden) continue;
+    VisibleFrame visible = {serializer.operand(frame.slots[kFrameCode]), serializer.operand(globals_of(frame)), frame.current().offset};
+    for (size_t i = 0; i < frame.code->variables.size(); ++i) {
+      const Val& variable = frame.variable(i);
+      const bool is_real = variable && (!variable->is_virtual() || serializer.has(variable));
+      visible.variables.push_back(is_real ? serializer.operand(variable) : Operand());
+    }
+    heap.segment().exit.frames.push_back(std::move(visible));
+  }
+}
+
+void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result) {
+  Exit& exit = heap.segment().exit;
+  const auto take_snapshot = [&](bool numbers_are_inputs) {
+    Snapshot snapshot = {.awaits_result = awaits_result};
+    exit.carried.clear();
+    Serializer state(serializer, snapshot.blueprint, exit.carried, numbers_are_inputs);
+    for (Frame& frame : frames_) {
+      if (!frame.hidden) globals_of(frame);
+      snapshot.frames.push_back({state.operands(frame.slots), frame.next_instruction, frame.discards_result});
+    }
+    return snapshot;
+  };
+  Snapshot snapshot = take_snapshot(false);
+  if (trace_ == nullptr) {
+    recorded_.loose_junction = std::make_unique<Junction>(Junction{std::move(snapshot)});
+    exit.next = recorded_.loose_junction.get();
+    return;
+  }
+  const size_t similar = trace_->snapshots_at(snapshot);
+  exit.next = trace_->find(snapshot);
+  if (exit.next == nullptr && similar >= limits::kSnapshotsWithNumbers) {
+    snapshot = take_snapshot(true);
+    exit.next = trace_->find(snapshot);
+  }
+  if (exit.next == nullptr && similar >= limits::kSnapshotsWithContainers) {
+    for (const Frame& frame : frames_) {
+      for (const Val& slot : frame.slots) {
+        const bool grows_or_advances = slot && slot->is_virtual() && (slot->form == Form::List || slot->form == Form::Dict || slot->form == Form::Set || slot->kind == ObjectKind::Iterator);
+        if (grows_or_advances) serializer.operand(slot);
+      }
+    }
+    snapshot = take_snapshot(true);
+    exit.next = trace_->find(snapshot);
+  }
+  if (exit.next == nullptr) exit.next = &trace_->add(std::move(snapshot));
+}
+
+}  // namespace firesteel

@@ -1,0 +1,53 @@
+// Pure calls on plain data: constants, and built-in containers of plain data.
+#pragma once
+
+#include "interpreter/recording.h"
+
+namespace firesteel {
+
+struct Plainness {
+  bool plain = true;
+  bool varying = false;
+  bool holds_mutable = false;  // Inside another container.
+  bool dirty = false;
+};
+
+// Guards all that it looks at.
+Plainness plainness_of(Recording& recording, std::span<const Val> values);
+
+// Real objects for values, for a call that neither keeps nor changes them.
+class Peek {
+ public:
+  // A copy of an external container has the writes that the real one has yet to get.
+  enum class Externals : uint8_t { Real, Copied };
+  explicit Peek(Recording& recording, Externals externals = Externals::Real) : recording_(recording), externals_(externals) {}
+
+  Ref object(const Val& value);
+  std::vector<Ref> objects(std::span<const Val> values);
+  // Null if it raises.
+  Ref call(const Call& call);
+  // The value for a result that is plain data, or null. A copy in it becomes its original again.
+  Val adopt(PyObject* result);
+
+ private:
+  Ref copy(const Val& value);
+
+  Recording& recording_;
+  Externals externals_;
+  std::unordered_map<PyObject*, std::pair<Ref, Val>> originals_;
+  std::unordered_map<const Value*, Ref> copies_;
+};
+
+enum class FoldFailure : uint8_t { NotPlain, Raises };
+
+// The result of a pure call: a constant, or a computation among the checks if an operand varies.
+// Null if it has to be made for real.
+Val fold(Recording& recording, const Call& call, FoldFailure* failure = nullptr);
+inline Val fold(Recording& recording, PyObject* callable, Vals arguments) {
+  return fold(recording, {recording.constant(callable), std::move(arguments)});
+}
+
+// The dict of which `value` is a virtual view of keys, values or items; else null.
+Val viewed_dict(const Val& value);
+
+}  // namespace firesteel

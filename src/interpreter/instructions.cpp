@@ -1,0 +1,202 @@
+#include "interpreter/containers.h"
+#include "interpreter/fields.h"
+#include "interpreter/interpreter.h"
+#include "interpreter/protocols.h"
+
+namespace firesteel {
+
+Val Interpreter::pop() {
+  Vals& slots = frames_.back().slots;
+  consumed_.push_back(std::move(slots.back()));
+  slots.pop_back();
+  return consumed_.back();
+}
+
+Vals Interpreter::pop(size_t count) {
+  Vals values(count);
+  while (count > 0) values[--count] = pop();
+  return values;
+}
+
+void Interpreter::execute(const Instruction& instruction) {
+  Frame& frame = frames_.back();
+  Vals& stack = frame.slots;
+  const int32_t n = instruction.argument;
+  switch (instruction.op) {
+    case Op::Pop: stack.pop_back(); break;
+    case Op::PushNull: stack.emplace_back(); break;
+    case Op::Copy: give(stack.end()[-n]); break;
+    case Op::Swap: std::swap(stack.back(), stack.end()[-n]); break;
+    case Op::LoadConstant: give(heap.constant(frame.code->constants[n])); break;
+    case Op::LoadName: give(heap.constant(frame.code->names[n])); break;
+    case Op::LoadInteger: give(heap.integer(n)); break;
+    case Op::LoadIntrinsic: give(heap.constant(object_of(Intrinsic(n)))); break;
+    case Op::LoadLocal: case Op::StoreLocal: case Op::DeleteLocal:
+    case Op::LoadCell: case Op::StoreCell: case Op::DeleteCell: access_variable(instruction); break;
+    case Op::LoadGlobal: case Op::StoreGlobal: case Op::DeleteGlobal: access_global(instruction); break;
+    case Op::Jump: case Op::JumpIfTrue: case Op::JumpIfFalse: case Op::JumpIfNone:
+    case Op::JumpIfNotNone: case Op::JumpIfExhausted: jump(instruction); break;
+    case Op::Is: {
+      const Vals pair = pop(2);
+      give(heap.boolean(are_identical(heap, pair[0], pair[1])));
+      break;
+    }
+    case Op::Not: give(heap.boolean(pop()->is(Py_False))); break;
+    case Op::BuildTuple: case Op::BuildList: case Op::BuildSet: case Op::BuildDict:
+    case Op::BuildSlice: build(instruction); break;
+    case Op::MakeFunction: make_function(n); break;
+    case Op::Spread: {
+      const Val tuple = pop();
+      complete(heap, tuple);
+      stack.insert(stack.end(), tuple->items.rbegin(), tuple->items.rend());
+      break;
+    }
+    case Op::Apply: call(object_of(Intrinsic(n)), pop(operands_of(Intrinsic(n)))); break;
+    case Op::Call: call_from_stack(instruction); break;
+    case Op::CallUnpacked: call_unpacked(n != 0); break;
+    case Op::Return: leave_frame(pop()); break;
+    case Op::Yield: suspend_generator(); break;
+    case Op::Raise:
+      if (n != 0) {
+        raise(pop());
+      } else if (const Val active = handled_exception(); active->is(Py_None)) {
+        raise(PyExc_RuntimeError, "No active exception to reraise");
+      } else {
+        unwind(active, false);
+      }
+      break;
+    case Op::Reraise: unwind(pop(), false); break;
+    case Op::EnterHandler: {
+      const Val exception = pop();
+      const Val previous = std::exchange(stack[kFrameHandled], exception);
+      stack.insert(stack.end(), {previous ? previous : heap.none(), exception});
+      break;
+    }
+    case Op::LeaveHandler: {
+      const Val previous = pop();
+      stack[kFrameHandled] = previous->is(Py_None) ? Val() : previous;
+      break;
+    }
+  }
+}
+
+void Interpreter::access_variable(const Instruction& instruction) {
+  Frame& frame = frames_.back();
+  const Op op = instruction.op;
+  const auto index = static_cast<size_t>(instruction.argument);
+  const bool in_cell = op == Op::LoadCell || op == Op::StoreCell || op == Op::DeleteCell;
+  Val value;
+  if (op == Op::StoreLocal || op == Op::StoreCell) {
+    value = pop();
+  } else if (Val old = in_cell ? read_cell(heap, frame.variable(index)) : frame.variable(index); !old) {
+    const std::string name(text_of(frame.code->variable_names[index].get()));
+    if (frame.code->variables[index] == Variable::Free) {
+      raise(PyExc_NameError, "cannot access free variable '" + name + "' where it is not associated with a value in enclosing scope");
+    } else {
+      raise(PyExc_UnboundLocalError, "cannot access local variable '" + name + "' where it is not associated with a value");
+    }
+    return;
+  } else if (op == Op::LoadLocal || op == Op::LoadCell) {
+    give(std::move(old));
+    return;
+  }
+  if (in_cell) {
+    write_cell(heap, frame.variable(index), value);
+  } else {
+    frame.variable(index) = std::move(value);
+  }
+}
+
+void Interpreter::access_global(const Instruction& instruction) {
+  Frame& frame = frames_.back();
+  PyObject* name = frame.code->names[instruction.argument].get();
+  if (frame.hidden) {
+    // The prelude never changes, and keeps its own copy of the built-ins.
+    PyObject* found = PyDict_GetItem(FIRESTEEL_PRELUDE "__dict__"_object, name);
+    give(heap.constant(found != nullptr ? found : PyDict_GetItem(FIRESTEEL_PRELUDE "__builtins__"_object, name)));
+    return;
+  }
+  const Key key = name_key(heap, name);
+  const Val scope = globals_of(frame);
+  if (instruction.op == Op::StoreGlobal) return set_entry(heap, scope, key, pop());
+  Val value = find_entry(heap, scope, key);
+  if (!value && instruction.op == Op::LoadGlobal) value = find_entry(heap, builtins_of(frame), key);
+  if (!value) {
+    const Val error = heap.make(ObjectKind::Instance, as_type(PyExc_NameError), {heap.string("name '" + std::string(text_of(name)) + "' is not defined")});
+    write_field(heap, error, heap.constant("builtins:NameError.name"_object), key.value);
+    raise(error);
+  } else if (instruction.op == Op::LoadGlobal) {
+    give(value);
+  } else {
+    set_entry(heap, scope, key, {});
+  }
+}
+
+void Interpreter::jump(const Instruction& instruction) {
+  bool taken = true;
+  switch (instruction.op) {
+    case Op::JumpIfTrue: taken = pop()->is(Py_True); break;
+    case Op::JumpIfFalse: taken = pop()->is(Py_False); break;
+    case Op::JumpIfNone: taken = pop()->is(Py_None); break;
+    case Op::JumpIfNotNone: taken = !pop()->is(Py_None); break;
+    case Op::JumpIfExhausted:
+      taken = frames_.back().slots.back() == heap.missing();
+      if (taken) pop(2);
+      break;
+    default: break;
+  }
+  if (taken) frames_.back().next_instruction = instruction.argument;
+}
+
+void Interpreter::build(const Instruction& instruction) {
+  const Op op = instruction.op;
+  Vals items = pop(static_cast<size_t>(instruction.argument) * (op == Op::BuildDict ? 2 : 1));
+  if (op == Op::BuildTuple) {
+    give(heap.tuple(std::move(items)));
+  } else if (op == Op::BuildList) {
+    give(heap.list(std::move(items)));
+  } else if (op == Op::BuildSlice) {
+    call(as_object(&PySlice_Type), std::move(items));
+  } else if (items.empty()) {
+    give(op == Op::BuildSet ? new_set(heap) : new_dict(heap));
+  } else {
+    call(op == Op::BuildSet ? FIRESTEEL_PRELUDE "set_display"_object : FIRESTEEL_PRELUDE "dict_display"_object, {heap.tuple(std::move(items))});
+  }
+}
+
+void Interpreter::make_function(int32_t flags) {
+  Vals parts(kFunctionParts);
+  parts[kCode] = pop();
+  // In the order in which they lie on the stack, from the top.
+  constexpr std::pair<int32_t, FunctionPart> kOptional[] = {{8, kClosure}, {4, kAnnotations}, {2, kKeywordDefaults}, {1, kDefaults}};
+  for (const auto& [flag, part] : kOptional) {
+    if ((flags & flag) != 0) parts[part] = pop();
+  }
+  parts[kGlobals] = globals();
+  parts[kBuiltins] = builtins();
+  give(heap.make(ObjectKind::Function, &PyFunction_Type, std::move(parts)));
+}
+
+// Below the arguments lie null and the callee, or the callee and its first argument.
+void Interpreter::call_from_stack(const Instruction& instruction) {
+  Vals values = pop(instruction.argument + 2);
+  const ptrdiff_t first = values[0] ? 1 : 2;
+  Val callee = std::move(values[first - 1]);
+  values.erase(values.begin(), values.begin() + first);
+  call({std::move(callee), std::move(values), instruction.keywords < 0 ? Ref() : frames_.back().code->constants[instruction.keywords]});
+}
+
+void Interpreter::call_unpacked(bool has_keywords) {
+  const Val keywords = has_keywords ? pop() : Val();
+  const Val positional = pop();
+  complete(heap, positional);
+  Call unpacked = {pop(), positional->items};
+  pop();
+  if (!keywords || add_keywords(heap, unpacked, keywords)) {
+    call(std::move(unpacked));
+  } else {
+    call_directly({heap.constant(FIRESTEEL_PRELUDE "call_natively"_object), {unpacked.callee, positional, keywords}});
+  }
+}
+
+}  // namespace firesteel

@@ -1,0 +1,128 @@
+#include "interpreter/interpreter.h"
+
+#include "interpreter/fields.h"
+#include "interpreter/serializer.h"
+#include "policy/policy.h"
+#include "trace/limits.h"
+
+namespace firesteel {
+
+Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers)
+    : heap(registers, junction.history), trace_(trace), junction_(junction), input_count_(static_cast<int32_t>(registers.size())) {}
+
+Recorded Interpreter::run(bool raised) {
+  restore(raised);
+  while (!done_) step();
+  recorded_.replayable = trace_ != nullptr;
+  recorded_.segment = heap.finish(recorded_.replayable);
+  return std::move(recorded_);
+}
+
+void Interpreter::restore(bool raised) {
+  const Snapshot& snapshot = junction_.snapshot;
+  if (snapshot.frames.empty()) {
+    Call entry = {heap.constant(FIRESTEEL_PRELUDE "entry"_object), {}, snapshot.keywords};
+    for (int32_t i = 0; i < input_count_; ++i) entry.arguments.push_back(heap.input(i));
+    call(std::move(entry));
+    return;
+  }
+  {
+    Restorer restorer(heap, snapshot.blueprint);
+    for (const FrameSnapshot& frame : snapshot.frames) {
+      Vals slots;
+      for (const Operand slot : frame.slots) slots.push_back(restorer.value(slot));
+      push_frame(std::move(slots), frame.next_instruction);
+      frames_.back().discards_result = frame.discards_result;
+    }
+    for (const Val& object : restorer.objects()) watch_generator(object);
+  }
+  if (raised) {
+    if (!snapshot.awaits_result) ++frames_.back().next_instruction;
+    unwind(heap.input(input_count_ - 1), true);
+  } else if (snapshot.awaits_result) {
+    give(heap.input(input_count_ - 1));
+  }
+}
+
+void Interpreter::step() {
+  consumed_.clear();
+  constexpr size_t kPollInterval = 4096;
+  if (++instructions_ % kPollInterval == 0 && interrupted()) return;
+  if (!open_generators_.empty() && close_dropped_generator()) return;
+  Frame& frame = frames_.back();
+  const Instruction& instruction = frame.code->instructions[frame.next_instruction];
+  if (trace_ == nullptr && !frame.hidden && !frame.code->is_generator && instruction.resume_offset >= 0) {
+    return hand_over_frame();
+  }
+  ++frame.next_instruction;
+  try {
+    execute(instruction);
+  } catch (const NeedsCut&) {
+    Frame& same = frames_.back();
+    --same.next_instruction;
+    same.slots.insert(same.slots.end(), consumed_.rbegin(), consumed_.rend());
+    exit_before_instruction();
+  }
+}
+
+bool Interpreter::interrupted() {
+  if (trace_ != nullptr && (instructions_ > limits::kInstructionsInSegment || heap.graph().size() > limits::kNodesInGraph)) {
+    recorded_.exceeded_limit = "it runs for too long without leaving Python";
+    trace_ = nullptr;
+  }
+  if (PyErr_CheckSignals() == 0) return false;
+  recorded_.outcome = {take_exception(), true};
+  trace_ = nullptr;
+  exit_before_instruction();
+  return true;
+}
+
+bool Interpreter::give(Val result) {
+  frames_.back().slots.push_back(std::move(result));
+  return true;
+}
+
+void Interpreter::push_frame(Vals slots, int32_t next_instruction) {
+  const bool hidden = is_prelude(real_globals(slots[kFrameFunction]));
+  const Code* code = &decode(slots[kFrameCode]->object.get());
+  frames_.push_back({code, std::move(slots), next_instruction, false, hidden});
+}
+
+void Interpreter::leave_frame(const Val& result) {
+  Frame frame = std::move(frames_.back());
+  frames_.pop_back();
+  if (frame.code->is_generator) {
+    finish_generator(frame);
+    if (const Val& otherwise = frame.slots[kFrameDefault]) {
+      give(otherwise);
+    } else {
+      raise(PyExc_StopIteration, result->is(Py_None) ? Vals() : Vals{result});
+    }
+  } else if (frames_.empty()) {
+    exit_with_value(Exit::Kind::Return, result);
+  } else if (!frame.discards_result) {
+    give(result);
+  }
+}
+
+Val Interpreter::globals_of(Frame& frame) {
+  Val& globals = frame.slots[kFrameGlobals];
+  if (!globals) globals = function_part(heap, frame.slots[kFrameFunction], kGlobals);
+  return globals;
+}
+
+Val Interpreter::builtins_of(Frame& frame) { return function_part(heap, frame.slots[kFrameFunction], kBuiltins); }
+
+Vals Interpreter::implicit_super_arguments() {
+  Frame& frame = frames_.back();
+  const Code& code = *frame.code;
+  if (code.positional == 0) return {};
+  const Val self = code.variables[0] == Variable::Cell ? read_cell(heap, frame.variable(0)) : frame.variable(0);
+  for (size_t i = 0; i < code.variables.size() && self; ++i) {
+    if (code.variables[i] != Variable::Free || text_of(code.variable_names[i].get()) != "__class__") continue;
+    if (const Val owner = read_cell(heap, frame.variable(i))) return {owner, self};
+  }
+  return {};
+}
+
+}  // namespace firesteel

@@ -1,0 +1,218 @@
+// Tuples, lists, deques and slices.
+#include "interpreter/containers.h"
+#include "interpreter/fields.h"
+#include "interpreter/folding.h"
+#include "interpreter/models/models.h"
+#include "interpreter/protocols.h"
+
+namespace firesteel {
+namespace {
+
+// Whether iterating over it simply gives its items.
+bool iterates_plainly(Recording& heap, const Val& value) {
+  return value->is_sequence() && wrapped_slot(heap.lookup(value->type, "__iter__"_id)) != nullptr;
+}
+
+// A method that only moves items is run on stand-ins, which gives CPython's own result and errors.
+class Rearrangement {
+ public:
+  explicit Rearrangement(Recording& heap) : heap_(heap) {}
+
+  Ref stand_in(const Val& value) {
+    values_.push_back(value);
+    return checked(PyLong_FromSize_t(values_.size() - 1));
+  }
+
+  Ref stand_ins(const Val& sequence) {
+    complete(heap_, sequence);
+    std::vector<Ref> items;
+    for (const Val& item : sequence->items) items.push_back(stand_in(item));
+    Ref tuple = make_tuple(&PyTuple_Type, std::move(items));
+    return sequence->form == Form::Tuple ? tuple : checked(PySequence_List(tuple.get()));
+  }
+
+  // Null unless it is a number, or a slice of numbers.
+  Ref position(const Val& index) {
+    const Vals parts = index->type == &PySlice_Type ? slice_parts(heap_, index) : Vals{index};
+    if (!plainness_of(heap_, parts).plain) return {};
+    for (const Val& part : parts) {
+      if (part->form == Form::Scalar) heap_.fix(part);
+    }
+    return Peek(heap_).object(index);
+  }
+
+  [[nodiscard]] Vals items(PyObject* sequence) const {
+    Vals result;
+    for (Py_ssize_t i = 0; i < Py_SIZE(sequence); ++i) result.push_back(values_[PyLong_AsSize_t(PySequence_Fast_GET_ITEM(sequence, i))]);
+    return result;
+  }
+
+  [[nodiscard]] Val value(PyObject* result) const {
+    if (PyLong_Check(result)) return values_[PyLong_AsSize_t(result)];
+    if (result == Py_None) return heap_.none();
+    return PyTuple_Check(result) ? heap_.tuple(items(result)) : heap_.list(items(result));
+  }
+
+ private:
+  Recording& heap_;
+  Vals values_;
+};
+
+// `roles` has a letter for each argument after the first: a position, an item or a sequence.
+bool rearrange(Interpreter& vm, const Call& call, std::string_view roles, bool mutates) {
+  if (!call.takes(1, roles.size() + 1)) return vm.call_directly(call);
+  // Whatever an external list holds, a real call serves all its lengths.
+  if (mutates && !call[0]->complete) return vm.call_directly(call);
+  Rearrangement stand(vm.heap);
+  std::vector<Ref> arguments = {stand.stand_ins(call[0])};
+  for (size_t i = 1; i < call.arguments.size(); ++i) {
+    const char role = roles[i - 1];
+    if (role == 's' && !call[i]->is_sequence()) return vm.call_directly(call);
+    if (!arguments.emplace_back(role == 'p' ? stand.position(call[i]) : role == 'i' ? stand.stand_in(call[i]) : stand.stand_ins(call[i]))) {
+      return call[i]->form == Form::Tensor ? vm.call_directly(call) : vm.call_residual(call);
+    }
+  }
+  const Ref result = Ref::steal(PyObject_Vectorcall(call.callee->object.get(), as_arguments(arguments.data()), arguments.size(), nullptr));
+  PyErr_Clear();
+  if (!result) return vm.call_directly(call);
+  if (mutates) set_items(vm.heap, call[0], stand.items(arguments[0].get()));
+  const bool is_itself = result.get() == arguments[0].get() && (mutates || call[0]->type == &PyTuple_Type);
+  return vm.give(is_itself ? call[0] : stand.value(result.get()));
+}
+
+template <Literal Roles>
+bool reads(Interpreter& vm, const Call& call) {
+  return rearrange(vm, call, Roles.text, false);
+}
+
+template <Literal Roles>
+bool mutates(Interpreter& vm, const Call& call) {
+  return rearrange(vm, call, Roles.text, true);
+}
+
+bool get_item(Interpreter& vm, const Call& call) {
+  if (!call.takes(2)) return false;
+  const Val &sequence = call[0], &index = call[1];
+  if (index->varying && !sequence->is_virtual() && !sequence->dirty && !sequence->complete) {
+    vm.heap.note_read(sequence, kWholeContainer);
+    if (Val item = vm.heap.compute(call)) return vm.give(std::move(item));
+  }
+  if (index->varying && sequence->form == Form::Tuple && try_fold(vm, call)) return true;
+  if (const std::optional<int64_t> position = fixed_integer(vm.heap, index)) {
+    Val item = item_at(vm.heap, sequence, *position);
+    return item ? vm.give(std::move(item)) : vm.call_directly(call);
+  }
+  if (sequence->form == Form::Deque) return false;
+  return as_object(sequence->type) == "torch:Size"_object ? try_fold(vm, call) : reads<"p">(vm, call);
+}
+
+bool set_item(Interpreter& vm, const Call& call) {
+  if (!call.takes(3)) return false;
+  if (call[1]->type == &PySlice_Type) return call[2]->is_sequence() ? mutates<"ps">(vm, call) : in_prelude<"assign_slice">(vm, call);
+  const std::optional<int64_t> index = call[1]->varying && !call[0]->is_virtual() ? std::nullopt : fixed_integer(vm.heap, call[1]);
+  if (!index || !complete(vm.heap, call[0]) || !item_at(vm.heap, call[0], *index)) return vm.call_directly(call);
+  set_item_at(vm.heap, call[0], *index, call[2]);
+  return vm.give(vm.heap.none());
+}
+
+bool append(Interpreter& vm, const Call& call) {
+  if (!call.takes(2)) return false;
+  append_item(vm.heap, call[0], call[1]);
+  return vm.give(vm.heap.none());
+}
+
+bool extend(Interpreter& vm, const Call& call) {
+  if (!call.takes(2)) return false;
+  if (!iterates_plainly(vm.heap, call[1])) return in_prelude<"extend_list">(vm, call);
+  complete(vm.heap, call[1]);
+  for (const Val& item : Vals(call[1]->items)) append_item(vm.heap, call[0], item);
+  return vm.give(vm.heap.none());
+}
+
+bool pop(Interpreter& vm, const Call& call) {
+  if (!call.takes(1) || !call[0]->is_virtual() || call[0]->items.empty()) return mutates<"p">(vm, call);
+  Val last = std::move(call[0]->items.back());
+  call[0]->items.pop_back();
+  return vm.give(std::move(last));
+}
+
+template <bool Tuple>
+bool make_sequence(Interpreter& vm, const Call& call) {
+  if (!call.takes(0, 1)) return vm.call_directly(call);
+  Vals items;
+  if (call.takes(1)) {
+    if (Tuple && call[0]->type == &PyTuple_Type) return vm.give(call[0]);
+    if (!iterates_plainly(vm.heap, call[0])) return Tuple ? in_prelude<"tuple_of">(vm, call) : in_prelude<"list_of">(vm, call);
+    complete(vm.heap, call[0]);
+    items = call[0]->items;
+  }
+  return vm.give(Tuple ? vm.heap.tuple(std::move(items)) : vm.heap.list(std::move(items)));
+}
+
+bool make_slice(Interpreter& vm, const Call& call) {
+  if (!call.takes(1, 3)) return false;
+  Vals parts = {call.callee, vm.heap.none(), vm.heap.none(), vm.heap.none()};
+  std::ranges::copy(call.arguments, parts.begin() + (call.takes(1) ? 2 : 1));
+  return vm.give(vm.heap.make(ObjectKind::Made, &PySlice_Type, std::move(parts)));
+}
+
+bool unpack(Interpreter& vm, const Call& call) {
+  const Val& source = call[0];
+  if (!iterates_plainly(vm.heap, source) || !complete(vm.heap, source) || std::ssize(source->items) != fixed_integer(vm.heap, call[1])) return false;
+  return vm.give(vm.heap.tuple(source->items));
+}
+
+bool star_arguments(Interpreter& vm, const Call& call) {
+  return iterates_plainly(vm.heap, call[0]) && make_sequence<true>(vm, {call.callee, {call[0]}});
+}
+
+bool extend_display(Interpreter& vm, const Call& call) { return iterates_plainly(vm.heap, call[1]) && extend(vm, call); }
+
+template <Literal Name>
+bool compare_sequences(Interpreter& vm, const Call& call) {
+  if (!call.takes(2)) return false;
+  if (call[0]->form != call[1]->form) return vm.give(vm.heap.constant(Py_NotImplemented));
+  return try_fold(vm, call) ||
+         vm.call(prelude<"compare_sequences">(), {call[0], call[1], vm.heap.constant(operator""_object<Name>())});
+}
+
+// The items of a tuple or a list, whatever its class overrides.
+bool raw_items(Interpreter& vm, const Call& call) { return complete(vm.heap, call[0]) && vm.give(vm.heap.tuple(call[0]->items)); }
+
+}  // namespace
+
+void add_sequence_models(ModelTable& table) {
+  table.add("builtins:", "tuple", make_sequence<true>);
+  table.add("builtins:", "list", make_sequence<false>);
+  table.add("builtins:", "slice", make_slice);
+  table.add("", "builtins:tuple.__getitem__ builtins:list.__getitem__ torch:Size.__getitem__ collections:deque.__getitem__", get_item);
+  table.add("", "builtins:list.append collections:deque.append", append);
+  table.add("builtins:", "tuple.__add__ list.__add__", reads<"s">);
+  table.add("builtins:", "tuple.__mul__ tuple.__rmul__ list.__mul__ list.__rmul__", reads<"p">);
+  table.add("builtins:", "tuple.__contains__ list.__contains__", folded_or_in_prelude<"sequence_contains">);
+  table.add("builtins:", "tuple.index list.index", folded_or_in_prelude<"sequence_index">);
+  table.add("builtins:", "tuple.count list.count", folded_or_in_prelude<"sequence_count">);
+  table.add("builtins:", "tuple.__eq__ list.__eq__", compare_sequences<"operator:eq">);
+  table.add("builtins:", "tuple.__ne__ list.__ne__", compare_sequences<"operator:ne">);
+  table.add("builtins:", "tuple.__lt__ list.__lt__", compare_sequences<"operator:lt">);
+  table.add("builtins:", "tuple.__le__ list.__le__", compare_sequences<"operator:le">);
+  table.add("builtins:", "tuple.__gt__ list.__gt__", compare_sequences<"operator:gt">);
+  table.add("builtins:", "tuple.__ge__ list.__ge__", compare_sequences<"operator:ge">);
+  table.add("builtins:list.", "__init__", in_prelude<"initialize_list">);
+  table.add("builtins:list.", "__setitem__", set_item);
+  table.add("builtins:list.", "__iadd__", in_prelude<"extend_in_place">);
+  table.add("builtins:list.", "__delitem__ __imul__", mutates<"p">);
+  table.add("builtins:list.", "clear reverse", mutates<"">);
+  table.add("builtins:list.", "insert", mutates<"pi">);
+  table.add("builtins:list.", "copy", reads<"">);
+  table.add("builtins:list.", "extend", extend);
+  table.add("builtins:list.", "pop", pop);
+  table.add("builtins:list.", "remove", in_prelude<"remove_from_list">);
+  table.add("builtins:list.", "sort", in_prelude<"sort_list">);
+  table.add(prelude<"unpack">(), unpack);
+  table.add(prelude<"star_arguments">(), star_arguments);
+  table.add(prelude<"extend_display">(), extend_display);
+  table.add(prelude<"raw_items">(), raw_items);
+}
+
+}  // namespace firesteel

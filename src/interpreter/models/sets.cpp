@@ -1,0 +1,67 @@
+#include "interpreter/containers.h"
+#include "interpreter/folding.h"
+#include "interpreter/models/models.h"
+
+namespace firesteel {
+namespace {
+
+bool contains(Interpreter& vm, const Call& call) {
+  if (!call.takes(2)) return false;
+  if (call[1]->varying) {
+    if (call[0]->is_virtual() || call[0]->fixed) return try_fold(vm, call);
+    if (call[0]->dirty) throw NeedsCut();
+    vm.heap.note_read(call[0], kWholeContainer);
+    if (Val answer = vm.heap.compute(call)) return vm.give(std::move(answer));
+  }
+  const std::optional<Key> key = key_of(vm.heap, call[1]);
+  return key ? vm.give(vm.heap.boolean(static_cast<bool>(find_entry(vm.heap, call[0], *key)))) : vm.call_residual(call);
+}
+
+template <bool Member>
+bool change(Interpreter& vm, const Call& call) {
+  if (!call.takes(2) || (call[1]->varying && !call[0]->is_virtual())) return false;
+  const std::optional<Key> key = key_of(vm.heap, call[1]);
+  if (!key) return vm.call_residual(call);
+  set_membership(vm.heap, call[0], *key, Member);
+  return vm.give(vm.heap.none());
+}
+
+bool update(Interpreter& vm, const Call& call) {
+  if (!call.takes(2)) return false;
+  const Val& source = call[1];
+  // Only the real method grows a set's table, and so orders it, as eager does.
+  if (source->form == Form::Set || source->form == Form::Dict) {
+    if (!call[0]->is_virtual() || (!source->is_virtual() && !source->fixed && source->form == Form::Set)) return false;
+    if (const Plainness found = plainness_of(vm.heap, {&source, 1}); found.plain && !found.varying) {
+      add_all(vm.heap, call[0], Peek(vm.heap, Peek::Externals::Copied).object(source).get());
+      return vm.give(vm.heap.none());
+    }
+  }
+  return in_prelude<"add_each">(vm, call);
+}
+
+bool make_set(Interpreter& vm, const Call& call) {
+  return call.takes(0) ? vm.give(new_set(vm.heap)) : folded_or_in_prelude<"set_display">(vm, call);
+}
+
+// The operators of sets decline all but sets, without reading them.
+bool set_operator(Interpreter& vm, const Call& call) {
+  return call.takes(2) && call[1]->form != Form::Set && vm.give(vm.heap.constant(Py_NotImplemented));
+}
+
+}  // namespace
+
+void add_set_models(ModelTable& table) {
+  table.add("builtins:", "set", make_set);
+  table.add("builtins:", "set.__contains__ frozenset.__contains__", contains);
+  table.add("builtins:set.", "add", change<true>);
+  table.add("builtins:set.", "discard", change<false>);
+  table.add("builtins:set.", "remove", in_prelude<"remove_from_set">);
+  table.add("builtins:set.", "update", update);
+  table.add("builtins:set.", "__ior__", in_prelude<"set_union_in_place">);
+  for (const char* owner : {"builtins:set.", "builtins:frozenset."}) {
+    table.add(owner, "__eq__ __ne__ __and__ __or__ __sub__ __xor__", set_operator);
+  }
+}
+
+}  // namespace firesteel

@@ -1,0 +1,107 @@
+// The segment under construction. Every fact about the world is read through here, and so guarded.
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "interpreter/value.h"
+#include "recorder/graph_recorder.h"
+#include "trace/trace.h"
+
+namespace firesteel {
+
+class Recording {
+ public:
+  struct PendingEffect {
+    Effect::Kind kind;
+    Vals operands;
+    Ref keywords;
+  };
+
+  // `registers` holds the inputs, and gains whatever is loaded.
+  Recording(Registers& registers, ValueHistory& history);
+  ~Recording();
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+
+  // Values that need no guard.
+  Val constant(PyObject* object);
+  Val constant(const Ref& object) { return constant(object.get()); }
+  Val constant(PyTypeObject* type) { return constant(as_object(type)); }
+  Val none() { return constant(Py_None); }
+  Val missing() { return missing_; }
+  Val boolean(bool truth) { return constant(truth ? Py_True : Py_False); }
+  Val integer(int64_t number) { return constant(checked(PyLong_FromLongLong(number))); }
+  Val string(std::string_view text) { return constant(make_string(text)); }
+  Val make(ObjectKind kind, PyTypeObject* type, Vals items = {});
+  Val tuple(Vals items) { return make(ObjectKind::Tuple, &PyTuple_Type, std::move(items)); }
+  Val list(Vals items) { return make(ObjectKind::List, &PyList_Type, std::move(items)); }
+  Val produced(Ref tensor);
+
+  // Loads. Each gives null where there is nothing, and guards that as well.
+  Val input(int32_t index);
+  Val load_constant(PyObject* object);  // The trace keeps it alive, but its contents may change.
+  Val load_word(const Val& owner, int64_t offset);
+  Val load_item(const Val& sequence, int64_t index);
+  Val load_entry(const Val& dict, PyObject* key);
+  Vals load_keys(const Val& dict);
+  Val load_instance_dict(const Val& owner);
+  Val lookup(PyTypeObject* type, PyObject* name);
+  // These two give null, and guard nothing, if the call raises.
+  Val load_through(const Val& descriptor, const Val& owner);
+  Val compute(const Call& call, uint64_t route = 0, bool varying = false);
+  Val compute(PyObject* callable, Vals arguments, uint64_t route = 0) { return compute({constant(callable), std::move(arguments)}, route); }
+
+  // Guards.
+  void guard(Check::Kind kind, const Val& subject, int64_t number = 0, PyObject* object = nullptr);
+  void guard_tensor(const Val& tensor);
+  // Guards a scalar's value, or another object's identity, and gives the object.
+  PyObject* fix(const Val& value);
+  void guard_apart(const Val& value);
+  bool is_subtype(PyTypeObject* type, PyTypeObject* base);
+  bool varies(uint64_t route, PyObject* value) { return history_.varies(route, value); }
+
+  // A read of `part` of an external object has to know that no earlier write reached the object
+  // under another name.
+  void note_write(const Val& owner, uint64_t part);
+  void note_read(const Val& owner, uint64_t part);
+  void add_effect(Effect::Kind kind, Vals operands, Ref keywords = {}) { effects_.push_back({kind, std::move(operands), std::move(keywords)}); }
+  [[nodiscard]] const std::vector<PendingEffect>& effects() const { return effects_; }
+
+  // Where replay finds a value that is not virtual.
+  Operand operand(const Val& value);
+  int32_t register_of(const Val& value);
+  int32_t new_register(PyObject* object = nullptr);
+  Operand hold(PyObject* constant);
+
+  Segment& segment() { return *segment_; }
+  GraphRecorder& graph() { return graph_; }
+  // Plans the graph too, if the segment is to be replayed.
+  std::unique_ptr<Segment> finish(bool for_replay);
+
+ private:
+  Val new_value(PyTypeObject* type, PyObject* object);
+  Val admit(int32_t in_register, uint64_t route);
+  Val admit_scalar(int32_t in_register, uint64_t route);
+  Val load(Check check, PyObject* object, uint64_t route);
+  void emit(Check check);
+  void emit_for_object(Check::Kind strong, Check::Kind weak, int32_t subject, const Val& object);
+  Probe& probe_of(const Val& subject, Probe::Kind kind);
+
+  Value all_values_;
+  Registers& registers_;
+  ValueHistory& history_;
+  std::unique_ptr<Segment> segment_ = std::make_unique<Segment>();
+  GraphRecorder graph_;
+  std::unordered_map<PyObject*, Val> known_;
+  std::unordered_map<PyObject*, int32_t> held_;
+  std::unordered_map<uint64_t, Vals> writers_;
+  std::unordered_set<int32_t> apart_;
+  std::vector<PendingEffect> effects_;
+  Val missing_;
+};
+
+// The method descriptor from which a built-in method was bound, or null for a plain function.
+PyObject* descriptor_of_bound_builtin(PyObject* builtin);
+
+}  // namespace firesteel

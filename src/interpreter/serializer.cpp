@@ -1,0 +1,97 @@
+#include "interpreter/serializer.h"
+
+#include "interpreter/containers.h"
+#include "interpreter/fields.h"
+
+namespace firesteel {
+
+Operand Serializer::operand(const Val& value) {
+  const Operand result = enter(value);
+  while (!waiting_.empty()) {
+    const auto [next, index] = std::move(waiting_.back());
+    waiting_.pop_back();
+    describe(next, index);
+  }
+  return result;
+}
+
+std::vector<Operand> Serializer::operands(std::span<const Val> values) {
+  std::vector<Operand> result;
+  for (const Val& value : values) result.push_back(operand(value));
+  return result;
+}
+
+Invocation Serializer::invocation(const Call& call) { return {operand(call.callee), operands(call.arguments), call.keywords}; }
+
+Operand Serializer::enter(const Val& value) {
+  if (!value) return {};
+  if (const auto found = done_.find(value.get()); found != done_.end()) return found->second;
+  Operand result = {Operand::Kind::Object, static_cast<int32_t>(blueprint_.objects.size())};
+  if (value->is_virtual() && (built_ == nullptr || !built_->has(value))) {
+    blueprint_.objects.emplace_back();
+    waiting_.emplace_back(value, result.index);
+  } else {
+    result = leaf(value);
+  }
+  entered_.push_back(value);
+  return done_[value.get()] = result;
+}
+
+Operand Serializer::leaf(const Val& value) {
+  if (built_ == nullptr) return recording_.operand(value);
+  const Operand source = built_->operand(value);
+  const bool is_number = value->type == &PyLong_Type || value->type == &PyFloat_Type;
+  if (source.kind == Operand::Kind::Constant && !(numbers_are_inputs_ && is_number)) {
+    blueprint_.constants.push_back(value->object);
+    return {Operand::Kind::Constant, static_cast<int32_t>(blueprint_.constants.size() - 1)};
+  }
+  carried_->push_back(source);
+  return Operand::in_register(static_cast<int32_t>(carried_->size() - 1));
+}
+
+void Serializer::describe(const Val& value, int32_t index) {
+  ObjectPlan plan = {.kind = value->kind, .type = enter(recording_.constant(value->type)), .attributes = enter(value->attributes),
+                     .position = value->position, .extent = value->extent};
+  if (value->kind == ObjectKind::Dict) {
+    for (const Table::Entry& entry : entries_of(value)) plan.items.insert(plan.items.end(), {enter(entry.key), enter(entry.value)});
+  } else {
+    // An iterator's further items are only a cache of its order.
+    const size_t count = value->kind == ObjectKind::Iterator ? 1 : value->items.size();
+    for (size_t i = 0; i < count; ++i) plan.items.push_back(enter(value->items[i]));
+  }
+  for (const Field& field : value->fields) {
+    if (field.descriptor && field.value) plan.fields.insert(plan.fields.end(), {enter(field.descriptor), enter(field.value)});
+  }
+  if (built_ == nullptr) plan.home = recording_.new_register();
+  blueprint_.objects[index] = std::move(plan);
+}
+
+Restorer::Restorer(Recording& recording, const Blueprint& blueprint) : recording_(recording), blueprint_(blueprint) {
+  for (const ObjectPlan& plan : blueprint.objects) {
+    const Val& object = objects_.emplace_back(recording.make(plan.kind, as_type(value(plan.type)->object.get())));
+    object->position = plan.position;
+    object->extent = plan.extent;
+  }
+  for (size_t i = 0; i < objects_.size(); ++i) {
+    const ObjectPlan& plan = blueprint.objects[i];
+    for (const Operand item : plan.items) objects_[i]->items.push_back(value(item));
+    objects_[i]->attributes = value(plan.attributes);
+    for (size_t j = 0; j < plan.fields.size(); j += 2) write_field(recording, objects_[i], value(plan.fields[j]), value(plan.fields[j + 1]));
+  }
+  // Keys may be tuples, which have their items only now.
+  for (const Val& object : objects_) rebuild_table(recording, object);
+}
+
+Val Restorer::value(Operand operand) {
+  switch (operand.kind) {
+    case Operand::Kind::Null: return {};
+    case Operand::Kind::Constant: return recording_.constant(blueprint_.constants[operand.index]);
+    case Operand::Kind::Object: return objects_[operand.index];
+    case Operand::Kind::Register: break;
+  }
+  Val& input = inputs_[operand.index];
+  if (!input) input = recording_.input(operand.index);
+  return input;
+}
+
+}  // namespace firesteel

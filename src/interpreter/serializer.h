@@ -1,0 +1,52 @@
+// Values to blueprints, and back.
+#pragma once
+
+#include "interpreter/recording.h"
+
+namespace firesteel {
+
+class Serializer {
+ public:
+  // Into the segment's own blueprint.
+  explicit Serializer(Recording& recording) : recording_(recording), blueprint_(recording.segment().blueprint) {}
+  // Into a snapshot. Whatever is real once `built` has been built is added to `carried`, and
+  // becomes an input.
+  Serializer(Serializer& built, Blueprint& blueprint, std::vector<Operand>& carried, bool numbers_are_inputs)
+      : recording_(built.recording_), blueprint_(blueprint), built_(&built), carried_(&carried), numbers_are_inputs_(numbers_are_inputs) {}
+
+  Operand operand(const Val& value);
+  std::vector<Operand> operands(std::span<const Val> values);
+  Invocation invocation(const Call& call);
+  [[nodiscard]] bool has(const Val& value) const { return done_.contains(value.get()); }
+
+ private:
+  Operand enter(const Val& value);
+  Operand leaf(const Val& value);
+  void describe(const Val& value, int32_t index);
+
+  Recording& recording_;
+  Blueprint& blueprint_;
+  Serializer* built_ = nullptr;
+  std::vector<Operand>* carried_ = nullptr;
+  bool numbers_are_inputs_ = false;
+  std::unordered_map<const Value*, Operand> done_;
+  Vals entered_;  // Keeps the addresses above in use.
+  std::vector<std::pair<Val, int32_t>> waiting_;
+};
+
+// Turns the operands of a snapshot into values again. Its objects stay virtual.
+class Restorer {
+ public:
+  Restorer(Recording& recording, const Blueprint& blueprint);
+
+  Val value(Operand operand);
+  [[nodiscard]] const Vals& objects() const { return objects_; }
+
+ private:
+  Recording& recording_;
+  const Blueprint& blueprint_;
+  Vals objects_;
+  std::unordered_map<int32_t, Val> inputs_;
+};
+
+}  // namespace firesteel

@@ -1,0 +1,104 @@
+// Calls of torch's bindings. They run at once; the graph recorder watches.
+#include "bytecode/frames.h"
+#include "interpreter/containers.h"
+#include "interpreter/fields.h"
+#include "interpreter/folding.h"
+#include "interpreter/interpreter.h"
+#include "interpreter/models/models.h"
+#include "interpreter/protocols.h"
+#include "policy/policy.h"
+
+namespace firesteel {
+namespace {
+
+// Finds the tensors and numbers among a call's arguments, and guards all else.
+class ArgumentScan {
+ public:
+  enum class Verdict : uint8_t { Recordable, Direct, Residual };
+
+  ArgumentScan(Recording& heap, const Call& call) : heap_(heap) {
+    for (const Val& argument : call.arguments) scan(argument, 0);
+  }
+
+  Verdict verdict = Verdict::Recordable;
+  Vals tensors, varying_numbers;
+  std::vector<PyObject*> fixed_numbers;
+
+ private:
+  void scan(const Val& value, int depth) {
+    constexpr int kDeepest = 16;
+    if (value->form == Form::Tensor) {
+      tensors.push_back(value);
+    } else if (value->form == Form::Scalar) {
+      scan_scalar(value, depth);
+    } else if (value->is_sequence() && depth < kDeepest && value->type->tp_iter == builtin_base(value->type)->tp_iter) {
+      complete(heap_, value);
+      for (const Val& item : value->items) scan(item, depth + 1);
+    } else if (value->type == &PySlice_Type) {
+      for (const Val& part : slice_parts(heap_, value)) scan(part, depth + 1);
+    } else if (as_object(value->type) == "torch:Generator"_object) {
+      verdict = std::max(verdict, Verdict::Direct);
+    } else if (!plainness_of(heap_, {&value, 1}).plain) {
+      verdict = Verdict::Residual;
+    }
+  }
+
+  void scan_scalar(const Val& value, int depth) {
+    const bool is_number = PyLong_Check(value->object.get()) || PyFloat_Check(value->object.get());
+    if (!value->varying || !is_number) {
+      if (is_number) fixed_numbers.push_back(value->object.get());
+      if (value->varying && PyNumber_Check(value->object.get()) != 0) {
+        verdict = std::max(verdict, Verdict::Direct);
+      } else {
+        heap_.fix(value);
+      }
+    } else if (depth == 0) {
+      varying_numbers.push_back(value);
+    } else {
+      verdict = std::max(verdict, Verdict::Direct);
+    }
+  }
+
+  Recording& heap_;
+};
+
+Val adopt_result(Recording& heap, PyObject* result, Vals& tensors) {
+  if (result == Py_None || result == Py_NotImplemented) return heap.constant(result);
+  if (PyTuple_Check(result) || PyList_Check(result)) {
+    Vals items;
+    for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i) items.push_back(adopt_result(heap, PySequence_Fast_GET_ITEM(result, i), tensors));
+    return heap.make(PyList_Check(result) ? ObjectKind::List : ObjectKind::Tuple, Py_TYPE(result), std::move(items));
+  }
+  const auto known = std::ranges::find_if(tensors, [&](const Val& tensor) { return tensor->object.get() == result; });
+  return known != tensors.end() ? *known : tensors.emplace_back(heap.produced(Ref::borrow(result)));
+}
+
+}  // namespace
+
+bool Interpreter::call_tensor_op(const Call& call) {
+  if (const char* mode = heap.segment().checks.modes.intercepted_by) return call_residual(call, "runs under " + std::string(mode));
+  ArgumentScan scan(heap, call);
+  if (scan.verdict == ArgumentScan::Verdict::Residual) return call_residual(call, "has an argument that graphs cannot hold");
+  if (scan.verdict == ArgumentScan::Verdict::Direct) return call_directly(call);
+
+  const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
+  GraphRecorder::Call recorded = {call.callee->object.get(), arguments, call.keywords.get()};
+  recorded.fixed_numbers = std::move(scan.fixed_numbers);
+  recorded.may_do_nothing = may_do_nothing;
+  for (const Val& tensor : scan.tensors) {
+    heap.guard_tensor(tensor);
+    if (!tensor->produced) recorded.tensors.push_back({tensor->object.get(), heap.register_of(tensor)});
+  }
+  for (const Val& number : scan.varying_numbers) recorded.varying_numbers.push_back({number->object.get(), number->in_register});
+
+  GraphRecorder::Outcome outcome;
+  {
+    const LinkedFrames frames = innermost_frame();
+    outcome = heap.graph().record(recorded);
+  }
+  if (outcome.left_out == nullptr) return give(adopt_result(heap, outcome.result.get(), scan.tensors));
+  const bool raised = !outcome.result;
+  return call_has_ended(call, raised ? take_exception() : outcome.result, raised, "ends a graph: " + std::string(outcome.left_out));
+}
+
+}  // namespace firesteel

@@ -1,0 +1,14 @@
+// The parts of one instruction set's KernelSet, a source file each.
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace firesteel::kernels::FIRESTEEL_ISA {
+
+StepKernel pointwise_step(StepKind kind, unsigned splats);
+StepKernel row_step(StepKind kind);
+TransferKernel gather(Element element);
+TransferKernel scatter(Element element);
+void multiply(const Product& product);
+
+}  // namespace firesteel::kernels::FIRESTEEL_ISA

@@ -1,0 +1,15 @@
+#include "kernels/families.h"
+
+namespace firesteel::kernels::FIRESTEEL_ISA {
+namespace {
+
+StepKernel step(StepKind kind, unsigned splats) {
+  return info(kind).needs_rows ? row_step(kind) : pointwise_step(kind, splats);
+}
+
+}  // namespace
+
+extern const KernelSet kKernels;
+const KernelSet kKernels = {FIRESTEEL_ISA_NAME, step, gather, scatter, multiply};
+
+}  // namespace firesteel::kernels::FIRESTEEL_ISA

@@ -1,0 +1,89 @@
+// The precompiled SIMD steps, as one table per instruction set.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace firesteel::kernels {
+
+// name, operands. Every step maps float32 tiles to a float32 tile; truth values are 0 and 1.
+#define FIRESTEEL_POINTWISE_STEPS(X)                                                               \
+  X(Copy, 1) X(Neg, 1) X(Abs, 1) X(Relu, 1) X(Sqrt, 1) X(Rsqrt, 1) X(Exp, 1) X(Log, 1) X(Tanh, 1) \
+  X(Sigmoid, 1) X(Silu, 1) X(Erf, 1) X(Gelu, 1) X(GeluTanh, 1) X(Sin, 1) X(Cos, 1) X(Cube, 1)     \
+  X(Add, 2) X(Sub, 2) X(Mul, 2) X(Div, 2) X(Max, 2) X(Min, 2)                                      \
+  X(Equal, 2) X(NotEqual, 2) X(Less, 2) X(LessEqual, 2)                                            \
+  X(MulAdd, 3) X(Select, 3) X(Clamp, 3)
+
+// name, operands, whether a row shrinks to one number. These steps need whole rows.
+#define FIRESTEEL_ROW_STEPS(X) \
+  X(RowSum, 1, true) X(RowMax, 1, true) X(Softmax, 1, false) X(LogSoftmax, 1, false) \
+  X(Standardize, 2, false)
+
+enum class StepKind : uint8_t {
+#define FIRESTEEL_ENUMERATE(name, ...) name,
+  FIRESTEEL_POINTWISE_STEPS(FIRESTEEL_ENUMERATE) FIRESTEEL_ROW_STEPS(FIRESTEEL_ENUMERATE)
+#undef FIRESTEEL_ENUMERATE
+};
+
+struct StepInfo {
+  const char* name;
+  int arity;
+  bool needs_rows;
+  bool reduces;
+};
+const StepInfo& info(StepKind kind);
+
+// Rows of adjacent floats. A splat operand has one number for each row.
+struct Tile {
+  float* data;
+  int64_t row_stride;
+};
+
+// Indices into an array of tiles.
+struct StepOperands {
+  uint16_t out;
+  uint16_t in[3];
+};
+
+using StepKernel = void (*)(const Tile* tiles, StepOperands operands, int64_t rows, int64_t columns);
+
+enum class Element : uint8_t { Float32, Float64, BFloat16, Bool, UInt8, Int32, Int64 };
+
+// A block of memory of any element type, with strides in elements.
+struct Strided {
+  void* data;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+using TransferKernel = void (*)(Strided memory, Tile tile, int64_t rows, int64_t columns);
+
+// out[m, n] = left[m, k] @ right[k, n] + bias[n], with the operands read in place.
+struct Product {
+  const float* left;
+  int64_t left_m, left_k;
+  const float* right;
+  int64_t right_k, right_n;
+  const float* bias;  // Null for none.
+  float* out;
+  int64_t out_m;
+  int64_t m, n, k;
+};
+
+// Splitting a product's columns at multiples of this wastes no lanes on any instruction set.
+inline constexpr int64_t kProductPanel = 64;
+
+struct KernelSet {
+  const char* name;
+  // Bit i of `splats` says that operand i is a splat.
+  StepKernel (*step)(StepKind kind, unsigned splats);
+  TransferKernel (*gather)(Element element);
+  TransferKernel (*scatter)(Element element);  // Float32 and Bool only.
+  void (*multiply)(const Product& product);
+};
+
+// The sets that this processor can run, best first.
+std::span<const KernelSet* const> available();
+// The best set, or the one that FIRESTEEL_ISA names.
+const KernelSet& active();
+
+}  // namespace firesteel::kernels

@@ -1,0 +1,27 @@
+// What running one node does besides giving its results.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace firesteel {
+
+struct Effects {
+  c10::SmallVector<ValueId, 2> writes;
+  bool draws_random = false;
+  bool may_raise = false;  // Although it once succeeded on operands of the same layouts.
+  bool irreversible = false;  // Running it twice shows outside the graph.
+
+  [[nodiscard]] bool removable() const { return writes.empty() && !may_raise && !irreversible; }
+};
+
+// Needs only the node's arguments, so it can be asked before the op runs.
+Effects effects_of(const Graph& graph, const Node& node);
+
+// Whether the layouts of the operands are taken to decide those of the results, and stay as they
+// are. For an op that no family lists, each run verifies this.
+bool has_static_results(const Graph& graph, const Node& node);
+
+// Whether the node only describes other layouts of its first operand's memory.
+bool is_view(const Graph& graph, const Node& node);
+
+}  // namespace firesteel

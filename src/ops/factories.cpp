@@ -1,0 +1,34 @@
+// Ops that make or fill a tensor from numbers or from the random stream.
+#include "ops/families.h"
+#include "ops/form_builder.h"
+
+namespace firesteel {
+namespace {
+
+bool fill_with(FormBuilder& b, Term value) {
+  b.emit(kernels::StepKind::Copy, value);
+  const Argument* pinned = b.argument("pin_memory");
+  return b.gives(c10::kFloat) && (pinned == nullptr || !pinned->constant.toBool());
+}
+
+bool zeros(FormBuilder& b) { return fill_with(b, 0); }
+bool ones(FormBuilder& b) { return fill_with(b, 1); }
+bool full(FormBuilder& b) { return fill_with(b, b.operand("fill_value")); }
+bool fill(FormBuilder& b) { return fill_with(b, b.operand("value")); }
+
+}  // namespace
+
+void add_factory_ops(OpTable& table) {
+  constexpr OpClass kTotal = OpClass::Total;
+  table.add("zeros zeros_like new_zeros zero", {.op_class = kTotal, .fuse = zeros});
+  table.add("ones ones_like new_ones", {.op_class = kTotal, .fuse = ones});
+  table.add("full full_like new_full", {.op_class = kTotal, .fuse = full, .pointwise = true});
+  table.add("fill", {.op_class = kTotal, .fuse = fill, .pointwise = true});
+  table.add(
+      "empty empty_like empty_strided new_empty scalar_tensor arange linspace eye rand randn randint "
+      "randperm rand_like randn_like randint_like uniform exponential",
+      {.op_class = kTotal});
+  table.add("normal bernoulli multinomial", {.op_class = OpClass::Checked});
+}
+
+}  // namespace firesteel

@@ -1,0 +1,98 @@
+#include "ops/form_builder.h"
+
+#include "ops/op_info.h"
+
+namespace firesteel {
+namespace {
+
+// Longer rows would push a tile out of the cache, and their sums would lose precision.
+constexpr int64_t kLongestRow = 1 << 16;
+
+}  // namespace
+
+FormBuilder::FormBuilder(const Graph& graph, const Node& node) : graph_(graph), node_(node) {
+  form_.domain = result().sizes;
+}
+
+Term FormBuilder::term(const Argument& argument) {
+  if (const ValueId value = argument.value(); value != kNoValue) {
+    const GraphValue& info = graph_.values[value];
+    const bool readable = info.is_number || (info.layout.plain && element_of(info.layout.dtype));
+    return readable ? Term(Term::Kind::Value, value) : Term();
+  }
+  c10::IValue constant = argument.constant;
+  if (constant.isTensor()) {
+    const at::Tensor tensor = constant.toTensor();
+    if (!tensor.defined() || tensor.dim() != 0 || !tensor.is_cpu()) return {};
+    constant = tensor.item();
+  }
+  if (!constant.isScalar() || constant.isComplexDouble()) return {};
+  return constant.toScalar().toDouble();
+}
+
+Term FormBuilder::operand(size_t position) { return term(node_.arguments[position]); }
+
+Term FormBuilder::operand(std::string_view name, Term absent) {
+  const Argument* found = argument(name);
+  return found == nullptr ? absent : term(*found);
+}
+
+Term FormBuilder::emit(kernels::StepKind kind, Term a, Term b, Term c) {
+  const FormStep step = {kind, {a, b, c}};
+  for (int i = 0; i < kernels::info(kind).arity; ++i) {
+    valid_ = valid_ && step.operands[i].kind != Term::Kind::Invalid;
+  }
+  form_.steps.push_back(step);
+  return {Term::Kind::Step, static_cast<int32_t>(form_.steps.size() - 1)};
+}
+
+const Argument* FormBuilder::argument(std::string_view name) const {
+  const Argument* found = find_argument(node_, name);
+  if (found == nullptr || found->is_none()) return nullptr;
+  return found->constant.isTensor() && !found->constant.toTensor().defined() ? nullptr : found;
+}
+
+const Layout* FormBuilder::layout(size_t position) const {
+  const ValueId value = node_.arguments[position].value();
+  return value == kNoValue || graph_.values[value].is_number ? nullptr : &graph_.layout(value);
+}
+
+bool FormBuilder::compares_floats() const {
+  const auto is_float = [&](size_t i) { return layout(i) != nullptr && layout(i)->dtype == c10::kFloat; };
+  const auto is_python_number = [&](size_t i) {
+    const c10::IValue& constant = node_.arguments[i].constant;
+    return layout(i) == nullptr &&
+           (!constant.isTensor() || constant.toTensor().unsafeGetTensorImpl()->is_wrapped_number());
+  };
+  return is_float(0) && (is_float(1) || is_python_number(1));
+}
+
+bool FormBuilder::all_operands_are(c10::ScalarType dtype) const {
+  for (size_t i = 0; i < node_.arguments.size(); ++i) {
+    if (layout(i) == nullptr || layout(i)->dtype != dtype) return false;
+  }
+  return true;
+}
+
+bool FormBuilder::over_rows(int64_t dim) {
+  const Layout* input = layout(0);
+  if (input == nullptr || input->dtype != c10::kFloat || input->rank() == 0) return false;
+  form_.domain = input->sizes;
+  form_.needs_rows = true;
+  const int64_t length = input->sizes.back();
+  return (dim == -1 || dim == input->rank() - 1) && length > 1 && length <= kLongestRow &&
+         input->strides.back() == 1 && gives(c10::kFloat);
+}
+
+void FormBuilder::result_is_per_row() {
+  if (result().rank() == std::ssize(form_.domain)) return;
+  form_.reshaped = result().sizes;
+  form_.reshaped.push_back(1);
+}
+
+std::optional<FusedForm> FormBuilder::finish() && {
+  if (!valid_ || form_.steps.empty()) return std::nullopt;
+  return std::move(form_);
+}
+
+}  // namespace firesteel

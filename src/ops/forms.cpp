@@ -1,0 +1,74 @@
+#include "ops/forms.h"
+
+#include "ops/form_builder.h"
+#include "ops/op_info.h"
+
+namespace firesteel {
+namespace {
+
+// Whether a kernel of ours could write the node's one result.
+bool has_writable_result(const Graph& graph, const Node& node) {
+  if (node.taped || node.results.size() != 1 || node.results[0] == kNoValue) return false;
+  const ValueId result = node.results[0];
+  const Layout& layout = graph.layout(result);
+  if (!layout.plain || layout.numel() == 0) return false;
+  if (node.op.schema().is_mutable()) {
+    for (int64_t dim = 0; dim < layout.rank(); ++dim) {
+      if (layout.strides[dim] == 0 && layout.sizes[dim] > 1) return false;
+    }
+    return result == node.arguments[0].value();
+  }
+  const GraphValue& value = graph.values[result];
+  return value.storage == result && value.producer >= 0 && &graph.nodes[value.producer] == &node &&
+         layout.offset == 0 && layout.dense();
+}
+
+}  // namespace
+
+std::optional<kernels::Element> element_of(c10::ScalarType dtype) {
+  switch (dtype) {
+    case c10::kFloat: return kernels::Element::Float32;
+    case c10::kDouble: return kernels::Element::Float64;
+    case c10::kBFloat16: return kernels::Element::BFloat16;
+    case c10::kBool: return kernels::Element::Bool;
+    case c10::kByte: return kernels::Element::UInt8;
+    case c10::kInt: return kernels::Element::Int32;
+    case c10::kLong: return kernels::Element::Int64;
+    default: return std::nullopt;
+  }
+}
+
+c10::DimVector broadcast_strides(const Layout& layout, c10::IntArrayRef sizes) {
+  c10::DimVector strides(sizes.size(), 0);
+  const int64_t missing = std::ssize(sizes) - layout.rank();
+  for (int64_t dim = std::max<int64_t>(0, -missing); dim < layout.rank(); ++dim) {
+    if (layout.sizes[dim] != 1) strides[dim + missing] = layout.strides[dim];
+  }
+  return strides;
+}
+
+std::optional<FusedForm> fused_form(const Graph& graph, const Node& node) {
+  const auto rule = op_info(node.op).fuse;
+  if (rule == nullptr || !has_writable_result(graph, node)) return std::nullopt;
+  // ATen computes an in-place op in the promoted type, and rounds only at the end.
+  bool wider_operand = false;
+  node.for_each_operand([&](ValueId value) {
+    wider_operand |= !graph.values[value].is_number && graph.layout(value).dtype == c10::kDouble;
+  });
+  if (wider_operand && node.op.schema().is_mutable()) return std::nullopt;
+  FormBuilder builder(graph, node);
+  return rule(builder) ? std::move(builder).finish() : std::nullopt;
+}
+
+std::optional<ProductForm> product_form(const Graph& graph, const Node& node) {
+  const auto rule = op_info(node.op).product;
+  const bool fits = rule != nullptr && !node.op.schema().is_mutable() && has_writable_result(graph, node);
+  return fits ? rule(graph, node) : std::nullopt;
+}
+
+std::optional<AttentionForm> attention_form(const Graph& graph, const Node& node) {
+  const auto rule = op_info(node.op).attention;
+  return rule != nullptr && has_writable_result(graph, node) ? rule(graph, node) : std::nullopt;
+}
+
+}  // namespace firesteel

@@ -1,0 +1,72 @@
+// Nodes restated in the terms of our own kernels.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/kernels.h"
+
+namespace firesteel {
+
+struct Term {
+  enum class Kind : uint8_t { Invalid, Constant, Value, Step };
+  Kind kind = Kind::Invalid;
+  int32_t index = 0;  // A ValueId, or an earlier step of the same form.
+  float constant = 0;
+
+  Term() = default;
+  Term(double number) : kind(Kind::Constant), constant(static_cast<float>(number)) {}  // NOLINT
+  Term(Kind kind, int32_t index) : kind(kind), index(index) {}
+  [[nodiscard]] bool is(double number) const { return kind == Kind::Constant && constant == number; }
+};
+
+struct FormStep {
+  kernels::StepKind kind;
+  std::array<Term, 3> operands;
+};
+
+// Steps in float32 whose last one gives the node's result.
+struct FusedForm {
+  std::vector<FormStep> steps;
+  c10::DimVector domain;    // The sizes that the steps run over; rows lie along the last.
+  c10::DimVector reshaped;  // If not empty, the sizes under which the domain addresses the result.
+  bool needs_rows = false;
+};
+
+// A strided matrix, or a batch of them, within a value.
+struct MatrixView {
+  ValueId value = kNoValue;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  c10::DimVector batch_strides;
+};
+
+struct ProductForm {
+  c10::DimVector batch;
+  int64_t m = 0, n = 0, k = 0;
+  MatrixView left, right, out;
+  ValueId bias = kNoValue;
+};
+
+// softmax(scale * query @ key^T + mask) @ value, for each of batch x heads.
+struct AttentionForm {
+  int64_t batch = 0, heads = 0, heads_per_key = 1;
+  int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
+  MatrixView query, key, value, mask, out;
+  bool boolean_mask = false;
+  bool causal = false;
+  float scale = 1;
+};
+
+std::optional<kernels::Element> element_of(c10::ScalarType dtype);
+
+// The strides under which `layout` is read when it is broadcast to `sizes`.
+c10::DimVector broadcast_strides(const Layout& layout, c10::IntArrayRef sizes);
+
+std::optional<FusedForm> fused_form(const Graph& graph, const Node& node);
+std::optional<ProductForm> product_form(const Graph& graph, const Node& node);
+std::optional<AttentionForm> attention_form(const Graph& graph, const Node& node);
+
+}  // namespace firesteel

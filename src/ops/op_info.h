@@ -1,0 +1,41 @@
+// What is known of each ATen op. An op that no family lists may write, alias, keep or raise.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+#include "ops/forms.h"
+
+namespace firesteel {
+
+enum class OpClass : uint8_t {
+  Unknown,
+  View,     // Where a result shares its first operand's memory, the op only describes a layout.
+  Total,    // Layouts decide the results' layouts, and whether the op raises.
+  Checked,  // As Total, but the op may raise on its data.
+};
+
+class FormBuilder;
+
+struct OpInfo {
+  OpClass op_class = OpClass::Unknown;
+  bool raises_on_integers = false;  // Division by zero, or a negative power.
+  bool updates_statistics = false;  // Writes `running_mean` and `running_var`, unlike its schema.
+  bool (*fuse)(FormBuilder&) = nullptr;
+  std::optional<ProductForm> (*product)(const Graph&, const Node&) = nullptr;
+  std::optional<AttentionForm> (*attention)(const Graph&, const Node&) = nullptr;
+
+  bool pointwise = false;  // So its number operands decide no layout.
+
+  // Read from the schema and the tags.
+  bool seeded = false;
+  bool foreign = false;  // Not ATen's: it may run any code.
+  bool changes_layout = false;  // Of an operand.
+};
+
+const OpInfo& op_info(const c10::OperatorHandle& op);
+
+// The argument that the op's schema calls `name`, if any.
+const Argument* find_argument(const Node& node, std::string_view name);
+
+}  // namespace firesteel

@@ -1,0 +1,183 @@
+#include <cmath>
+
+#include "ops/families.h"
+#include "ops/form_builder.h"
+
+namespace firesteel {
+namespace {
+
+using enum kernels::StepKind;
+using kernels::StepKind;
+using Rule = bool (*)(FormBuilder&);
+
+bool gives_float(FormBuilder& b, Term /*last*/) { return b.gives(c10::kFloat); }
+
+template <StepKind Kind>
+bool unary(FormBuilder& b) {
+  return gives_float(b, b.emit(Kind, b.operand(0)));
+}
+
+template <StepKind Kind>
+bool binary(FormBuilder& b) {
+  return gives_float(b, b.emit(Kind, b.operand(0), b.operand(1)));
+}
+
+Term scaled(FormBuilder& b, Term x, std::string_view factor_name) {
+  const Term factor = b.operand(factor_name, 1);
+  return factor.is(1) ? x : b.emit(Mul, x, factor);
+}
+
+template <StepKind Kind, size_t Left = 0>
+bool sum_with_alpha(FormBuilder& b) {
+  return gives_float(b, b.emit(Kind, b.operand(Left), scaled(b, b.operand(1 - Left), "alpha")));
+}
+
+bool divide(FormBuilder& b) { return b.argument("rounding_mode") == nullptr && binary<Div>(b); }
+
+bool square(FormBuilder& b) { return gives_float(b, b.emit(Mul, b.operand(0), b.operand(0))); }
+
+bool reciprocal(FormBuilder& b) { return gives_float(b, b.emit(Div, 1, b.operand(0))); }
+
+// Only the exponents that ATen itself turns into simpler arithmetic.
+bool power(FormBuilder& b) {
+  const Argument* exponent = b.argument("exponent");
+  if (b.layout(0) == nullptr || !(exponent->constant.isInt() || exponent->constant.isDouble())) return false;
+  const double value = exponent->constant.toScalar().toDouble();
+  if (value == 2) return square(b);
+  if (value == 3) return unary<Cube>(b);
+  if (value == 0.5) return unary<Sqrt>(b);
+  if (value == -0.5) return unary<Rsqrt>(b);
+  return value == -1 && reciprocal(b);
+}
+
+bool clamp_between(FormBuilder& b, Term low, Term high) {
+  return gives_float(b, b.emit(Clamp, b.operand(0), low, high));
+}
+
+bool clamp(FormBuilder& b) {
+  return clamp_between(b, b.operand("min", -INFINITY), b.operand("max", INFINITY));
+}
+
+bool hardtanh(FormBuilder& b) {
+  // Bounds in the wrong order are an error, so they must be known.
+  return b.operand(1).kind == Term::Kind::Constant && b.operand(2).kind == Term::Kind::Constant &&
+         clamp_between(b, b.operand(1), b.operand(2));
+}
+
+bool relu6(FormBuilder& b) { return clamp_between(b, 0, 6); }
+
+Term hard_gate(FormBuilder& b) { return b.emit(Clamp, b.emit(Add, b.operand(0), 3), 0, 6); }
+
+bool hardsigmoid(FormBuilder& b) { return gives_float(b, b.emit(Div, hard_gate(b), 6)); }
+
+bool hardswish(FormBuilder& b) {
+  return gives_float(b, b.emit(Div, b.emit(Mul, b.operand(0), hard_gate(b)), 6));
+}
+
+bool leaky_relu(FormBuilder& b) {
+  const Term x = b.operand(0);
+  const Term positive = b.emit(Less, 0, x);
+  return gives_float(b, b.emit(Select, positive, x, b.emit(Mul, x, b.operand(1))));
+}
+
+bool gelu(FormBuilder& b) {
+  const bool approximate = b.argument("approximate")->constant.toStringView() == "tanh";
+  return approximate ? unary<GeluTanh>(b) : unary<Gelu>(b);
+}
+
+template <StepKind Kind>
+bool add_scaled_pair(FormBuilder& b) {
+  const Term pair = b.emit(Kind, scaled(b, b.operand(1), "value"), b.operand(2));
+  return gives_float(b, b.emit(Add, b.operand(0), pair));
+}
+
+bool where(FormBuilder& b) {
+  return gives_float(b, b.emit(Select, b.operand(0), b.operand(1), b.operand(2)));
+}
+
+bool masked_fill(FormBuilder& b) {
+  return gives_float(b, b.emit(Select, b.operand(1), b.operand(2), b.operand(0)));
+}
+
+template <StepKind Kind, size_t Left = 0>
+bool compare(FormBuilder& b) {
+  b.emit(Kind, b.operand(Left), b.operand(1 - Left));
+  return b.compares_floats() && b.gives(c10::kBool);
+}
+
+template <StepKind Kind>
+bool logical(FormBuilder& b) {
+  b.emit(Kind, b.operand(0), b.operand(1));
+  return b.all_operands_are(c10::kBool);
+}
+
+bool logical_not(FormBuilder& b) {
+  b.emit(Equal, b.operand(0), 0);
+  return b.all_operands_are(c10::kBool);
+}
+
+constexpr std::pair<std::string_view, Rule> kFused[] = {
+    {"add", sum_with_alpha<Add>},
+    {"sub subtract", sum_with_alpha<Sub>},
+    {"rsub", sum_with_alpha<Sub, 1>},
+    {"mul multiply", binary<Mul>},
+    {"maximum", binary<Max>},
+    {"minimum", binary<Min>},
+    {"neg negative", unary<Neg>},
+    {"abs absolute", unary<Abs>},
+    {"relu", unary<Relu>},
+    {"sqrt", unary<Sqrt>},
+    {"rsqrt", unary<Rsqrt>},
+    {"exp", unary<Exp>},
+    {"log", unary<Log>},
+    {"tanh", unary<Tanh>},
+    {"sigmoid", unary<Sigmoid>},
+    {"silu", unary<Silu>},
+    {"erf", unary<Erf>},
+    {"sin", unary<Sin>},
+    {"cos", unary<Cos>},
+    {"square", square},
+    {"reciprocal", reciprocal},
+    {"clamp clip clamp_min clamp_max", clamp},
+    {"hardtanh", hardtanh},
+    {"relu6", relu6},
+    {"hardsigmoid", hardsigmoid},
+    {"hardswish", hardswish},
+    {"leaky_relu", leaky_relu},
+    {"gelu", gelu},
+    {"addcmul", add_scaled_pair<Mul>},
+    {"addcdiv", add_scaled_pair<Div>},
+    {"where", where},
+    {"masked_fill", masked_fill},
+    {"eq", compare<Equal>},
+    {"ne", compare<NotEqual>},
+    {"lt", compare<Less>},
+    {"le", compare<LessEqual>},
+    {"gt", compare<Less, 1>},
+    {"ge", compare<LessEqual, 1>},
+    {"__and__ bitwise_and logical_and", logical<Mul>},
+    {"__or__ bitwise_or logical_or", logical<Max>},
+    {"__xor__ bitwise_xor logical_xor", logical<NotEqual>},
+    {"bitwise_not logical_not", logical_not},
+};
+
+}  // namespace
+
+void add_pointwise_ops(OpTable& table) {
+  for (const auto& [names, rule] : kFused) {
+    table.add(names, {.op_class = OpClass::Total, .fuse = rule, .pointwise = true});
+  }
+  OpInfo division = {.op_class = OpClass::Total, .raises_on_integers = true, .pointwise = true};
+  table.add("floor_divide remainder fmod", division);
+  division.fuse = divide;
+  table.add("div divide true_divide", division);
+  division.fuse = power;
+  table.add("pow", division);
+  table.add(
+      "floor ceil round trunc frac sign sgn signbit copysign log1p log2 log10 expm1 exp2 tan asin "
+      "acos atan atan2 sinh cosh erfc isnan isinf isfinite nan_to_num fmax fmin lerp elu selu mish "
+      "softplus log_sigmoid threshold __iand__ __ior__ __ixor__ __lshift__ __rshift__",
+      {.op_class = OpClass::Total, .pointwise = true});
+}
+
+}  // namespace firesteel

@@ -1,0 +1,228 @@
+#include "passes/build_loop.h"
+
+#include <bit>
+#include <numeric>
+#include <unordered_map>
+
+namespace firesteel {
+namespace {
+
+using kernels::StepKind;
+using Home = FusedLoop::TileHome;
+
+// Small enough for several tiles in L1, large enough to hide the call of a step.
+constexpr int64_t kTileFloats = 512;
+constexpr int64_t kCacheLineFloats = 16;
+
+template <typename Visit>
+void for_each_term(FormStep& step, Visit visit) {
+  for (int i = 0; i < kernels::info(step.kind).arity; ++i) visit(step.operands[i]);
+}
+
+// How often each step is read; a store counts too. A step that nobody reads has zero.
+std::vector<int> count_readers(Group& group) {
+  std::vector<int> readers(group.steps.size());
+  for (const Group::Definition& definition : group.definitions) ++readers[definition.step];
+  for (size_t index = group.steps.size(); index-- > 0;) {
+    if (readers[index] == 0) continue;
+    for_each_term(group.steps[index].form, [&](const Term& term) {
+      if (term.kind == Term::Kind::Step) ++readers[term.index];
+    });
+  }
+  return readers;
+}
+
+void combine_multiply_and_add(Group& group) {
+  const std::vector<int> readers = count_readers(group);
+  // A product must not move past a step that overwrites its operands.
+  const bool may_move = std::ranges::all_of(group.definitions, &Group::Definition::fresh);
+  for (int32_t index = 0; index < std::ssize(group.steps); ++index) {
+    Group::Step& sum = group.steps[index];
+    for (int side = 0; side < 2 && sum.form.kind == StepKind::Add; ++side) {
+      const Term term = sum.form.operands[side];
+      if (term.kind != Term::Kind::Step || readers[term.index] != 1) continue;
+      const Group::Step& product = group.steps[term.index];
+      if (product.form.kind != StepKind::Mul || product.per_row != sum.per_row) continue;
+      if (!may_move && term.index != index - 1) continue;
+      const auto& factors = product.form.operands;
+      sum.form = {StepKind::MulAdd, {factors[0], factors[1], sum.form.operands[1 - side]}};
+    }
+  }
+}
+
+class LoopBuilder {
+ public:
+  LoopBuilder(const Graph& graph, Group group) : graph_(graph), group_(std::move(group)) {}
+
+  FusedLoop build() {
+    if (group_.definitions.empty()) return {};
+    combine_multiply_and_add(group_);
+    readers_ = count_readers(group_);
+    add_streams();
+    shape_domain();
+    step_tiles_.assign(group_.steps.size(), -1);
+    for (FusedLoop::Stream& load : loop_.loads) give_tile(load, kernels::active().gather);
+    for (size_t i = 0; i < loop_.stores.size(); ++i) {
+      give_tile(loop_.stores[i], kernels::active().scatter);
+      step_tiles_[group_.definitions[i].step] = loop_.stores[i].tile;
+    }
+    for (size_t index = 0; index < group_.steps.size(); ++index) {
+      if (readers_[index] > 0) add_instruction(index);
+    }
+    return std::move(loop_);
+  }
+
+ private:
+  // Until the domain is shaped, `outer_strides` covers all of its dimensions.
+  void add_streams() {
+    const auto stream = [&](ValueId value, const Layout& layout) {
+      return FusedLoop::Stream{value, layout.item_bytes(), broadcast_strides(layout, group_.domain)};
+    };
+    for (const Group::Definition& definition : group_.definitions) {
+      Layout layout = graph_.layout(definition.value);
+      if (!definition.reshaped.empty()) {
+        layout.sizes = definition.reshaped;
+        layout.strides.push_back(1);
+      }
+      loop_.stores.push_back(stream(definition.value, layout));
+      loop_.stores.back().per_row = group_.steps[definition.step].per_row;
+    }
+    for (const ValueId value : group_.loads) loop_.loads.push_back(stream(value, graph_.layout(value)));
+  }
+
+  void shape_domain() {
+    std::vector<FusedLoop::Stream*> streams;
+    for (auto* list : {&loop_.stores, &loop_.loads}) {
+      for (FusedLoop::Stream& stream : *list) streams.push_back(&stream);
+    }
+    c10::DimVector order(group_.domain.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end() - (group_.needs_rows ? 1 : 0), [&](int64_t a, int64_t b) {
+      return streams[0]->outer_strides[a] > streams[0]->outer_strides[b];
+    });
+
+    // Pairs of a size and the dimension that gives its strides, innermost first.
+    std::vector<std::pair<int64_t, int64_t>> merged;
+    for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+      if (group_.domain[*dim] == 1) continue;
+      const auto continues = [&](const FusedLoop::Stream* stream) {
+        const auto [size, inner] = merged.back();
+        return stream->outer_strides[*dim] == stream->outer_strides[inner] * size;
+      };
+      if (merged.size() > (group_.needs_rows ? 1 : 0) && std::ranges::all_of(streams, continues)) {
+        merged.back().first *= group_.domain[*dim];
+      } else {
+        merged.emplace_back(group_.domain[*dim], *dim);
+      }
+    }
+    while (merged.size() < 2) merged.emplace_back(1, -1);
+
+    loop_.columns = merged[0].first;
+    loop_.rows = merged[1].first;
+    for (size_t i = merged.size(); i-- > 2;) loop_.outer.push_back(merged[i].first);
+    for (FusedLoop::Stream* stream : streams) {
+      const c10::DimVector all = std::exchange(stream->outer_strides, {});
+      const auto stride = [&](size_t i) { return merged[i].second < 0 ? 0 : all[merged[i].second]; };
+      stream->column_stride = stride(0);
+      stream->row_stride = stride(1);
+      for (size_t i = merged.size(); i-- > 2;) stream->outer_strides.push_back(stride(i));
+    }
+    for (FusedLoop::Stream& load : loop_.loads) load.per_row = load.column_stride == 0;
+    const bool whole_rows = group_.needs_rows || loop_.columns < 2 * kTileFloats;
+    loop_.tile_columns = whole_rows ? loop_.columns : kTileFloats;
+    loop_.tile_rows = std::clamp<int64_t>(kTileFloats / loop_.tile_columns, 1, loop_.rows);
+  }
+
+  uint16_t add_tile(Home home, bool per_row) {
+    loop_.tiles.push_back(home);
+    per_row_.push_back(per_row);
+    return static_cast<uint16_t>(loop_.tiles.size() - 1);
+  }
+
+  uint16_t scratch_tile(bool per_row) {
+    if (std::vector<uint16_t>& spare = spare_[per_row ? 1 : 0]; !spare.empty()) {
+      const uint16_t tile = spare.back();
+      spare.pop_back();
+      return tile;
+    }
+    const int64_t width = per_row ? 1 : loop_.tile_columns;
+    const auto offset = static_cast<int32_t>(loop_.scratch_floats);
+    loop_.scratch_floats += (loop_.tile_rows * width + kCacheLineFloats - 1) / kCacheLineFloats * kCacheLineFloats;
+    return add_tile({Home::Kind::Scratch, offset, width}, per_row);
+  }
+
+  void give_tile(FusedLoop::Stream& stream, kernels::TransferKernel (*transfer)(kernels::Element)) {
+    const c10::ScalarType dtype = graph_.layout(stream.value).dtype;
+    if (dtype == c10::kFloat && (stream.per_row || stream.column_stride == 1 || loop_.columns == 1)) {
+      stream.tile = add_tile({Home::Kind::Memory, 0, stream.row_stride}, stream.per_row);
+    } else {
+      stream.tile = scratch_tile(stream.per_row);
+      stream.transfer = transfer(element_of(dtype).value_or(kernels::Element::Float32));
+    }
+  }
+
+  uint16_t tile_of(const Term& term) {
+    if (term.kind == Term::Kind::Step) return static_cast<uint16_t>(step_tiles_[term.index]);
+    if (term.kind == Term::Kind::Value) {
+      if (graph_.values[term.index].is_number) return add_tile({Home::Kind::Number, term.index, 0}, true);
+      return std::ranges::find(loop_.loads, term.index, &FusedLoop::Stream::value)->tile;
+    }
+    const auto [entry, is_new] = constant_tiles_.try_emplace(std::bit_cast<uint32_t>(term.constant));
+    if (is_new) {
+      entry->second = add_tile({Home::Kind::Constant, static_cast<int32_t>(loop_.constants.size()), 0}, true);
+      loop_.constants.push_back(term.constant);
+    }
+    return entry->second;
+  }
+
+  // Whether the tile's rows follow one another, or it is one number throughout.
+  [[nodiscard]] bool is_flat(uint16_t tile, bool per_row_step) const {
+    const int64_t stride = loop_.tiles[tile].row_stride;
+    if (per_row_[tile]) return stride == 0 || (per_row_step && stride == 1);
+    return stride == loop_.columns;
+  }
+
+  void add_instruction(size_t index) {
+    Group::Step& step = group_.steps[index];
+    const kernels::StepInfo& info = kernels::info(step.form.kind);
+    kernels::StepOperands operands{};
+    for (int i = 0; i < info.arity; ++i) operands.in[i] = tile_of(step.form.operands[i]);
+    // A stored step has one reader more than is ever counted down, so its tile is never reused.
+    for_each_term(step.form, [&](const Term& term) {
+      if (term.kind != Term::Kind::Step || --readers_[term.index] > 0) return;
+      spare_[group_.steps[term.index].per_row ? 1 : 0].push_back(step_tiles_[term.index]);
+    });
+    if (step_tiles_[index] < 0) step_tiles_[index] = scratch_tile(step.per_row);
+    operands.out = static_cast<uint16_t>(step_tiles_[index]);
+
+    bool flat = !info.needs_rows && is_flat(operands.out, step.per_row);
+    for (int i = 0; i < info.arity; ++i) flat = flat && is_flat(operands.in[i], step.per_row);
+    const bool along_column = step.per_row && !info.needs_rows;
+    unsigned splats = 0;
+    for (int i = 0; i < info.arity; ++i) {
+      const uint16_t tile = operands.in[i];
+      const bool read_as_vector = along_column && flat && loop_.tiles[tile].row_stride == 1;
+      if (per_row_[tile] && !read_as_vector) splats |= 1U << i;
+    }
+    using enum FusedLoop::Extent;
+    const FusedLoop::Extent extent = along_column ? (flat ? FlatColumn : Column) : (flat ? Flat : Rows);
+    loop_.instructions.push_back({kernels::active().step(step.form.kind, splats), operands, extent, step.form.kind});
+  }
+
+  const Graph& graph_;
+  Group group_;
+  FusedLoop loop_;
+  std::vector<int> readers_;
+  std::vector<int32_t> step_tiles_;
+  std::vector<bool> per_row_;  // By tile.
+  std::vector<uint16_t> spare_[2];
+  std::unordered_map<uint32_t, uint16_t> constant_tiles_;
+};
+
+}  // namespace
+
+FusedLoop build_loop(const Graph& graph, Group group) {
+  return LoopBuilder(graph, std::move(group)).build();
+}
+
+}  // namespace firesteel

@@ -1,0 +1,62 @@
+#include "passes/choose_kernels.h"
+
+#include <numeric>
+
+#include "ops/effects.h"
+
+namespace firesteel {
+namespace {
+
+// Steps go tile by tile, so a write must not reach what the node reads at another position.
+bool reads_its_target_elsewhere(const Graph& graph, const Node& node) {
+  if (!node.op.schema().is_mutable()) return false;
+  const ValueId target = node.results[0];
+  bool found = false;
+  node.for_each_operand([&](ValueId value) {
+    found |= value != target && graph.values[value].storage == graph.values[target].storage;
+  });
+  return found;
+}
+
+}  // namespace
+
+KernelChoice choose_kernels(const Graph& graph) {
+  KernelChoice choice;
+  choice.by_node.resize(graph.nodes.size());
+  choice.base.resize(graph.values.size());
+  std::iota(choice.base.begin(), choice.base.end(), 0);
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    auto& chosen = choice.by_node[index];
+    if (is_view(graph, node)) {
+      chosen = FreeView{};
+      for (const ValueId result : node.results) choice.base[result] = choice.base[node.arguments[0].value()];
+    } else if (auto fused = fused_form(graph, node)) {
+      if (!reads_its_target_elsewhere(graph, node)) chosen = std::move(*fused);
+    } else if (auto product = product_form(graph, node)) {
+      chosen = std::move(*product);
+    } else if (auto attention = attention_form(graph, node)) {
+      chosen = std::move(*attention);
+    }
+  }
+
+  choice.needs_tensor.resize(graph.values.size());
+  const auto need = [&](ValueId value) { choice.needs_tensor[value] = true; };
+  std::ranges::for_each(graph.outputs, need);
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    auto& chosen = choice.by_node[index];
+    if (std::holds_alternative<FreeView>(chosen)) {
+      if (std::ranges::none_of(node.results, [&](ValueId v) { return choice.needs_tensor[v]; })) continue;
+      chosen = ByDispatcher{};
+    }
+    if (!std::holds_alternative<ByDispatcher>(chosen)) continue;
+    node.for_each_operand(need);
+    for (const ValueId result : node.results) {
+      if (result != kNoValue) need(result);
+    }
+  }
+  return choice;
+}
+
+}  // namespace firesteel

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "ops/forms.h"
+
+namespace firesteel {
+
+struct ByDispatcher {};
+// A view that only our kernels read. It is an offset and strides, and nothing runs.
+struct FreeView {};
+
+struct KernelChoice {
+  std::vector<std::variant<ByDispatcher, FreeView, FusedForm, ProductForm, AttentionForm>> by_node;
+  std::vector<ValueId> base;       // By value: what it is a view of, or the value itself.
+  std::vector<bool> needs_tensor;  // By value: the dispatcher or the caller gets it.
+};
+
+// Decides what runs each node, and from that which values have to be tensor objects.
+KernelChoice choose_kernels(const Graph& graph);
+
+}  // namespace firesteel

@@ -1,0 +1,84 @@
+// A graph made ready to run: what happens in which order, and where each value lives.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/kernels.h"
+#include "ops/forms.h"
+
+namespace firesteel {
+
+// An address: an offset into a tensor's data or, without a slot, into the arena.
+struct Place {
+  int32_t slot = -1;
+  int64_t byte_offset = 0;
+};
+
+// A group of fused nodes. It runs tile by tile over outer x rows x columns.
+struct FusedLoop {
+  struct Stream {
+    ValueId value = kNoValue;
+    int64_t item_bytes = 0;
+    c10::DimVector outer_strides;
+    int64_t row_stride = 0, column_stride = 0;
+    uint16_t tile = 0;
+    kernels::TransferKernel transfer = nullptr;  // Null where steps use the memory in place.
+    bool per_row = false;
+  };
+  struct TileHome {
+    enum class Kind : uint8_t { Memory, Scratch, Constant, Number };
+    Kind kind = Kind::Memory;
+    int32_t index = 0;  // Floats into the scratch, an entry of `constants`, or a number's value.
+    int64_t row_stride = 0;
+  };
+  // How a step sees a tile. The flat extents treat it as one long row.
+  enum class Extent : uint8_t { Flat, Rows, FlatColumn, Column };
+  struct Instruction {
+    kernels::StepKernel kernel;
+    kernels::StepOperands operands;
+    Extent extent;
+    kernels::StepKind kind;
+  };
+
+  c10::DimVector outer;
+  int64_t rows = 1, columns = 1;
+  int64_t tile_rows = 1, tile_columns = 1;
+  int64_t scratch_floats = 0;
+  std::vector<Stream> loads, stores;
+  std::vector<TileHome> tiles;
+  std::vector<float> constants;
+  std::vector<Instruction> instructions;
+};
+
+struct DispatchedNode {
+  int32_t node;
+};
+
+struct PlanStep {
+  std::variant<DispatchedNode, FusedLoop, ProductForm, AttentionForm> work;
+  c10::SmallVector<ValueId, 2> allocate;  // Before the work.
+  c10::SmallVector<ValueId, 2> modified;  // Tensors whose version the work has to raise.
+  c10::SmallVector<int32_t, 2> release;   // Slots, after the work.
+};
+
+struct Plan {
+  Graph graph;
+  std::vector<PlanStep> steps;
+  // By value. The inputs have the first slots; a value that is never a tensor object has none.
+  std::vector<int32_t> slots;
+  std::vector<Place> places;
+  int32_t slot_count = 0;
+  int64_t arena_bytes = 0;
+  int64_t cost = 0;  // Roughly, the elements touched; dispatching counts as some.
+  bool dispatches = false;
+};
+
+// Runs all passes, in order.
+Plan make_plan(Graph graph);
+
+std::string to_string(const Plan& plan);
+
+}  // namespace firesteel

@@ -1,0 +1,88 @@
+// The kinds of Python functions. They are inlined, but for code whose point is to talk to the
+// world: interpreting that would only turn one residual call into many.
+#include "bytecode/code.h"
+#include "policy/policy.h"
+
+namespace firesteel {
+namespace {
+
+using enum CallKind;
+
+struct Row {
+  CallKind kind;
+  std::string_view modules;    // Each with its submodules.
+  std::string_view functions;  // Qualified names; empty for all.
+};
+
+// The first row that matches decides.
+constexpr Row kRows[] = {
+    {ReadsFrames, "inspect", "currentframe stack"},
+    {ReadsFrames, "pdb", ""},
+    {Inlined, "logging",
+     "Logger.debug Logger.info Logger.warning Logger.error Logger.critical Logger.log "
+     "Logger.isEnabledFor Logger.getEffectiveLevel Manager.disable"},
+    {Inlined, "os", "getenv _Environ.__getitem__ _createenviron.<locals>.encode _createenviron.<locals>.decode"},
+    {Inlined, "re", "compile match fullmatch search sub split findall escape _compile"},
+    {Residual, "collections", "namedtuple"},
+    {Residual, "dataclasses", "dataclass make_dataclass _process_class"},
+    {Inlined,
+     "abc _collections_abc collections contextlib copy copyreg dataclasses enum functools inspect "
+     "numbers operator types typing",
+     ""},
+    {Residual, "torch._tensor",
+     "Tensor.backward Tensor.register_hook Tensor.register_post_accumulate_grad_hook "
+     "Tensor.__repr__ Tensor.__deepcopy__ Tensor.__reduce_ex__ Tensor.__array__ Tensor.storage "
+     "Tensor.__dlpack__ Tensor.share_memory_"},
+    {Residual, "torch.autograd", "backward grad"},
+    {Residual, "torch.autograd.function", "Function.apply"},
+    {Inlined, "torch.cuda torch.xpu torch.mps",
+     "is_available _is_compiled _nvml_based_avail is_initialized device_count"},
+    {Inlined, "torch.distributed",
+     "is_available is_initialized get_rank get_world_size _get_default_group _get_group_size "
+     "_rank_not_in_group _WorldMeta.WORLD _World.default_pg"},
+    {Inlined, "torch.cuda.amp torch.distributed.tensor", ""},
+    {Residual,
+     "numpy scipy pandas matplotlib PIL tqdm torch._dynamo torch._inductor torch._functorch "
+     "torch._tensor_str torch.autograd.profiler torch.profiler torch.cuda torch.xpu torch.mps "
+     "torch.distributed torch.hub torch.random torch.serialization torch.utils.checkpoint "
+     "torch.utils.data torch.utils.tensorboard",
+     ""},
+};
+
+bool is_within(std::string_view module, std::string_view packages) {
+  bool found = false;
+  for_each_word(packages, [&](std::string_view package) {
+    found |= module.starts_with(package) && (module.size() == package.size() || module[package.size()] == '.');
+  });
+  return found;
+}
+
+bool is_standard(std::string_view module, PyObject* code) {
+  const Ref package = make_string(module.substr(0, module.find('.')));
+  if (checked(PySet_Contains("sys:stdlib_module_names"_object, package.get())) == 0) return false;
+  // A user's module may have the name of a standard one.
+  const std::string_view file = text_of(reinterpret_cast<PyCodeObject*>(code)->co_filename);
+  const std::string_view sibling = text_of("contextlib:__file__"_object);
+  return file.starts_with("<frozen") || file.starts_with(sibling.substr(0, sibling.rfind('/')));
+}
+
+}  // namespace
+
+CallKind kind_of_code(PyObject* code, PyObject* globals) {
+  if (!decode(code).unsupported.empty()) return Residual;
+  PyObject* module_name = PyDict_GetItem(globals, "__name__"_id);
+  if (module_name == nullptr || !PyUnicode_Check(module_name)) return Inlined;
+  const std::string_view module = text_of(module_name);
+  const std::string_view function = text_of(reinterpret_cast<PyCodeObject*>(code)->co_qualname);
+  for (const Row& row : kRows) {
+    if (!is_within(module, row.modules)) continue;
+    bool named = row.functions.empty();
+    for_each_word(row.functions, [&](std::string_view name) { named |= name == function; });
+    if (named) return row.kind;
+  }
+  return is_standard(module, code) ? Residual : Inlined;
+}
+
+bool is_prelude(PyObject* globals) { return globals == "firesteel._prelude:__dict__"_object; }
+
+}  // namespace firesteel

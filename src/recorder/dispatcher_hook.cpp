@@ -1,0 +1,57 @@
+#include "recorder/dispatcher_hook.h"
+
+#include <torch/library.h>
+
+namespace firesteel {
+namespace {
+
+// The highest key that torch leaves to others.
+constexpr c10::DispatchKey kKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+
+thread_local DispatcherHook::Listener* current_listener = nullptr;
+
+class WarningWatch : public c10::WarningHandler {
+ public:
+  void process(const c10::Warning& warning) override {
+    warned = true;
+    next_->process(warning);
+  }
+  bool warned = false;
+
+ private:
+  c10::WarningHandler* next_ = c10::WarningUtils::get_warning_handler();
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
+void on_dispatch(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  // The key is taken out, not excluded, so that the op runs in exactly eager's state.
+  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  keys.included_ = keys.included_.remove(kKey);
+  const c10::impl::ForceDispatchKeyGuard without_key(keys);
+  DispatcherHook::Listener* listener = current_listener;
+  if (listener == nullptr) return op.callBoxed(stack);
+  listener->before(op, torch::jit::last(*stack, op.schema().arguments().size()));
+  WarningWatch watch;
+  op.callBoxed(stack);
+  listener->after(torch::jit::last(*stack, op.schema().returns().size()), watch.warned);
+}
+
+// Registering touches every op, so it waits for the first recording.
+c10::DispatchKey registered_key() {
+  static const torch::Library* const library = [] {
+    auto* made = new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
+    made->fallback(torch::CppFunction::makeFromBoxedFunction<&on_dispatch>());
+    return made;
+  }();
+  static_cast<void>(library);
+  return kKey;
+}
+
+}  // namespace
+
+DispatcherHook::DispatcherHook(Listener& listener)
+    : previous_(std::exchange(current_listener, &listener)), key_(registered_key()) {}
+
+DispatcherHook::~DispatcherHook() { current_listener = previous_; }
+
+}  // namespace firesteel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+namespace firesteel {
+
+// Sees the ops that this thread dispatches while it lives, whole and before any other handler.
+class DispatcherHook {
+ public:
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void before(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) = 0;
+    virtual void after(c10::ArrayRef<c10::IValue> results, bool warned) = 0;
+  };
+
+  explicit DispatcherHook(Listener& listener);
+  ~DispatcherHook();
+  DispatcherHook(const DispatcherHook&) = delete;
+  DispatcherHook& operator=(const DispatcherHook&) = delete;
+
+ private:
+  Listener* previous_;
+  c10::impl::IncludeDispatchKeyGuard key_;
+};
+
+}  // namespace firesteel

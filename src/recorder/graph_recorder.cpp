@@ -1,0 +1,230 @@
+#include "recorder/graph_recorder.h"
+
+#include <ATen/ops/clone.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "ops/effects.h"
+#include "recorder/dispatcher_hook.h"
+#include "recorder/number_links.h"
+
+namespace firesteel {
+namespace {
+
+// Finds entries by address. The weak reference keeps the address from being used again, and lets
+// the memory go as soon as eager would.
+template <typename Target>
+class WeakTable {
+ public:
+  [[nodiscard]] ValueId find(const Target* target) const {
+    const auto found = entries_.find(target);
+    return found == entries_.end() ? kNoValue : found->second.second;
+  }
+  void set(const c10::intrusive_ptr<Target>& target, ValueId value) {
+    entries_.insert_or_assign(target.get(), std::pair(c10::weak_intrusive_ptr<Target>(target), value));
+  }
+
+ private:
+  std::unordered_map<const Target*, std::pair<c10::weak_intrusive_ptr<Target>, ValueId>> entries_;
+};
+
+bool returns_only_tensors(const c10::FunctionSchema& schema) {
+  return std::ranges::all_of(schema.returns(), [](const c10::Argument& result) {
+    return result.type()->isSubtypeOf(*c10::TensorType::get()) || result.type()->isSubtypeOf(*c10::ListType::ofTensors());
+  });
+}
+
+}  // namespace
+
+class GraphRecorder::State : public DispatcherHook::Listener {
+ public:
+  Outcome record(const Call& call) {
+    for (const Input& input : call.tensors) add_input(input);
+    const size_t nodes_before = graph_.nodes.size();
+    const bool was_irreversible = irreversible_;
+    left_out_ = nullptr;
+    Outcome outcome;
+    {
+      const DispatcherHook hook(*this);
+      const size_t positional = call.arguments.size() - tuple_items(call.keywords).size();
+      outcome.result = Ref::steal(PyObject_Vectorcall(call.callable, as_arguments(call.arguments.data()), positional, call.keywords));
+    }
+    const std::span<Node> nodes = std::span(graph_.nodes).subspan(nodes_before);
+    if (!outcome.result) {
+      leave_out("it raised");
+    } else if (!is_traced(outcome.result.get())) {
+      leave_out("it reads values out of a tensor");
+    } else if (nodes.empty() && !call.may_do_nothing(call.callable) && outcome.result.get() != Py_NotImplemented) {
+      leave_out("it is no ATen op");
+    } else if (left_out_ == nullptr && !link_numbers(call, nodes)) {
+      leave_out("a number that changes may decide a shape");
+    }
+    if (left_out_ != nullptr) {
+      graph_.nodes.erase(graph_.nodes.begin() + static_cast<ptrdiff_t>(nodes_before), graph_.nodes.end());
+      irreversible_ = was_irreversible;
+    }
+    outcome.left_out = left_out_;
+    return outcome;
+  }
+
+  void before(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) override {
+    if (left_out_ != nullptr) return;
+    Node node = {.op = op, .grad_enabled = c10::GradMode::is_enabled()};
+    // The bindings have just filled this tensor from Python numbers, unseen.
+    if (op.schema().name() == "aten::lift_fresh") {
+      node.op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::clone", "");
+      node.arguments = {Argument::of_constant(at::clone(arguments[0].toTensor())), Argument::of_constant({})};
+      lifting_ = true;
+    } else {
+      for (const c10::IValue& argument : arguments) node.arguments.push_back(argument_of(argument, node));
+    }
+    const Effects effects = effects_of(graph_, node);
+    if (!returns_only_tensors(op.schema())) {
+      leave_out("it reads values out of a tensor");
+    } else if (!has_static_results(graph_, node) || has_unstable_layout(op.schema().name())) {
+      leave_out("the data may decide the shape of its result");
+    } else if (effects.may_raise && (irreversible_ || effects.irreversible)) {
+      // After an error the interpreter starts the segment again, so nothing may show of it yet.
+      leave_out("it may raise after work that cannot be repeated");
+    }
+    pending_irreversible_ = effects.irreversible;
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  void after(c10::ArrayRef<c10::IValue> results, bool warned) override {
+    if (warned) leave_out("it warns");
+    const bool lifting = std::exchange(lifting_, false);
+    if (left_out_ != nullptr) return;
+    for (const c10::IValue& result : results) {
+      if (result.isTensor()) {
+        add_result(result.toTensor(), lifting);
+      } else {
+        for (const c10::IValue& item : result.toListRef()) add_result(item.toTensor(), false);
+      }
+    }
+    irreversible_ |= pending_irreversible_ && !is_view(graph_, graph_.nodes.back());
+  }
+
+  void add_output(PyObject* tensor, int32_t to_register) {
+    graph_.outputs.push_back(tensors_.find(THPVariable_Unpack(tensor).unsafeGetTensorImpl()));
+    outputs_.push_back(to_register);
+  }
+
+  [[nodiscard]] bool irreversible() const { return irreversible_; }
+  [[nodiscard]] size_t size() const { return graph_.nodes.size(); }
+
+  std::unique_ptr<Program> finish() {
+    if (graph_.nodes.empty()) return nullptr;
+    return std::make_unique<Program>(std::move(graph_), std::move(inputs_), std::move(outputs_));
+  }
+
+ private:
+  void leave_out(const char* reason) {
+    if (left_out_ == nullptr) left_out_ = reason;
+  }
+
+  [[nodiscard]] ValueId storage_of(const at::Tensor& tensor) const {
+    return tensor.has_storage() ? storages_.find(tensor.storage().unsafeGetStorageImpl()) : kNoValue;
+  }
+
+  void remember(const at::Tensor& tensor, ValueId value) {
+    tensors_.set(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(tensor.unsafeGetTensorImpl()), value);
+    if (tensor.has_storage()) {
+      storages_.set(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(tensor.storage().unsafeGetStorageImpl()),
+                    graph_.values[value].storage);
+    }
+  }
+
+  void add_input(const Input& input) {
+    const at::Tensor& tensor = THPVariable_Unpack(input.object);
+    if (tensors_.find(tensor.unsafeGetTensorImpl()) != kNoValue) return;
+    remember(tensor, graph_.add_input(Layout::of(tensor), storage_of(tensor)));
+    inputs_.push_back(input.in_register);
+  }
+
+  void add_result(const at::Tensor& tensor, bool fresh) {
+    ValueId value = tensor.defined() && !fresh ? tensors_.find(tensor.unsafeGetTensorImpl()) : kNoValue;
+    if (tensor.defined() && (tensor.is_nested() || tensor.is_quantized() || tensor.is_mkldnn())) {
+      return leave_out("graphs cannot hold its result");
+    }
+    if (tensor.defined() && value == kNoValue) {
+      const auto producer = static_cast<int32_t>(graph_.nodes.size() - 1);
+      value = graph_.add_tensor(Layout::of(tensor), producer, fresh ? kNoValue : storage_of(tensor));
+      remember(tensor, value);
+    }
+    if (tensor.defined()) requires_grad_[value] = tensor.requires_grad();
+    graph_.nodes.back().results.push_back(value);
+  }
+
+  ValueId operand_of(const c10::IValue& item, Node& node) {
+    if (item.isNone() || !item.toTensor().defined()) return kNoValue;
+    const at::Tensor& tensor = item.toTensor();
+    node.taped |= node.grad_enabled && tensor.requires_grad();
+    const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
+    // The bindings turn Python numbers into such tensors.
+    if (value == kNoValue && !(tensor.dim() == 0 && tensor.is_cpu())) leave_out("it makes a tensor unseen");
+    return value;
+  }
+
+  Argument argument_of(const c10::IValue& argument, Node& node) {
+    if (argument.isTensor()) {
+      const ValueId value = operand_of(argument, node);
+      return value == kNoValue ? Argument::of_constant(argument) : Argument::of_value(value);
+    }
+    if (argument.isTensorList() || argument.isOptionalTensorList()) {
+      Argument list = {argument.isTensorList() ? Argument::Kind::TensorList : Argument::Kind::OptionalTensorList};
+      for (const c10::IValue& item : argument.toListRef()) {
+        list.values.push_back(operand_of(item, node));
+        const bool absent = argument.isOptionalTensorList() && (item.isNone() || !item.toTensor().defined());
+        if (list.values.back() == kNoValue && !absent) leave_out("it makes a tensor unseen");
+      }
+      return list;
+    }
+    return Argument::of_constant(argument);
+  }
+
+  [[nodiscard]] bool is_traced(PyObject* result) const {
+    if (THPVariable_CheckExact(result)) {
+      const at::Tensor& tensor = THPVariable_Unpack(result);
+      const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
+      // Factories set `requires_grad` after their op.
+      return value != kNoValue && (graph_.values[value].producer < 0 || tensor.requires_grad() == requires_grad_.at(value));
+    }
+    if (!PyTuple_Check(result) && !PyList_CheckExact(result)) return result == Py_None || result == Py_NotImplemented;
+    PyObject** items = PySequence_Fast_ITEMS(result);
+    return std::all_of(items, items + Py_SIZE(result), [&](PyObject* item) { return is_traced(item); });
+  }
+
+  bool link_numbers(const Call& call, std::span<Node> nodes) {
+    const auto slots = find_number_slots(call, nodes);
+    if (!slots) return false;
+    for (size_t i = 0; i < slots->size(); ++i) {
+      const Input& number = call.varying_numbers[i];
+      Argument& slot = *(*slots)[i];
+      const ValueId value = graph_.add_number_input(PyFloat_Check(number.object) ? c10::kDouble : c10::kLong);
+      slot = {slot.constant.isTensor() ? Argument::Kind::WrappedNumber : Argument::Kind::Value, {}, {value}};
+      inputs_.push_back(number.in_register);
+    }
+    return true;
+  }
+
+  Graph graph_;
+  std::vector<int32_t> inputs_, outputs_;
+  WeakTable<c10::TensorImpl> tensors_;
+  WeakTable<c10::StorageImpl> storages_;
+  std::unordered_map<ValueId, bool> requires_grad_;  // As the dispatcher left it.
+  bool irreversible_ = false;
+  // Of the call, and of the op, under way.
+  const char* left_out_ = nullptr;
+  bool pending_irreversible_ = false;
+  bool lifting_ = false;
+};
+
+GraphRecorder::GraphRecorder() : state_(std::make_unique<State>()) {}
+GraphRecorder::~GraphRecorder() = default;
+GraphRecorder::Outcome GraphRecorder::record(const Call& call) { return state_->record(call); }
+void GraphRecorder::add_output(PyObject* tensor, int32_t to_register) { state_->add_output(tensor, to_register); }
+bool GraphRecorder::has_irreversible_work() const { return state_->irreversible(); }
+size_t GraphRecorder::size() const { return state_->size(); }
+std::unique_ptr<Program> GraphRecorder::finish() { return state_->finish(); }
+
+}  // namespace firesteel

@@ -1,0 +1,45 @@
+// One compiled callable: its trace, its options and its counts.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "trace/trace.h"
+
+namespace firesteel {
+
+struct Stats {
+  uint64_t replays = 0, recordings = 0, fallbacks = 0, residual_calls = 0;
+  std::string last_fallback;
+};
+
+Stats& process_stats();
+
+// Drops every trace and zeroes every count, each when it is next used.
+void reset_all();
+
+class CompiledFunction {
+ public:
+  explicit CompiledFunction(bool fullgraph) : fullgraph_(fullgraph) {}
+
+  // As vectorcall. Throws PythonError.
+  Ref call(PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords);
+
+  Stats& stats();
+  [[nodiscard]] bool fullgraph() const { return fullgraph_; }
+  [[nodiscard]] const Trace* trace() const { return trace_.get(); }
+  // Calls under way have their own references, which the collector knows nothing of.
+  int traverse(visitproc visit, void* arg) const { return trace_.use_count() == 1 ? trace_->traverse(visit, arg) : 0; }
+  void clear() { trace_.reset(); }
+
+ private:
+  friend class Walk;
+
+  bool fullgraph_;
+  std::shared_ptr<Trace> trace_;
+  uint64_t epoch_ = 0, resets_ = 0;
+  const char* exceeded_limit_ = nullptr;  // Once set, nothing more is recorded.
+  Stats stats_;
+};
+
+}  // namespace firesteel

@@ -1,0 +1,196 @@
+#include "replay/walk.h"
+
+#include "bytecode/frames.h"
+#include "policy/policy.h"
+
+namespace firesteel {
+namespace {
+
+// The GIL guards this. It spares a call the allocation of its registers.
+std::vector<Registers>& spare_registers() {
+  static auto& spare = *new std::vector<Registers>();
+  return spare;
+}
+
+Ref capture_error(const std::string& message) {
+  return checked(PyObject_CallOneArg("firesteel._errors:CaptureError"_object, make_string(message).get()));
+}
+
+// The prelude's frames are no part of the program.
+Ref take_program_exception() {
+  Ref exception = take_exception();
+  Ref traceback = Ref::steal(PyException_GetTraceback(exception.get()));
+  while (traceback) {
+    const auto* entry = reinterpret_cast<PyTracebackObject*>(traceback.get());
+    if (!is_prelude(Ref::steal(PyFrame_GetGlobals(entry->tb_frame)).get())) break;
+    traceback = Ref::borrow(entry->tb_next);
+    PyException_SetTraceback(exception.get(), traceback ? traceback.get() : Py_None);
+  }
+  return exception;
+}
+
+}  // namespace
+
+Walk::Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords)
+    : function_(function), trace_(function.trace_), target_(target), arguments_(arguments), positional_(positional),
+      keywords_(keywords), junction_(&trace_->entry(positional, keywords)) {
+  if (std::vector<Registers>& spare = spare_registers(); !spare.empty()) {
+    registers_ = std::move(spare.back());
+    spare.pop_back();
+  }
+  registers_.push_back(Ref::borrow(target));
+  for (size_t i = 0; i < positional + tuple_items(keywords).size(); ++i) registers_.push_back(Ref::borrow(arguments[i]));
+}
+
+Walk::~Walk() {
+  for (Stats* stats : {&function_.stats(), &process_stats()}) {
+    ++(served_ == Served::Replay ? stats->replays : served_ == Served::Recording ? stats->recordings : stats->fallbacks);
+  }
+  registers_.clear();
+  constexpr size_t kMostSpare = 8;
+  if (spare_registers().size() < kMostSpare) spare_registers().push_back(std::move(registers_));
+}
+
+Ref Walk::run() {
+  while (true) {
+    const Segment* segment = replay();
+    if (segment == nullptr) {
+      const bool at_entry = junction_->snapshot.frames.empty();
+      if (at_entry && raised_) {
+        restore_exception(std::move(registers_.back()));
+        throw PythonError();
+      }
+      if (const char* limit = trace_->exceeded_limit(*junction_)) give_up(limit);
+      if (const char* mode = at_entry ? Modes::current().intercepted_by : nullptr) return fall_back("it was called under " + std::string(mode));
+      if (at_entry && function_.exceeded_limit_ != nullptr) return fall_back(function_.exceeded_limit_);
+      segment = record();
+    }
+    Builder builder(segment->blueprint, registers_);
+    apply_effects(*segment, builder);
+    const Exit& exit = segment->exit;
+    if (exit.kind == Exit::Kind::Return || exit.kind == Exit::Kind::Raise) return finish(exit, builder);
+    pass_exit(exit, builder);
+  }
+}
+
+const Segment* Walk::replay() {
+  const size_t inputs = registers_.size();
+  const Modes modes = Modes::current();
+  // By index, because a check may let another thread publish.
+  std::vector<const Segment*>& alternatives = junction_->alternatives[raised_ ? 1 : 0];
+  for (size_t i = alternatives.size(); i-- > 0;) {
+    const Segment* segment = i < alternatives.size() ? alternatives[i] : nullptr;
+    if (segment == nullptr || segment->checks.modes != modes) continue;
+    registers_.resize(segment->register_count);
+    if (segment->checks.pass(segment->blueprint, registers_) && (!segment->program || segment->program->accepts(registers_))) {
+      if (i + 1 < alternatives.size()) std::swap(alternatives[i], alternatives[i + 1]);
+      const Program::Outcome outcome = segment->program ? segment->program->run(registers_) : Program::Outcome::Done;
+      if (outcome == Program::Outcome::Done) return segment;
+      Ref exception = outcome == Program::Outcome::Raised ? take_exception() : Ref();
+      registers_.resize(inputs);
+      if (!exception) {
+        // The interpreter meets the error again, and records that op as a call that may raise.
+        Trace::retire(*junction_, raised_, *segment);
+        return nullptr;
+      }
+      raise_at_junction(std::move(exception));
+      return replay();
+    }
+    registers_.resize(inputs);
+  }
+  return nullptr;
+}
+
+void Walk::raise_at_junction(Ref exception) {
+  if (junction_->snapshot.awaits_result || raised_) registers_.pop_back();
+  registers_.push_back(std::move(exception));
+  raised_ = true;
+}
+
+const Segment* Walk::record() {
+  served_ = std::max(served_, Served::Recording);
+  const bool keeps = function_.exceeded_limit_ == nullptr && junction_ != loose_junction_.get();
+  recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_).run(raised_);
+  if (recorded_.exceeded_limit != nullptr) give_up(recorded_.exceeded_limit);
+  return recorded_.replayable ? &trace_->publish(*junction_, raised_, std::move(recorded_.segment)) : recorded_.segment.get();
+}
+
+void Walk::give_up(const char* limit) {
+  const bool is_news = std::exchange(function_.exceeded_limit_, limit) == nullptr;
+  if (!is_news || function_.fullgraph_) return;
+  const std::string message = "firesteel stops compiling " + name_of(target_) + ", because " + limit;
+  // A filter that turns this into an error must not cost the program its call.
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) < 0) PyErr_WriteUnraisable(target_);
+}
+
+void Walk::note_fallback(const std::string& reason) {
+  served_ = Served::Fallback;
+  function_.stats().last_fallback = process_stats().last_fallback = reason;
+}
+
+Ref Walk::fall_back(const std::string& reason) {
+  note_fallback(reason);
+  if (!function_.fullgraph_) return checked(PyObject_Vectorcall(target_, arguments_, positional_, keywords_));
+  restore_exception(capture_error("fullgraph=True, but " + name_of(target_) + " cannot be compiled, because " + reason));
+  throw PythonError();
+}
+
+bool Walk::refuse(const Exit& exit) {
+  const bool counts = exit.count == Exit::Count::Residual || exit.count == Exit::Count::Fallback;
+  // While a refusal unwinds the program, its cleanups run.
+  if (refusal_ || !(exit.count == Exit::Count::Forbidden || (counts && function_.fullgraph_))) return false;
+  refusal_ = capture_error((counts ? "fullgraph=True, but " : "") + exit.reason);
+  return true;
+}
+
+void Walk::pass_exit(const Exit& exit, Builder& builder) {
+  std::optional<Recorded::Outcome> outcome = std::exchange(recorded_.outcome, std::nullopt);
+  Registers carried = builder.get_all(exit.carried);
+  const Ref handled = Ref::borrow(builder.get(exit.handled));
+  if (exit.count == Exit::Count::Fallback) note_fallback(exit.reason);
+  if (refuse(exit)) {
+    outcome = {refusal_, true};
+  } else if (exit.count == Exit::Count::Residual || exit.count == Exit::Count::FillsCache) {
+    ++function_.stats().residual_calls;
+    ++process_stats().residual_calls;
+  }
+
+  if (exit.kind == Exit::Kind::Call && !outcome) {
+    const Ref callable = Ref::borrow(builder.get(exit.call.callable));
+    const std::vector<Ref> arguments = builder.get_all(exit.call.arguments);
+    LinkedFrames frames;
+    for (const VisibleFrame& frame : exit.frames) {
+      frames.push(make_frame(builder.get(frame.code), builder.get(frame.globals), frame.offset, builder.get_all(frame.variables)));
+    }
+    // What the program has let go must be free before the call can look.
+    registers_.clear();
+    const HandledException handling(handled.get());
+    PyObject* keywords = exit.call.keywords.get();
+    Ref result = Ref::steal(PyObject_Vectorcall(callable.get(), as_arguments(arguments.data()), arguments.size() - tuple_items(keywords).size(), keywords));
+    const bool raised = !result || PyErr_CheckSignals() < 0;
+    outcome = {raised ? take_program_exception() : std::move(result), raised};
+  } else if (outcome && outcome->raised && handled && handled.get() != outcome->object.get()) {
+    PyException_SetContext(outcome->object.get(), Py_NewRef(handled.get()));
+  } else if (!outcome && PyErr_CheckSignals() < 0) {
+    outcome = {take_exception(), true};
+  }
+
+  registers_.assign(std::make_move_iterator(carried.begin()), std::make_move_iterator(carried.end()));
+  raised_ = outcome && outcome->raised;
+  if (outcome) registers_.push_back(std::move(outcome->object));
+  junction_ = exit.next;
+  if (recorded_.loose_junction) loose_junction_ = std::move(recorded_.loose_junction);
+}
+
+Ref Walk::finish(const Exit& exit, Builder& builder) {
+  Ref value = Ref::borrow(builder.get(exit.value));
+  if (!refusal_ && function_.fullgraph_ && recorded_.segment && function_.exceeded_limit_ != nullptr) {
+    refusal_ = capture_error("fullgraph=True, but " + name_of(target_) + " cannot be compiled, because " + function_.exceeded_limit_);
+  }
+  if (exit.kind == Exit::Kind::Return && !refusal_) return value;
+  registers_.clear();
+  restore_exception(refusal_ ? refusal_ : value);
+  throw PythonError();
+}
+
+}  // namespace firesteel

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "interpreter/interpreter.h"
+#include "replay/compiled_function.h"
+
+namespace firesteel {
+
+// One call's way through a trace. At each junction it replays the segment whose checks pass, or has
+// the interpreter record another. Effects and exits run here in both cases.
+class Walk {
+ public:
+  Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords);
+  ~Walk();
+  Walk(const Walk&) = delete;
+  Walk& operator=(const Walk&) = delete;
+
+  Ref run();
+
+ private:
+  enum class Served : uint8_t { Replay, Recording, Fallback };
+
+  const Segment* replay();
+  const Segment* record();
+  void give_up(const char* limit);
+  Ref fall_back(const std::string& reason);
+  void note_fallback(const std::string& reason);
+  void pass_exit(const Exit& exit, Builder& builder);
+  Ref finish(const Exit& exit, Builder& builder);
+  bool refuse(const Exit& exit);
+  void raise_at_junction(Ref exception);
+
+  CompiledFunction& function_;
+  const std::shared_ptr<Trace> trace_;
+  PyObject* target_;
+  PyObject* const* arguments_;
+  size_t positional_;
+  PyObject* keywords_;
+
+  Junction* junction_;
+  bool raised_ = false;  // The last register holds an exception.
+  Registers registers_;
+  Recorded recorded_;
+  std::unique_ptr<Junction> loose_junction_;
+  Served served_ = Served::Replay;
+  Ref refusal_;  // The error of fullgraph, which the program must not be able to swallow.
+};
+
+}  // namespace firesteel

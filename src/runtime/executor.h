@@ -1,0 +1,35 @@
+// Runs plans.
+#pragma once
+
+#include <span>
+#include <stdexcept>
+
+#include "passes/plan.h"
+
+namespace firesteel {
+
+// A borrowed tensor, or else a number.
+struct PlanInput {
+  const at::Tensor* tensor = nullptr;
+  c10::Scalar number;
+};
+
+// An op gave a result of another layout than the one that it was recorded with.
+struct LayoutChanged : std::runtime_error {
+  explicit LayoutChanged(c10::OperatorHandle op)
+      : std::runtime_error("the layout of a result of " + op.schema().name() + " changed"), op(std::move(op)) {}
+  c10::OperatorHandle op;
+};
+
+// Called between steps. It stops the run by throwing.
+class Interrupter {
+ public:
+  virtual ~Interrupter() = default;
+  virtual void poll() = 0;
+};
+
+// The inputs must have the graph's layouts, apart from their storage offsets.
+void run_plan(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
+              Interrupter* interrupter = nullptr);
+
+}  // namespace firesteel

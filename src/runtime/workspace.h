@@ -1,0 +1,51 @@
+#pragma once
+
+#include "runtime/buffer.h"
+#include "runtime/executor.h"
+
+namespace firesteel {
+
+// The values of one run of a plan.
+class Workspace {
+ public:
+  Workspace(const Plan& plan, std::span<const PlanInput> inputs)
+      : plan_(plan), inputs_(inputs), owned_(plan.slot_count - inputs.size()), arena_(plan.arena_bytes) {}
+
+  [[nodiscard]] const Plan& plan() const { return plan_; }
+  [[nodiscard]] const c10::Scalar& number(ValueId value) const { return inputs_[plan_.slots[value]].number; }
+  [[nodiscard]] const at::Tensor& tensor(ValueId value) const { return in_slot(plan_.slots[value]); }
+  [[nodiscard]] bool is_input(ValueId value) const { return plan_.slots[value] < std::ssize(inputs_); }
+  at::Tensor& owned_slot(int32_t slot) { return owned_[slot - inputs_.size()]; }
+
+  [[nodiscard]] const void* read(ValueId value) const {
+    const Place place = plan_.places[value];
+    const void* base = place.slot < 0 ? arena_.bytes() : in_slot(place.slot).const_data_ptr();
+    return static_cast<const char*>(base) + place.byte_offset;
+  }
+  // Memory that is shared copy-on-write moves here, so ask for it before any address to read.
+  [[nodiscard]] void* write(ValueId value) const {
+    const Place place = plan_.places[value];
+    void* base = place.slot < 0 ? arena_.bytes() : in_slot(place.slot).mutable_data_ptr();
+    return static_cast<char*>(base) + place.byte_offset;
+  }
+  [[nodiscard]] const float* floats(ValueId value) const {
+    return value == kNoValue ? nullptr : static_cast<const float*>(read(value));
+  }
+
+ private:
+  [[nodiscard]] const at::Tensor& in_slot(int32_t slot) const {
+    return slot < std::ssize(inputs_) ? *inputs_[slot].tensor : owned_[slot - inputs_.size()];
+  }
+
+  const Plan& plan_;
+  std::span<const PlanInput> inputs_;
+  c10::SmallVector<at::Tensor, 8> owned_;
+  Buffer arena_;
+};
+
+void run(const DispatchedNode& step, Workspace& workspace);
+void run(const FusedLoop& loop, Workspace& workspace);
+void run(const ProductForm& product, Workspace& workspace);
+void run(const AttentionForm& attention, Workspace& workspace);
+
+}  // namespace firesteel

@@ -1,0 +1,171 @@
+#include "trace/checks.h"
+
+#include "bytecode/internals.h"
+
+namespace firesteel {
+namespace {
+
+using enum Check::Kind;
+
+Py_ssize_t size_of(PyObject* container) {
+  if (PyDict_Check(container)) return PyDict_GET_SIZE(container);
+  return PyList_Check(container) || PyTuple_Check(container) ? Py_SIZE(container) : PySet_GET_SIZE(container);
+}
+
+class Checker {
+ public:
+  Checker(const Checks& checks, const Blueprint& blueprint, Registers& registers)
+      : checks_(checks), blueprint_(blueprint), registers_(registers) {}
+
+  bool run(const std::vector<Check>& steps) {
+    for (const Check& check : steps) {
+      if (!step(check)) return false;
+    }
+    return true;
+  }
+
+ private:
+  bool keep(const Check& check, Ref object) {
+    registers_[check.out] = std::move(object);
+    return true;
+  }
+
+  // An error here is one that the interpreter will meet again, in its proper place.
+  bool keep_result(const Check& check, Ref result) {
+    if (result) return keep(check, std::move(result));
+    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw PythonError();
+    PyErr_Clear();
+    return false;
+  }
+
+  [[gnu::always_inline]] bool step(const Check& check) {
+    PyObject* subject = check.subject < 0 ? nullptr : registers_[check.subject].get();
+    switch (check.kind) {
+      case LoadConstant: return keep(check, Ref::borrow(check.object));
+      case LoadWeak: {
+        PyObject* referent = PyWeakref_GET_OBJECT(check.object);
+        return referent != Py_None && keep(check, Ref::borrow(referent));
+      }
+      case LoadWord: return keep(check, Ref::borrow(word_at(subject, check.number)));
+      case LoadItem: {
+        const Py_ssize_t index = check.number < 0 ? check.number + Py_SIZE(subject) : check.number;
+        return index >= 0 && index < Py_SIZE(subject) && keep(check, Ref::borrow(PySequence_Fast_GET_ITEM(subject, index)));
+      }
+      case LoadInstanceDict: return keep_result(check, Ref::steal(PyObject_GenericGetDict(subject, nullptr)));
+      case LoadThrough:
+        return keep_result(check, Ref::steal(Py_TYPE(check.object)->tp_descr_get(check.object, subject, nullptr)));
+      case Compute: return keep_result(check, Builder(blueprint_, registers_).invoke(checks_.computations[check.number]));
+      case Check::Kind::Probe: return probe(checks_.probes[check.number], subject);
+      case Absent: return subject == nullptr;
+      case TypeIs: return subject != nullptr && as_object(Py_TYPE(subject)) == check.object;
+      case TypeIsWeak: return subject != nullptr && as_object(Py_TYPE(subject)) == PyWeakref_GET_OBJECT(check.object);
+      case Is: return subject == check.object;
+      case IsWeak: return subject != Py_None && subject == PyWeakref_GET_OBJECT(check.object);
+      case IsRegister: return subject == registers_[check.number].get();
+      case Equals: return subject == check.object || (subject != nullptr && same_value(subject, check.object));
+      case WordIs: return word_at(subject, check.number) == check.object;
+      case SizeIs: return size_of(subject) == check.number;
+      case NotEmpty: return size_of(subject) > 0;
+      case NoInstanceDict: return !has_instance_dict(subject);
+      case TensorMatches: return checks_.tensors[check.number].matches(subject);
+    }
+    return false;
+  }
+
+  static uint64_t version_of(const firesteel::Probe& probe, PyObject* subject) {
+    return probe.kind == Probe::Kind::Attributes ? type_version(subject) : dict_version(subject);
+  }
+
+  [[gnu::always_inline]] bool probe(const firesteel::Probe& probe, PyObject* subject) {
+    if (probe.version == 0 || probe.version != version_of(probe, subject)) return look_again(probe, subject);
+    for (size_t i = 0; i < probe.read_later; ++i) registers_[probe.entries[i].out] = Ref::borrow(probe.entries[i].seen);
+    return true;
+  }
+
+  bool look_again(const firesteel::Probe& probe, PyObject* subject) {
+    const uint64_t version = version_of(probe, subject);
+    if (probe.kind == Probe::Kind::Keys && PyDict_GET_SIZE(subject) != std::ssize(probe.entries)) return false;
+    if (probe.kind == Probe::Kind::Attributes && !std::ranges::equal(tuple_items(as_type(subject)->tp_mro), probe.mro)) {
+      return false;
+    }
+    Py_ssize_t position = 0;
+    for (const Probe::Entry& entry : probe.entries) {
+      PyObject* found = nullptr;
+      switch (probe.kind) {
+        case Probe::Kind::Values: found = PyDict_GetItem(subject, entry.key); break;
+        case Probe::Kind::Keys: PyDict_Next(subject, &position, &found, nullptr); break;
+        case Probe::Kind::Attributes: found = find_in_type(as_type(subject), entry.key); break;
+      }
+      registers_[entry.out] = Ref::borrow(found);
+    }
+    if (!run(probe.on_change)) return false;
+    for (const Probe::Entry& entry : probe.entries) entry.seen = registers_[entry.out].get();
+    probe.version = version;
+    return true;
+  }
+
+  const Checks& checks_;
+  const Blueprint& blueprint_;
+  Registers& registers_;
+};
+
+bool are_distinct(const std::vector<int32_t>& indices, const Registers& registers) {
+  if (indices.empty()) return true;
+  std::vector<PyObject*> objects;
+  objects.reserve(indices.size());
+  for (const int32_t index : indices) objects.push_back(registers[index].get());
+  std::ranges::sort(objects);
+  return std::ranges::adjacent_find(objects) == objects.end();
+}
+
+// An object can change its class only between classes of Python's own making, or as a module.
+bool depends_only_on_identity(const Check& check) {
+  if (check.kind == TypeIs) return check.object != as_object(&PyModule_Type);
+  return check.kind == Absent || check.kind == Is || check.kind == IsWeak || check.kind == Equals;
+}
+
+}  // namespace
+
+bool Checks::pass(const Blueprint& blueprint, Registers& registers) const {
+  return Checker(*this, blueprint, registers).run(steps) && are_distinct(distinct, registers);
+}
+
+bool Checks::expired() const {
+  const auto is_dead = [](const Check& check) {
+    const bool weak = check.kind == LoadWeak || check.kind == TypeIsWeak || check.kind == IsWeak;
+    return weak && PyWeakref_GET_OBJECT(check.object) == Py_None;
+  };
+  return std::ranges::any_of(steps, is_dead) ||
+         std::ranges::any_of(probes, [&](const firesteel::Probe& probe) { return std::ranges::any_of(probe.on_change, is_dead); });
+}
+
+void Checks::simplify(std::vector<bool> read) {
+  std::vector<firesteel::Probe*> source(read.size());
+  for (firesteel::Probe& probe : probes) {
+    for (const Probe::Entry& entry : probe.entries) source[entry.out] = &probe;
+  }
+  std::erase_if(steps, [&](const Check& check) {
+    if (check.subject < 0 || source[check.subject] == nullptr || !depends_only_on_identity(check)) return false;
+    source[check.subject]->on_change.push_back(check);
+    return true;
+  });
+
+  for (const int32_t index : distinct) read[index] = true;
+  for (const Invocation& call : computations) {
+    for (const Operand operand : call.arguments) {
+      if (operand.kind == Operand::Kind::Register) read[operand.index] = true;
+    }
+    if (call.callable.kind == Operand::Kind::Register) read[call.callable.index] = true;
+  }
+  for (const Check& check : steps) {
+    if (check.subject >= 0) read[check.subject] = true;
+    if (check.kind == IsRegister) read[check.number] = true;
+  }
+  for (firesteel::Probe& probe : probes) {
+    const auto wanted = [&](const Probe::Entry& entry) { return read[entry.out]; };
+    if (probe.kind != Probe::Kind::Keys) std::ranges::stable_partition(probe.entries, wanted);
+    probe.read_later = probe.entries.rend() - std::find_if(probe.entries.rbegin(), probe.entries.rend(), wanted);
+  }
+}
+
+}  // namespace firesteel

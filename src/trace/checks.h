@@ -1,0 +1,75 @@
+// What a segment does before anything else: it loads what it will read and guards it. Checks have
+// no effects, so after a failure another segment can be tried.
+#pragma once
+
+#include "trace/blueprint.h"
+#include "trace/tensor_guard.h"
+
+namespace firesteel {
+
+struct Check {
+  enum class Kind : uint8_t {
+    // These fill the register `out`.
+    LoadConstant,      // `object`.
+    LoadWeak,          // The referent of `object`.
+    LoadWord,          // What lies `number` bytes into the subject; may be null.
+    LoadItem,          // Item `number` of a list or tuple.
+    LoadInstanceDict,
+    LoadThrough,       // What the descriptor `object` gives for the subject.
+    Compute,           // The result of computation `number`.
+    Probe,             // Runs probe `number` on the subject.
+    // These guard the subject.
+    Absent,
+    TypeIs,            // `object`.
+    TypeIsWeak,        // The referent of `object`.
+    Is,                // `object`.
+    IsWeak,            // The referent of `object`.
+    IsRegister,        // `number`.
+    Equals,            // `object`.
+    WordIs,            // The word `number` bytes into it is the address `object`.
+    SizeIs,            // `number`, for a list, tuple, dict or set.
+    NotEmpty,
+    NoInstanceDict,
+    TensorMatches,     // Tensor guard `number`.
+  };
+  Kind kind;
+  int32_t subject = -1;
+  int32_t out = -1;
+  int32_t number = 0;
+  PyObject* object = nullptr;  // The blueprint's constants keep it alive.
+};
+
+// All lookups in one dict or class. While its version stands, they and their guards are skipped.
+struct Probe {
+  enum class Kind : uint8_t { Values, Keys, Attributes };
+  struct Entry {
+    PyObject* key;  // Null for the keys of a dict, which are read in order.
+    int32_t out;
+    mutable PyObject* seen = nullptr;  // Borrowed from the subject at `version`.
+  };
+  Kind kind = Kind::Values;
+  std::vector<Entry> entries;
+  size_t read_later = 0;        // The first so many entries are wanted beyond `on_change`.
+  std::vector<Check> on_change;  // Guards that depend on nothing but which objects were found.
+  std::vector<PyObject*> mro;    // Addresses only.
+  mutable uint64_t version = 0;
+};
+
+struct Checks {
+  Modes modes;
+  std::vector<Check> steps;
+  std::vector<Probe> probes;
+  std::vector<Invocation> computations;
+  std::vector<TensorGuard> tensors;
+  std::vector<int32_t> distinct;  // Registers that must hold different objects.
+
+  // Whether all hold. Leaves what was loaded in the registers.
+  bool pass(const Blueprint& blueprint, Registers& registers) const;
+  // Whether something that they refer to has died, so that they can never pass again.
+  [[nodiscard]] bool expired() const;
+  // Moves guards into probes, and spares those the loads that nothing reads. `read` marks, by register, what
+  // the rest of the segment reads.
+  void simplify(std::vector<bool> read);
+};
+
+}  // namespace firesteel

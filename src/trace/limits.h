@@ -1,0 +1,19 @@
+// Every threshold of capture. docs/limits.md explains them to users.
+#pragma once
+
+#include <cstddef>
+
+namespace firesteel::limits {
+
+inline constexpr size_t kInliningDepth = 200;
+inline constexpr size_t kAlternativesAtJunction = 128;
+inline constexpr size_t kSegments = 8192;
+inline constexpr size_t kTraceSize = 2'000'000;  // Checks, effects and graph nodes, in all.
+inline constexpr size_t kNodesInGraph = 100'000;
+inline constexpr size_t kInstructionsInSegment = 8'000'000;
+// Past these counts of snapshots at one instruction, first their numbers and then their containers
+// become inputs, which closes loops.
+inline constexpr size_t kSnapshotsWithNumbers = 16;
+inline constexpr size_t kSnapshotsWithContainers = 64;
+
+}  // namespace firesteel::limits

@@ -1,0 +1,187 @@
+#include "trace/program.h"
+
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include <cfloat>
+#include <chrono>
+#include <unordered_set>
+
+#include "ops/effects.h"
+#include "runtime/executor.h"
+
+namespace firesteel {
+namespace {
+
+// Below this cost a plan is over sooner than another thread could use the GIL.
+constexpr int64_t kCostToReleaseGil = 200'000;
+
+std::unordered_set<std::string>& unstable_ops() {
+  static auto& names = *new std::unordered_set<std::string>();
+  return names;
+}
+
+// Lets other threads run, and comes back now and then so that Ctrl-C works.
+class WithoutGil : public Interrupter {
+ public:
+  WithoutGil() = default;
+  ~WithoutGil() override { PyEval_RestoreThread(thread_); }
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+  void poll() override {
+    if (Clock::now() < next_poll_) return;
+    PyEval_RestoreThread(thread_);
+    const int status = PyErr_CheckSignals();
+    thread_ = PyEval_SaveThread();
+    next_poll_ = Clock::now() + kInterval;
+    checked(status);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kInterval{50};
+  PyThreadState* thread_ = PyEval_SaveThread();
+  Clock::time_point next_poll_ = Clock::now() + kInterval;
+};
+
+// Counts steps, to know whether anything irreversible has happened when one fails.
+class Progress : public Interrupter {
+ public:
+  void poll() override {
+    ++started;
+    if (inner != nullptr) inner->poll();
+  }
+  size_t started = 0;
+  Interrupter* inner = nullptr;
+};
+
+class WarningCollector : public c10::WarningHandler {
+ public:
+  explicit WarningCollector(bool active) {
+    if (active) guard_.emplace(this);
+  }
+  void process(const c10::Warning& warning) override { messages_.push_back(warning.msg()); }
+  void issue() const {
+    for (const std::string& message : messages_) checked(PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1));
+  }
+
+ private:
+  std::vector<std::string> messages_;
+  std::optional<c10::WarningUtils::WarningHandlerGuard> guard_;
+};
+
+bool has_irreversible_step(const Plan& plan, size_t steps) {
+  return std::any_of(plan.steps.begin(), plan.steps.begin() + static_cast<ptrdiff_t>(steps), [&](const PlanStep& step) {
+    if (const auto* dispatched = std::get_if<DispatchedNode>(&step.work)) {
+      return effects_of(plan.graph, plan.graph.nodes[dispatched->node]).irreversible;
+    }
+    return std::ranges::any_of(step.modified, [&](ValueId value) { return plan.graph.is_external(value); });
+  });
+}
+
+}  // namespace
+
+Program::Program(Graph graph, std::vector<int32_t> inputs, std::vector<int32_t> outputs)
+    : inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
+  std::vector<bool> written(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (const ValueId value : effects_of(graph, node).writes) written[graph.values[value].storage] = true;
+  }
+  bool shared = false;
+  for (const ValueId input : graph.inputs) {
+    written_.push_back(written[graph.values[input].storage]);
+    shared |= written_.back() && graph.values[input].storage != input;
+  }
+  if (shared) {
+    // They overlapped when they were recorded, so plan for any overlap.
+    for (GraphValue& value : graph.values) {
+      if (!value.is_number && graph.values[value.storage].producer < 0) value.storage = graph.inputs[0];
+    }
+  }
+  if (shared || std::ranges::find(written_, true) == written_.end()) written_.clear();
+  plan_ = std::make_unique<const Plan>(make_plan(std::move(graph)));
+}
+
+Program::~Program() = default;
+
+bool Program::written_input_overlaps(const Registers& registers) const {
+  struct Extent {
+    const char *begin, *end;
+    bool written;
+  };
+  c10::SmallVector<Extent, 16> extents;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!plan_->graph.layout(plan_->graph.inputs[i]).plain) continue;
+    const c10::Storage& storage = THPVariable_Unpack(registers[inputs_[i]].get()).storage();
+    const auto* begin = static_cast<const char*>(storage.data());
+    extents.push_back({begin, begin + storage.nbytes(), written_[i]});
+  }
+  std::ranges::sort(extents, {}, &Extent::begin);
+  const char *end = nullptr, *written_end = nullptr;
+  for (const Extent& extent : extents) {
+    if (extent.begin < (extent.written ? end : written_end)) return true;
+    end = std::max(end, extent.end);
+    if (extent.written) written_end = std::max(written_end, extent.end);
+  }
+  return false;
+}
+
+bool Program::accepts(const Registers& registers) const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (plan_->graph.values[plan_->graph.inputs[i]].is_number && !is_graph_number(registers[inputs_[i]].get())) return false;
+  }
+  return written_.empty() || !written_input_overlaps(registers);
+}
+
+Program::Outcome Program::run(Registers& registers) const {
+  const Plan& plan = *plan_;
+  c10::SmallVector<PlanInput, 8> inputs;
+  inputs.reserve(inputs_.size());
+  for (const int32_t index : inputs_) {
+    PyObject* input = registers[index].get();
+    if (PyLong_CheckExact(input)) {
+      inputs.push_back({nullptr, static_cast<int64_t>(PyLong_AsLongLong(input))});
+    } else if (THPVariable_CheckExact(input)) {
+      inputs.push_back({&THPVariable_Unpack(input), {}});
+    } else {
+      inputs.push_back({nullptr, PyFloat_AS_DOUBLE(input)});
+    }
+  }
+  c10::SmallVector<at::Tensor, 4> outputs(outputs_.size());
+  Progress progress;
+  try {
+    WarningCollector warnings(plan.dispatches);
+    {
+      std::optional<WithoutGil> unlocked;
+      if (plan.cost >= kCostToReleaseGil) progress.inner = &unlocked.emplace();
+      run_plan(plan, inputs, outputs, &progress);
+    }
+    warnings.issue();
+  } catch (const PythonError&) {
+    return Outcome::Raised;
+  } catch (const std::exception& error) {
+    if (const auto* changed = dynamic_cast<const LayoutChanged*>(&error)) unstable_ops().insert(changed->op.schema().name());
+    if (!has_irreversible_step(plan, progress.started - 1)) return Outcome::Refused;
+    torch::translate_exception_to_python(std::current_exception());
+    return Outcome::Raised;
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) registers[outputs_[i]] = checked(THPVariable_Wrap(std::move(outputs[i])));
+  return Outcome::Done;
+}
+
+std::string Program::describe() const { return to_string(*plan_); }
+
+size_t Program::size() const { return plan_->graph.nodes.size(); }
+
+bool is_graph_number(PyObject* number) {
+  // Some ops raise for a finite number that float32 cannot hold, and fused steps would not.
+  if (PyFloat_Check(number)) return !std::isfinite(PyFloat_AS_DOUBLE(number)) || std::abs(PyFloat_AS_DOUBLE(number)) <= FLT_MAX;
+  int overflow = 0;
+  if (PyLong_CheckExact(number)) PyLong_AsLongLongAndOverflow(number, &overflow);
+  return PyLong_CheckExact(number) && overflow == 0;
+}
+
+bool has_unstable_layout(const std::string& op_name) { return unstable_ops().contains(op_name); }
+
+}  // namespace firesteel

@@ -1,0 +1,61 @@
+#include "trace/segment.h"
+
+namespace firesteel {
+
+void apply_effects(const Segment& segment, Builder& builder) {
+  for (const Effect& effect : segment.effects) {
+    const std::vector<Operand>& operands = effect.operands.arguments;
+    const auto operand = [&](size_t index) { return builder.get(operands[index]); };
+    switch (effect.kind) {
+      case Effect::Kind::Call: checked(builder.invoke(effect.operands)); break;
+      case Effect::Kind::Build: operand(0); break;
+      case Effect::Kind::SetItem:
+        if (PyObject* value = operand(2)) {
+          checked(PyDict_SetItem(operand(0), operand(1), value));
+        } else {
+          checked(PyDict_DelItem(operand(0), operand(1)));
+        }
+        break;
+      case Effect::Kind::SetCell: checked(PyCell_Set(operand(0), operand(1))); break;
+      case Effect::Kind::SetField: checked(Py_TYPE(operand(0))->tp_descr_set(operand(0), operand(1), operand(2))); break;
+      case Effect::Kind::FillGenerator:
+        builder.fill_generator(operand(0), segment.blueprint.objects[operands[1].index]);
+        break;
+    }
+  }
+}
+
+std::vector<bool> registers_read(const Segment& segment) {
+  std::vector<bool> read(segment.register_count);
+  const auto mark = [&](const std::vector<Operand>& operands) {
+    for (const Operand operand : operands) {
+      if (operand.kind == Operand::Kind::Register) read[operand.index] = true;
+    }
+  };
+  for (const ObjectPlan& object : segment.blueprint.objects) {
+    for (const auto& operands : {object.items, object.fields, {object.type, object.attributes}}) mark(operands);
+  }
+  for (const Effect& effect : segment.effects) {
+    for (const auto& operands : {effect.operands.arguments, {effect.operands.callable}}) mark(operands);
+  }
+  const Exit& exit = segment.exit;
+  for (const auto& operands : {exit.carried, exit.call.arguments, {exit.value, exit.call.callable, exit.handled}}) {
+    mark(operands);
+  }
+  for (const VisibleFrame& frame : exit.frames) {
+    for (const auto& operands : {frame.variables, {frame.globals}}) mark(operands);
+  }
+  if (segment.program) {
+    for (const int32_t input : segment.program->inputs()) read[input] = true;
+  }
+  return read;
+}
+
+std::string to_string(const Segment& segment) {
+  constexpr const char* kExits[] = {"return", "raise", "call", "continue"};
+  return "segment: " + std::to_string(segment.checks.steps.size()) + " checks, " +
+         std::to_string(segment.effects.size()) + " effects\n" + (segment.program ? segment.program->describe() : "") +
+         "exit: " + kExits[static_cast<size_t>(segment.exit.kind)] + " " + segment.exit.reason + "\n";
+}
+
+}  // namespace firesteel

@@ -1,0 +1,72 @@
+#include "trace/tensor_guard.h"
+
+#include <ATen/Context.h>
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/autocast_mode.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/autograd/forward_grad.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+namespace firesteel {
+namespace {
+
+bool is_strided(const c10::TensorImpl& tensor) { return tensor.layout() == c10::kStrided; }
+
+const char* intercepting_mode(c10::DispatchKeySet included) {
+  static const c10::DispatchKeySet kOrdinary = c10::default_included_set;
+  if (at::impl::PythonTorchFunctionTLS::stack_len() > 0) return "a torch function mode";
+  if (included.has(c10::DispatchKey::Python)) return "a torch dispatch mode";
+  if ((included | kOrdinary) != kOrdinary) return "a function transform or a tracer";
+  if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return "a saved-tensor hook";
+  return torch::autograd::ForwardADLevel::try_get_by_idx(0) ? "forward-mode differentiation" : nullptr;
+}
+
+}  // namespace
+
+bool is_graph_tensor(PyObject* object) {
+  if (!THPVariable_CheckExact(object)) return false;
+  const at::Tensor& tensor = THPVariable_Unpack(object);
+  constexpr c10::DispatchKeySet kWrappers({c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
+                                           c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper,
+                                           c10::DispatchKey::Batched});
+  return tensor.defined() && !tensor.is_nested() && !tensor.is_quantized() && !tensor.is_mkldnn() &&
+         !tensor.key_set().has_any(kWrappers);
+}
+
+TensorGuard::TensorGuard(PyObject* tensor) {
+  const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();
+  keys_ = impl.key_set().raw_repr();
+  dtype_ = static_cast<int8_t>(impl.dtype().toScalarType());
+  device_index_ = impl.device().index();
+  requires_grad_ = impl.requires_grad();
+  sizes_ = impl.sizes().vec();
+  if (is_strided(impl)) strides_ = impl.strides().vec();
+}
+
+bool TensorGuard::matches(PyObject* tensor) const {
+  const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();
+  return impl.key_set().raw_repr() == keys_ && static_cast<int8_t>(impl.dtype().toScalarType()) == dtype_ &&
+         impl.sizes() == c10::IntArrayRef(sizes_) && (strides_.empty() || impl.strides() == c10::IntArrayRef(strides_)) &&
+         impl.device().index() == device_index_ && impl.requires_grad() == requires_grad_;
+}
+
+Modes Modes::current() {
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const at::Context& context = at::globalContext();
+  Modes modes = {.included_keys = keys.included_.raw_repr(),
+                 .excluded_keys = keys.excluded_.raw_repr(),
+                 .default_dtype = static_cast<int8_t>(c10::get_default_dtype_as_scalartype()),
+                 .grad = c10::GradMode::is_enabled(),
+                 .mkldnn = context.userEnabledMkldnn(),
+                 .flash_attention = context.userEnabledFlashSDP(),
+                 .math_attention = context.userEnabledMathSDP(),
+                 .intercepted_by = intercepting_mode(keys.included_)};
+  if (!keys.excluded_.isSupersetOf(c10::autocast_dispatch_keyset)) {
+    modes.cpu_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCPU));
+    modes.cuda_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCUDA));
+  }
+  return modes;
+}
+
+}  // namespace firesteel

@@ -1,0 +1,40 @@
+// Guards on tensors and on torch's modes. This header needs none of torch's.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "python/ref.h"
+
+namespace firesteel {
+
+// A Tensor or Parameter, and no subclass, of a kind that graphs can hold.
+bool is_graph_tensor(PyObject* object);
+
+// Everything about a tensor that decides what ops on it do, but not its data or its address.
+class TensorGuard {
+ public:
+  explicit TensorGuard(PyObject* tensor);
+  [[nodiscard]] bool matches(PyObject* tensor) const;
+
+ private:
+  uint64_t keys_;
+  int8_t dtype_;
+  int8_t device_index_;
+  bool requires_grad_;
+  std::vector<int64_t> sizes_, strides_;
+};
+
+// The state of the thread and of torch that changes what an op does.
+struct Modes {
+  uint64_t included_keys = 0, excluded_keys = 0;
+  int8_t default_dtype = 0, cpu_autocast_dtype = 0, cuda_autocast_dtype = 0;
+  bool grad = false, mkldnn = false, flash_attention = false, math_attention = false;
+  // Names a mode that has to see every op, if one is active. Nothing is recorded under it.
+  const char* intercepted_by = nullptr;
+
+  static Modes current();
+  bool operator==(const Modes&) const = default;
+};
+
+}  // namespace firesteel

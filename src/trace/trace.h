@@ -1,0 +1,58 @@
+// All that has been recorded for one compiled callable: segments, joined at junctions.
+//
+// Paths that reach equal snapshots share a junction. So branches join again instead of
+// multiplying, and a loop with a real call in it becomes a cycle.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "trace/segment.h"
+#include "trace/snapshot.h"
+
+namespace firesteel {
+
+// What the recordings at one junction saw of numbers and strings, by the route to each. One that
+// has been seen with two values is no longer taken for a constant.
+class ValueHistory {
+ public:
+  bool varies(uint64_t route, PyObject* value);
+  void mark_varying(uint64_t route) { seen_[route] = {}; }
+
+ private:
+  std::unordered_map<uint64_t, Ref> seen_;  // Null once it has varied.
+};
+
+struct Junction {
+  Snapshot snapshot;
+  // Newest last, for a call that returned and for one that raised.
+  std::vector<const Segment*> alternatives[2];
+  size_t recordings = 0;
+  ValueHistory history;
+};
+
+class Trace {
+ public:
+  Junction& entry(size_t argument_count, PyObject* keywords);
+  Junction* find(const Snapshot& snapshot);
+  Junction& add(Snapshot snapshot);
+  [[nodiscard]] size_t snapshots_at(const Snapshot& snapshot) const { return by_position_.count(snapshot.position_hash()); }
+
+  // A published segment never changes, and lives as long as the trace.
+  const Segment& publish(Junction& junction, bool raised, std::unique_ptr<Segment> segment);
+  static void retire(Junction& junction, bool raised, const Segment& segment);
+  // Names the limit that forbids recording at the junction, if one does.
+  [[nodiscard]] const char* exceeded_limit(const Junction& junction) const;
+
+  int traverse(visitproc visit, void* arg) const;
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  std::deque<Junction> junctions_;
+  std::vector<std::pair<size_t, Junction*>> entries_;
+  std::unordered_multimap<uint64_t, Junction*> by_position_;
+  std::vector<std::unique_ptr<Segment>> segments_;
+  size_t size_ = 0;
+};
+
+}  // namespace firesteel

@@ -1,0 +1,139 @@
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from replaying import assert_replays, randn
+from torch import nn
+
+import firesteel
+from firesteel import _environment, _pickling
+
+
+@firesteel.compile
+def doubled(x):
+    return x * 2
+
+
+def test_decorator_with_options():
+    @firesteel.compile(fullgraph=True)
+    def f(x):
+        return x + 1
+
+    f(torch.zeros(2))
+    assert f(torch.ones(2)).tolist() == [2, 2]
+    assert firesteel.stats(f)[:4] == (1, 1, 0, 0)
+    assert firesteel.compile(torch.sin, disable=True) is torch.sin
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: firesteel.compile(3), "expects a function, a method or an nn.Module, got int"),
+        (lambda: firesteel.compile(len, fast=True), "keywords 'fullgraph' and 'disable', got 'fast'"),
+        (lambda: firesteel.compile(len, fullgraph="no"), "True or False for 'fullgraph'"),
+        (lambda: firesteel.stats(len), "expected what firesteel.compile returned"),
+        (lambda: firesteel.disable(3), "expects a function, a method or a class, got int"),
+    ],
+)
+def test_bad_input_says_what_was_expected(call, message):
+    with pytest.raises(TypeError, match=message):
+        call()
+
+
+def test_other_versions_are_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "__version__", "1.0")
+        with pytest.raises(ImportError, match=r"built for torch 2\..*torch 1\.0 is installed.*pip"):
+            _environment.check()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "version_info", (3, 9, 0))
+        with pytest.raises(ImportError, match="needs CPython 3.11, but this is cpython 3.9"):
+            _environment.check()
+
+
+def test_unknown_instruction_set_is_refused():
+    command = [sys.executable, "-c", "import firesteel"]
+    done = subprocess.run(command, env=os.environ | {"FIRESTEEL_ISA": "z80"}, capture_output=True)
+    assert b"FIRESTEEL_ISA must be one of" in done.stderr
+
+
+def test_each_call_counts_once_and_reset_forgets():
+    f = firesteel.compile(lambda x: print(end="") or x * 2)
+    for _ in range(3):
+        f(torch.ones(2))
+    with torch.device("cpu"):
+        f(torch.ones(2))
+    assert firesteel.stats(f) == (2, 1, 1, 3, "it was called under a torch function mode")
+    assert firesteel.stats(f).calls == firesteel.stats().calls == 4
+    firesteel.reset()
+    assert firesteel.stats(f).calls == firesteel.stats().calls == 0
+    f(torch.ones(2))
+    assert firesteel.stats(f).recordings == 1
+
+
+def test_fullgraph_names_the_line_and_cannot_be_swallowed(capsys):
+    def f(x):
+        try:
+            with torch.no_grad():
+                print(x)
+        except Exception:
+            pass
+
+    line = f.__code__.co_firstlineno + 3
+    compiled = firesteel.compile(f, fullgraph=True)
+    for _ in range(2):
+        with pytest.raises(firesteel.CaptureError, match=f"test_api.py:{line}: print"):
+            compiled(torch.ones(1))
+    assert torch.is_grad_enabled()
+    assert capsys.readouterr().out == ""
+
+
+def test_fullgraph_refuses_a_fallback():
+    with torch.device("cpu"), pytest.raises(firesteel.CaptureError, match="torch function mode"):
+        firesteel.compile(torch.sin, fullgraph=True)(torch.ones(1))
+
+
+def test_a_replay_runs_no_python():
+    model = nn.Sequential(nn.Linear(3, 3), nn.GELU(), nn.LayerNorm(3))
+    compiled, x, frames = assert_replays(model, randn(3)), torch.randn(3), []
+    sys.setprofile(lambda frame, event, _: frames.append(frame) if event == "call" else None)
+    try:
+        compiled(x)
+    finally:
+        sys.setprofile(None)
+    assert frames == []
+
+
+def test_compiled_module_is_its_original():
+    model = nn.Linear(2, 2)
+    compiled = firesteel.compile(model)
+    assert isinstance(compiled, nn.Linear) and compiled.weight is model.weight
+    assert repr(compiled) == repr(model)
+    compiled.forward(torch.randn(2))
+    x = torch.randn(2)
+    torch.testing.assert_close(compiled.forward(x), model(x))
+    assert firesteel.stats(compiled).replays == 1
+
+
+def test_functions_pickle():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    copy = pickle.loads(pickle.dumps(firesteel.compile(torch.nn.functional.relu)))
+    copy(torch.zeros(1))
+    assert copy(-torch.ones(1)).item() == 0
+    assert firesteel.stats(copy).replays == 1
+
+
+def test_format_1_opens():
+    compiled = pickle.loads((Path(__file__).parent / "data" / "module_format_1.pickle").read_bytes())
+    compiled(torch.zeros(2))
+    assert compiled(torch.tensor([1.0, 10.0])).tolist() == [21.5]
+    assert firesteel.stats(compiled).replays == 1
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(ValueError, match="stored by a newer firesteel, in format 2"):
+        _pickling.restore(2, nn.Identity(), {})
