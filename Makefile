@@ -9,35 +9,35 @@ CXX_FILES = $(shell find src tests/cpp -name '*.cpp' -o -name '*.h')
 
 .venv/installed: requirements-dev.txt
 	test -d .venv || $(PYTHON) -m venv .venv
-	pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet -r requirements-dev.txt
 	touch $@
 
 build: .venv/installed
 	scripts/install_system_packages.sh
-	pip install --quiet --no-build-isolation --no-deps --editable . \
+	$(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
 	    --config-settings=build-dir=$(BUILD) \
 	    --config-settings=cmake.define.FIRESTEEL_TESTS=ON \
 	    --config-settings=cmake.define.FIRESTEEL_WERROR=ON
 
 demo: build
-	python examples/demo.py
+	$(BIN)/python examples/demo.py
 
 test: build
-	cmake --build $(BUILD) --target firesteel_tests
+	$(BIN)/cmake --build $(BUILD) --target firesteel_tests
 	$(BUILD)/tests/cpp/firesteel_tests --gtest_brief=1
-	pytest --quiet
+	$(BIN)/pytest --quiet
 
 lint: build
-	clang-format --dry-run --Werror $(CXX_FILES)
-	ruff check .
-	ruff format --check .
-	mypy
-	python scripts/tidy.py $(BUILD)
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python scripts/tidy.py $(BUILD)
 
 format: .venv/installed
-	clang-format -i $(CXX_FILES)
-	ruff check --fix-only .
-	ruff format .
+	$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
 
 clean:
 	rm -rf build

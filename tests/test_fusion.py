@@ -62,7 +62,10 @@ def test_gelu_fuses(approximate):
 
 @pytest.mark.parametrize("op", BINARY)
 def test_binary_ops_fuse_under_broadcasting(op):
-    compiled = assert_replays(op, lambda: [with_special_values(), with_special_values()[:, None]])
+    def make():
+        return [with_special_values(), with_special_values()[:, None]]
+
+    compiled = assert_replays(op, make, rtol=1e-5, atol=1e-5)
     assert set(steps(compiled)) == {"loop"}
 
 

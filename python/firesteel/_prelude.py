@@ -115,8 +115,8 @@ def call_with_both(function: Function, first: Any, second: Any) -> Any:
 
 
 def import_natively(module: Any, name: str) -> Any:
-    scope = {"__builtins__": {"__import__": lambda *_: module}}
-    exec(f"from module import {name} as found", scope)
+    scope: dict[str, Any] = {}
+    exec(f"from {module.__name__} import {name} as found", globals(), scope)
     return scope["found"]
 
 

@@ -12,6 +12,7 @@
 
 namespace firesteel {
 
+// clang-format off
 enum class Op : uint8_t {
   Pop, PushNull, Copy, Swap,
   LoadConstant, LoadName, LoadInteger, LoadIntrinsic,
@@ -69,6 +70,8 @@ enum class Op : uint8_t {
 #define FIRESTEEL_COMPARISONS(X)                                                                   \
   X(Less, "lt", "gt", "<") X(LessEqual, "le", "ge", "<=") X(Equal, "eq", "eq", "==")               \
   X(NotEqual, "ne", "ne", "!=") X(Greater, "gt", "lt", ">") X(GreaterEqual, "ge", "le", ">=")
+
+// clang-format on
 
 #define FIRESTEEL_PRELUDE "firesteel._prelude:"
 

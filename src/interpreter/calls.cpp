@@ -128,7 +128,8 @@ bool Interpreter::call_builtin(const Call& call) {
     case CallKind::TensorQuery: return query_tensor(*this, call);
     case CallKind::Pure: return call_pure(*this, call);
     case CallKind::StateQuery: {
-      const Val state = plainness_of(heap, call.arguments).plain ? heap.compute(call) : Val();
+      const bool exists = std::ranges::none_of(call.arguments, [](const Val& v) { return v->is_virtual() || v->produced; });
+      const Val state = exists ? heap.compute(call) : Val();
       return state ? give(state) : call_directly(call);
     }
     case CallKind::Direct: return std::ranges::any_of(call.arguments, can_run_code) ? call_residual(call) : call_directly(call);

@@ -6,6 +6,7 @@
 
 namespace firesteel::kernels {
 
+// clang-format off
 // name, operands. Every step maps float32 tiles to a float32 tile; truth values are 0 and 1.
 #define FIRESTEEL_POINTWISE_STEPS(X)                                                               \
   X(Copy, 1) X(Neg, 1) X(Abs, 1) X(Relu, 1) X(Sqrt, 1) X(Rsqrt, 1) X(Exp, 1) X(Log, 1) X(Tanh, 1) \
@@ -18,6 +19,7 @@ namespace firesteel::kernels {
 #define FIRESTEEL_ROW_STEPS(X) \
   X(RowSum, 1, true) X(RowMax, 1, true) X(Softmax, 1, false) X(LogSoftmax, 1, false) \
   X(Standardize, 2, false)
+// clang-format on
 
 enum class StepKind : uint8_t {
 #define FIRESTEEL_ENUMERATE(name, ...) name,

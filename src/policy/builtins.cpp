@@ -64,11 +64,12 @@ constexpr Row kRows[] = {
      "_get_math_sdp_enabled _get_mem_efficient_sdp_enabled _is_torch_function_enabled "
      "_is_torch_function_mode_enabled _len_torch_function_stack _len_torch_dispatch_stack "
      "_are_functorch_transforms_active _is_fwd_grad_enabled _cuda_isCurrentStreamCapturing "
-     "_autograd._profiler_enabled _functorch.peek_interpreter_stack"},
+     "_autograd._profiler_enabled _functorch.peek_interpreter_stack "
+     "_distributed_c10d.ProcessGroup.rank _distributed_c10d.ProcessGroup.size"},
     {Direct, "torch:",
      "set_autocast_enabled set_autocast_dtype set_autocast_cache_enabled clear_autocast_cache "
      "autocast_increment_nesting autocast_decrement_nesting"},
-    {Direct, "torch._C:", "_InferenceMode _InferenceMode.__enter__ _InferenceMode.__exit__"},
+    {Direct, "torch._C:", "_InferenceMode _InferenceMode.__enter__ _InferenceMode.__exit__ ScriptFunction.__call__ ScriptMethod.__call__"},
     {Direct, "collections:", "deque"},
 
     {LayoutQuery, "torch._C:TensorBase.",
@@ -159,7 +160,7 @@ bool may_do_nothing(PyObject* tensor_op) {
   const std::string name = name_of(tensor_op);
   bool listed = false;
   for_each_word("contiguous to cpu cuda type type_as __getitem__ __setitem__ as_tensor asarray real",
-                [&](std::string_view word) { listed |= name.ends_with("." + std::string(word)); });
+                [&](std::string_view word) { listed |= std::string_view(name).substr(name.rfind('.') + 1) == word; });
   return listed;
 }
 
@@ -168,7 +169,8 @@ bool is_value_type(PyTypeObject* type) {
 }
 
 std::string name_of(PyObject* callable) {
-  const Ref name = Ref::steal(PyCFunction_Check(callable) || owner_of(callable) != nullptr ||
+  if (PyCFunction_Check(callable)) return reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name;
+  const Ref name = Ref::steal(owner_of(callable) != nullptr ||
                                       PyFunction_Check(callable) || PyType_Check(callable)
                                   ? PyObject_GetAttr(callable, "__qualname__"_id)
                                   : nullptr);

@@ -36,10 +36,12 @@ constexpr Row kRows[] = {
     {Residual, "torch.autograd", "backward grad"},
     {Residual, "torch.autograd.function", "Function.apply"},
     {Inlined, "torch.cuda torch.xpu torch.mps",
-     "is_available _is_compiled _nvml_based_avail is_initialized device_count"},
+     "is_available _is_compiled _nvml_based_avail is_initialized device_count "
+     "is_current_stream_capturing"},
     {Inlined, "torch.distributed",
      "is_available is_initialized get_rank get_world_size _get_default_group _get_group_size "
      "_rank_not_in_group _WorldMeta.WORLD _World.default_pg"},
+    {Inlined, "torch._dynamo", "is_compiling mark_static_address mark_static mark_dynamic maybe_mark_dynamic"},
     {Inlined, "torch.cuda.amp torch.distributed.tensor", ""},
     {Residual,
      "numpy scipy pandas matplotlib PIL tqdm torch._dynamo torch._inductor torch._functorch "

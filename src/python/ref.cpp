@@ -51,7 +51,7 @@ Ref take_exception() {
   PyErr_Fetch(&type, &value, &traceback);
   PyErr_NormalizeException(&type, &value, &traceback);
   const Ref owned_type = Ref::steal(type), owned_traceback = Ref::steal(traceback);
-  if (traceback != nullptr) PyException_SetTraceback(value, traceback);
+  PyException_SetTraceback(value, traceback != nullptr ? traceback : Py_None);
   return Ref::steal(value);
 }
 

@@ -20,7 +20,7 @@ Ref capture_error(const std::string& message) {
 Ref take_program_exception() {
   Ref exception = take_exception();
   Ref traceback = Ref::steal(PyException_GetTraceback(exception.get()));
-  while (traceback) {
+  while (traceback && PyTraceBack_Check(traceback.get())) {
     const auto* entry = reinterpret_cast<PyTracebackObject*>(traceback.get());
     if (!is_prelude(Ref::steal(PyFrame_GetGlobals(entry->tb_frame)).get())) break;
     traceback = Ref::borrow(entry->tb_next);

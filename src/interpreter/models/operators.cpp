@@ -54,6 +54,11 @@ bool try_in_turn(Interpreter& vm, const Call& call, std::vector<Attempt> attempt
       (attempts[0].other->form == Form::Tensor || attempts[0].other->type == &PyLong_Type || attempts[0].other->type == &PyFloat_Type)) {
     return vm.call(attempts[0].method, {attempts[0].self, attempts[0].other});
   }
+  // The operator and the method word a bad count of repetitions differently.
+  if (!attempts.empty() && is_sequence_method(attempts[0].method) && attempts[0].other->type != &PyLong_Type &&
+      text_of(PyDescr_NAME(attempts[0].method->object.get())).ends_with("mul__")) {
+    return vm.call_directly(call);
+  }
   if (!std::ranges::all_of(attempts, is_understood, &Attempt::method)) return vm.call_residual(call);
   Vals list;
   for (const Attempt& attempt : attempts) list.push_back(vm.heap.tuple({attempt.method, attempt.self, attempt.other}));

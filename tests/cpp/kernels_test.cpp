@@ -1,0 +1,104 @@
+#include "kernels/kernels.h"
+
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cfloat>
+#include <cmath>
+#include <vector>
+
+namespace firesteel::kernels {
+namespace {
+
+class Kernels : public testing::TestWithParam<const KernelSet*> {
+ protected:
+  // The float after the result must stay as it is.
+  static std::vector<float> run(StepKind kind, std::vector<float> in) {
+    std::vector<float> out(in.size() + 1, 42);
+    const Tile tiles[] = {{out.data(), 0}, {in.data(), 0}};
+    GetParam()->step(kind, 0)(tiles, {0, {1}}, 1, std::ssize(in));
+    EXPECT_EQ(out.back(), 42);
+    out.pop_back();
+    return out;
+  }
+};
+
+std::vector<float> sample_of_all_floats() {
+  std::vector<float> sample = {0.F, -0.F, INFINITY, -INFINITY, NAN};
+  for (uint64_t bits = 1; bits <= UINT32_MAX; bits += 4099) {
+    sample.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  }
+  return sample;
+}
+
+TEST_P(Kernels, ElementaryFunctionsKeepTheirErrorBounds) {
+  struct Row {
+    StepKind kind;
+    double (*exact)(double);
+    double epsilons;  // The bound on the relative error, in units of FLT_EPSILON.
+  };
+  const Row rows[] = {{StepKind::Exp, std::exp, 2},   {StepKind::Log, std::log, 2}, {StepKind::Tanh, std::tanh, 4},
+                      {StepKind::Erf, std::erf, 4},   {StepKind::Sin, std::sin, 2}, {StepKind::Cos, std::cos, 2}};
+  const std::vector<float> in = sample_of_all_floats();
+  for (const Row& row : rows) {
+    const std::vector<float> out = run(row.kind, in);
+    for (size_t i = 0; i < in.size(); ++i) {
+      const double exact = row.exact(in[i]);
+      const auto rounded = static_cast<float>(exact);
+      const bool close = std::abs(out[i] - exact) <= row.epsilons * FLT_EPSILON * std::max<double>(std::abs(exact), FLT_MIN);
+      const bool right = std::isnan(exact) ? std::isnan(out[i]) : (out[i] == rounded || close) && std::signbit(out[i]) == std::signbit(exact);
+      ASSERT_TRUE(right) << info(row.kind).name << "(" << in[i] << ") = " << out[i] << ", not " << exact;
+    }
+  }
+}
+
+TEST_P(Kernels, RowsOfEveryLength) {
+  for (int length = 1; length < 140; ++length) {
+    std::vector<float> in(length);
+    for (int i = 0; i < length; ++i) in[i] = static_cast<float>(-1 - i);
+    EXPECT_EQ(run(StepKind::RowSum, in)[0], -length * (length + 1) / 2);
+    EXPECT_EQ(run(StepKind::RowMax, in)[0], -1);
+    EXPECT_NEAR(run(StepKind::Softmax, in)[0], (1 - std::exp(-1)) / (1 - std::exp(-length)), 1e-6);
+    EXPECT_EQ(run(StepKind::Neg, in).back(), length);
+    in.back() = NAN;
+    EXPECT_TRUE(std::isnan(run(StepKind::RowMax, in)[0]));
+  }
+}
+
+TEST_P(Kernels, ProductsOfEveryShapeAndLayout) {
+  for (const int64_t m : {1, 3, 20, 27}) {
+    for (const int64_t n : {1, 16, 37, 130}) {
+      for (const int64_t k : {1, 33, 300}) {
+        std::vector<float> left(m * k), right(k * n), bias(n);
+        for (auto* numbers : {&left, &right, &bias}) {
+          for (size_t i = 0; i < numbers->size(); ++i) (*numbers)[i] = static_cast<float>(i * i % 7) - 3;
+        }
+        for (const auto& [right_k, right_n] : {std::pair<int64_t, int64_t>(1, k), {n, 1}}) {
+          std::vector<float> out(m * n);
+          GetParam()->multiply({left.data(), k, 1, right.data(), right_k, right_n, bias.data(), out.data(), n, m, n, k});
+          for (int64_t i = 0; i < m * n; ++i) {
+            float expected = bias[i % n];
+            for (int64_t j = 0; j < k; ++j) expected += left[i / n * k + j] * right[j * right_k + i % n * right_n];
+            ASSERT_EQ(out[i], expected) << m << "x" << k << "x" << n;
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, TransfersConvertAndStride) {
+  int64_t integers[] = {1, 0, -2, 0, 0, 0};
+  float tile[3];
+  bool truths[3];
+  GetParam()->gather(Element::Int64)({integers, 0, 2}, {tile, 0}, 1, 3);
+  GetParam()->scatter(Element::Bool)({truths, 0, 1}, {tile, 0}, 1, 3);
+  EXPECT_EQ(std::vector(tile, tile + 3), (std::vector<float>{1, -2, 0}));
+  EXPECT_EQ(std::vector(truths, truths + 3), (std::vector<bool>{true, true, false}));
+}
+
+INSTANTIATE_TEST_SUITE_P(EachInstructionSet, Kernels, testing::ValuesIn(available().begin(), available().end()),
+                         [](const auto& test) { return test.param->name; });
+
+}  // namespace
+}  // namespace firesteel::kernels
