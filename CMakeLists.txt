@@ -25,8 +25,9 @@ include(cmake/Torch.cmake)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC 12 reports these wrongly inside std::string.
-  add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)
+  # GCC 12 reports these wrongly inside std::string and c10::SmallVector.
+  add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread
+                      -Wno-maybe-uninitialized)
 endif()
 if(FIRESTEEL_WERROR)
   add_compile_options(-Werror)

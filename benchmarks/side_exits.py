@@ -6,9 +6,8 @@ import statistics
 import time
 from collections.abc import Callable
 
-import torch
-
 import firesteel
+import torch
 
 ROUNDS, CALLS = 11, 200
 log = io.StringIO()

@@ -4,11 +4,10 @@ import statistics
 import time
 from collections.abc import Callable
 
+import firesteel
 import torch
 import torch.nn.functional as F
 from torch import nn
-
-import firesteel
 
 WIDTH, HEADS, LAYERS, VOCABULARY, LENGTH = 128, 4, 4, 1000, 32
 

@@ -3,10 +3,9 @@
 import argparse
 import sys
 
+import firesteel
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-import firesteel
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 

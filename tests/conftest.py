@@ -1,7 +1,6 @@
+import firesteel
 import pytest
 import torch
-
-import firesteel
 
 
 @pytest.fixture(autouse=True)

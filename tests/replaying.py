@@ -1,8 +1,7 @@
 """The first call is eager's own, so these compare replays on fresh values."""
 
-import torch
-
 import firesteel
+import torch
 from firesteel import _native
 
 
@@ -24,7 +23,9 @@ def assert_replays(function, make_arguments, *, fullgraph=True, warm_up=1, **tol
 
 
 def description(compiled):
-    return _native.describe(compiled.__call__ if isinstance(compiled, torch.nn.Module) else compiled)
+    return _native.describe(
+        compiled.__call__ if isinstance(compiled, torch.nn.Module) else compiled
+    )
 
 
 def steps(compiled):

@@ -4,13 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import firesteel
 import pytest
 import torch
+from firesteel import _environment, _pickling
 from replaying import assert_replays, randn
 from torch import nn
-
-import firesteel
-from firesteel import _environment, _pickling
 
 
 @firesteel.compile
@@ -33,7 +32,10 @@ def test_decorator_with_options():
     ("call", "message"),
     [
         (lambda: firesteel.compile(3), "expects a function, a method or an nn.Module, got int"),
-        (lambda: firesteel.compile(len, fast=True), "keywords 'fullgraph' and 'disable', got 'fast'"),
+        (
+            lambda: firesteel.compile(len, fast=True),
+            "keywords 'fullgraph' and 'disable', got 'fast'",
+        ),
         (lambda: firesteel.compile(len, fullgraph="no"), "True or False for 'fullgraph'"),
         (lambda: firesteel.stats(len), "expected what firesteel.compile returned"),
         (lambda: firesteel.disable(3), "expects a function, a method or a class, got int"),
@@ -128,7 +130,9 @@ def test_functions_pickle():
 
 
 def test_format_1_opens():
-    compiled = pickle.loads((Path(__file__).parent / "data" / "module_format_1.pickle").read_bytes())
+    compiled = pickle.loads(
+        (Path(__file__).parent / "data" / "module_format_1.pickle").read_bytes()
+    )
     compiled(torch.zeros(2))
     assert compiled(torch.tensor([1.0, 10.0])).tolist() == [21.5]
     assert firesteel.stats(compiled).replays == 1

@@ -8,9 +8,8 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from replaying import assert_replays, description, randn, steps
-
 from firesteel import _native
+from replaying import assert_replays, description, randn, steps
 
 SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1e-40, 100.0, -100.0, 3e7]
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}

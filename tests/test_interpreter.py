@@ -11,9 +11,8 @@ import re
 import traceback
 from pathlib import Path
 
-import pytest
-
 import firesteel
+import pytest
 
 SOURCE = (Path(__file__).parent / "data" / "programs.txt").read_text()
 PREAMBLE, *BODIES = SOURCE.split("\n---\n")

@@ -9,13 +9,12 @@ import math
 import os
 import time
 
+import firesteel
 import numpy as np
 import pytest
 import torch
 from replaying import assert_replays, randn
 from torch import nn
-
-import firesteel
 
 VARIABLE = contextvars.ContextVar("variable", default=1)
 QUIET = logging.getLogger("quiet")
@@ -100,7 +99,9 @@ def test_is_residual(call):
         call()
         return x + 1
 
-    assert firesteel.stats(assert_replays(f, randn(3), fullgraph=False, warm_up=3)).residual_calls >= 5
+    assert (
+        firesteel.stats(assert_replays(f, randn(3), fullgraph=False, warm_up=3)).residual_calls >= 5
+    )
     with pytest.raises(firesteel.CaptureError):
         firesteel.compile(f, fullgraph=True)(torch.ones(3))
 
@@ -123,7 +124,9 @@ def test_disable_after_warm_up(what):
     layer = Child()
     compiled = assert_replays(lambda x: layer(x.sin()), randn(3), fullgraph=False)
     assert firesteel.stats(compiled).residual_calls == 0
-    firesteel.disable({"function": shift, "method": layer.scale, "instance": layer, "class": Layer}[what])
+    firesteel.disable(
+        {"function": shift, "method": layer.scale, "instance": layer, "class": Layer}[what]
+    )
     for x in torch.randn(3, 3):
         torch.testing.assert_close(compiled(x), (x.sin() + 1) * 2)
     assert firesteel.stats(compiled)[:4] == (4, 2, 0, 3)

@@ -11,11 +11,10 @@ import traceback
 import types
 import warnings
 
+import firesteel
 import pytest
 import torch
 import torch.nn.functional as F
-
-import firesteel
 
 TABLE = torch.randn(200, 3)
 
@@ -161,7 +160,9 @@ def test_a_warning_of_an_op_names_the_users_line():
         warnings.simplefilter("always")
         for _ in range(3):
             compiled(torch.ones(1))
-    assert [(w.filename, w.lineno) for w in caught] == [(__file__, f.__code__.co_firstlineno + 1)] * 3
+    assert [(w.filename, w.lineno) for w in caught] == [
+        (__file__, f.__code__.co_firstlineno + 1)
+    ] * 3
 
 
 def interrupt_soon():

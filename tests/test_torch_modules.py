@@ -1,9 +1,8 @@
+import firesteel
 import pytest
 import torch
 from replaying import assert_replays, randn
 from torch import nn
-
-import firesteel
 
 SEQUENCE = (2, 5, 8)
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -34,7 +33,9 @@ def test_is_captured_whole(make, inputs, training):
 
 def test_forward_hooks_are_captured():
     model, seen = nn.Linear(3, 3), []
-    model.register_forward_pre_hook(lambda _, args, kwargs: ((args[0] * 2,), kwargs), with_kwargs=True)
+    model.register_forward_pre_hook(
+        lambda _, args, kwargs: ((args[0] * 2,), kwargs), with_kwargs=True
+    )
     model.register_forward_hook(lambda _, args, output: seen.append(output), always_call=True)
     assert_replays(model, randn(3))
     assert len(seen) == 5

@@ -35,7 +35,8 @@ def compile(
     """
     if unknown:
         raise TypeError(
-            f"firesteel.compile takes the keywords 'fullgraph' and 'disable', got {next(iter(unknown))!r}"
+            "firesteel.compile takes the keywords 'fullgraph' and 'disable', "
+            f"got {next(iter(unknown))!r}"
         )
     for name, flag in (("fullgraph", fullgraph), ("disable", disable)):
         if not isinstance(flag, bool):

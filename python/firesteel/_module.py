@@ -1,4 +1,4 @@
-"""A compiled module is a second instance over the original's `__dict__`, of a subclass of its class."""
+"""A compiled module is an instance of a subclass, over the original's `__dict__`."""
 
 import copy
 import weakref

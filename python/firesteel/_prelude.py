@@ -307,7 +307,9 @@ def convert(method: Function, arguments: Arguments, kind: type, name: str) -> An
         raise TypeError(f"__format__ must return a str, not {got}")
     if kind is float:
         name = f"{type_name(type(arguments[0]))}.{name}"
-    raise TypeError(f"{name} returned non-{'string' if kind is str else kind.__name__} (type {got})")
+    raise TypeError(
+        f"{name} returned non-{'string' if kind is str else kind.__name__} (type {got})"
+    )
 
 
 def join_strings(parts: Arguments) -> str:
@@ -351,7 +353,9 @@ def exception_info() -> Arguments:
 def prepare_with(manager: Any) -> Arguments:
     enter, leave = special(manager, "__enter__"), special(manager, "__exit__")
     if enter is MISSING or leave is MISSING:
-        message = f"'{type_name(type(manager))}' object does not support the context manager protocol"
+        message = (
+            f"'{type_name(type(manager))}' object does not support the context manager protocol"
+        )
         raise TypeError(message if enter is MISSING else message + " (missed __exit__ method)")
     return enter, leave
 
@@ -373,7 +377,9 @@ def send(receiver: Any, value: Any) -> Arguments:
 def throw_into(generator: Any, kind: Any, value: Any = None, traceback: Any = None, /) -> Any:
     if is_subtype(kind, BaseException):
         if not is_subtype(type(value), kind):
-            value = kind() if value is None else kind(*value) if type(value) is tuple else kind(value)
+            value = (
+                kind() if value is None else kind(*value) if type(value) is tuple else kind(value)
+            )
     elif value is None and is_subtype(type(kind), BaseException):
         value = kind
     else:
@@ -935,7 +941,9 @@ def copy_ordered_dict(table: Any, /) -> Any:
     return result
 
 
-def initialize_default_dict(table: Any, factory: Any = None, /, *rest: Any, **keywords: Any) -> None:
+def initialize_default_dict(
+    table: Any, factory: Any = None, /, *rest: Any, **keywords: Any
+) -> None:
     if factory is not None and not callable(factory):
         call_natively(defaultdict, (factory,), {})
     object.__setattr__(table, "default_factory", factory)
@@ -1011,7 +1019,9 @@ def match_class(subject: Any, kind: Any, keywords: Arguments, count: int) -> Arg
     values, names = [subject] if matches_self else [], names[:count] + keywords
     for position, name in enumerate(names):
         if type(name) is not str:
-            raise TypeError(f"__match_args__ elements must be strings (got {type_name(type(name))})")
+            raise TypeError(
+                f"__match_args__ elements must be strings (got {type_name(type(name))})"
+            )
         if name in names[:position]:
             raise TypeError(f"{label}() got multiple sub-patterns for attribute {name!r}")
         value = getattr(subject, name, MISSING)

@@ -21,7 +21,9 @@ Compiled* self_of(PyObject* object) { return reinterpret_cast<Compiled*>(object)
 PyObject* call(PyObject* object, PyObject* const* arguments, size_t count, PyObject* keywords) {
   Compiled* self = self_of(object);
   if (Py_EnterRecursiveCall("") != 0) return nullptr;
-  PyObject* result = at_boundary([&] { return self->function->call(self->target, arguments, PyVectorcall_NARGS(count), keywords); });
+  PyObject* result = at_boundary([&] {
+    return self->function->call(self->target, arguments, PyVectorcall_NARGS(count), keywords);
+  });
   Py_LeaveRecursiveCall();
   return result;
 }
@@ -63,38 +65,55 @@ void destroy(PyObject* object) {
   Py_TYPE(object)->tp_free(object);
 }
 
-PyObject* represent(PyObject* object) { return PyUnicode_FromFormat("<compiled %R>", self_of(object)->target); }
+PyObject* represent(PyObject* object) {
+  return PyUnicode_FromFormat("<compiled %R>", self_of(object)->target);
+}
 
 PyObject* reduce(PyObject* object, PyObject* /*unused*/) {
   return at_boundary([&] {
-    return checked(PyObject_CallFunctionObjArgs("firesteel._pickling:reduce_function"_object, object,
-                                                self_of(object)->function->fullgraph() ? Py_True : Py_False, nullptr));
+    return checked(PyObject_CallFunctionObjArgs(
+        "firesteel._pickling:reduce_function"_object, object,
+        self_of(object)->function->fullgraph() ? Py_True : Py_False, nullptr));
   });
 }
 
 // Only a Python function binds. Any other callable that is a class's attribute is left as it is.
 PyObject* bind(PyObject* object, PyObject* instance, PyObject* /*type*/) {
-  const bool binds = instance != nullptr && instance != Py_None && PyFunction_Check(self_of(object)->target);
+  const bool binds =
+      instance != nullptr && instance != Py_None && PyFunction_Check(self_of(object)->target);
   return binds ? PyMethod_New(object, instance) : Py_NewRef(object);
 }
 
 }  // namespace
 
 Ref make_compiled_type() {
-  static PyMemberDef members[] = {{"_target", T_OBJECT_EX, offsetof(Compiled, target), READONLY},
-                                  {"__vectorcalloffset__", T_PYSSIZET, offsetof(Compiled, entry), READONLY},
-                                  {"__dictoffset__", T_PYSSIZET, offsetof(Compiled, attributes), READONLY},
-                                  {"__weaklistoffset__", T_PYSSIZET, offsetof(Compiled, weak_references), READONLY},
-                                  {}};
-  static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict}, {}};
+  static PyMemberDef members[] = {
+      {"_target", T_OBJECT_EX, offsetof(Compiled, target), READONLY},
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Compiled, entry), READONLY},
+      {"__dictoffset__", T_PYSSIZET, offsetof(Compiled, attributes), READONLY},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(Compiled, weak_references), READONLY},
+      {}};
+  static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
+                                     {}};
   static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS}, {}};
-  const auto slot = [](int id, auto* pointer) { return PyType_Slot{id, reinterpret_cast<void*>(pointer)}; };
-  PyType_Slot slots[] = {slot(Py_tp_new, create),     slot(Py_tp_call, PyVectorcall_Call), slot(Py_tp_traverse, traverse),
-                         slot(Py_tp_clear, clear),    slot(Py_tp_dealloc, destroy),        slot(Py_tp_repr, represent),
-                         slot(Py_tp_descr_get, bind), slot(Py_tp_members, members),        slot(Py_tp_getset, properties),
-                         slot(Py_tp_methods, methods), {}};
+  const auto slot = [](int id, auto* pointer) {
+    return PyType_Slot{id, reinterpret_cast<void*>(pointer)};
+  };
+  PyType_Slot slots[] = {slot(Py_tp_new, create),
+                         slot(Py_tp_call, PyVectorcall_Call),
+                         slot(Py_tp_traverse, traverse),
+                         slot(Py_tp_clear, clear),
+                         slot(Py_tp_dealloc, destroy),
+                         slot(Py_tp_repr, represent),
+                         slot(Py_tp_descr_get, bind),
+                         slot(Py_tp_members, members),
+                         slot(Py_tp_getset, properties),
+                         slot(Py_tp_methods, methods),
+                         {}};
   PyType_Spec spec = {"firesteel._native.Compiled", sizeof(Compiled), 0,
-                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, slots};
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
+                          Py_TPFLAGS_IMMUTABLETYPE,
+                      slots};
   Ref type = checked(PyType_FromSpec(&spec));
   compiled_type = as_type(Py_NewRef(type.get()));
   return type;
@@ -102,7 +121,8 @@ Ref make_compiled_type() {
 
 CompiledFunction& function_of(PyObject* compiled) {
   if (Py_TYPE(compiled) == compiled_type) return *self_of(compiled)->function;
-  PyErr_Format(PyExc_TypeError, "expected what firesteel.compile returned, got %s", Py_TYPE(compiled)->tp_name);
+  PyErr_Format(PyExc_TypeError, "expected what firesteel.compile returned, got %s",
+               Py_TYPE(compiled)->tp_name);
   throw PythonError();
 }
 

@@ -10,7 +10,8 @@ PyObject* stats(PyObject* /*module*/, PyObject* compiled) {
   return at_boundary([&] {
     const Stats& counts = compiled == Py_None ? process_stats() : function_of(compiled).stats();
     const char* reason = counts.last_fallback.empty() ? nullptr : counts.last_fallback.c_str();
-    return checked(Py_BuildValue("KKKKz", counts.replays, counts.recordings, counts.fallbacks, counts.residual_calls, reason));
+    return checked(Py_BuildValue("KKKKz", counts.replays, counts.recordings, counts.fallbacks,
+                                 counts.residual_calls, reason));
   });
 }
 
@@ -50,7 +51,8 @@ Ref make_module() {
                                     {"mark_forbidden", mark<CallKind::Forbidden>, METH_O},
                                     {"write_unraisable", write_unraisable, METH_O},
                                     {}};
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "firesteel._native", nullptr, -1, functions};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "firesteel._native", nullptr, -1,
+                                   functions};
   Ref module = checked(PyModule_Create(&definition));
   checked(PyModule_AddObjectRef(module.get(), "Compiled", make_compiled_type().get()));
   try {

@@ -13,7 +13,8 @@ namespace {
 using enum Op;
 
 std::span<const uint8_t> bytes_of(PyObject* bytes) {
-  return {reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(bytes)), static_cast<size_t>(PyBytes_GET_SIZE(bytes))};
+  return {reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(bytes)),
+          static_cast<size_t>(PyBytes_GET_SIZE(bytes))};
 }
 
 std::vector<Ref> refs_of(PyObject* tuple) {
@@ -64,7 +65,9 @@ class Decoder {
     code_.variable_names = refs_of(source_->co_localsplusnames);
     for (const uint8_t kind : bytes_of(source_->co_localspluskinds)) {
       constexpr uint8_t kCell = 0x40, kFree = 0x80;
-      code_.variables.push_back((kind & kFree) != 0 ? Variable::Free : (kind & kCell) != 0 ? Variable::Cell : Variable::Local);
+      code_.variables.push_back((kind & kFree) != 0   ? Variable::Free
+                                : (kind & kCell) != 0 ? Variable::Cell
+                                                      : Variable::Local);
     }
     code_.positional = source_->co_argcount;
     code_.positional_only = source_->co_posonlyargcount;
@@ -90,7 +93,8 @@ class Decoder {
     };
     while (cursor < table.size()) {
       const int32_t start = number(), end = start + number(), target = number(), depth = number();
-      for (int32_t i = position_of[start]; i < std::ssize(code_.instructions) && code_.instructions[i].offset < end; ++i) {
+      for (int32_t i = position_of[start];
+           i < std::ssize(code_.instructions) && code_.instructions[i].offset < end; ++i) {
         code_.instructions[i].handler = static_cast<int32_t>(code_.handlers.size());
       }
       code_.handlers.push_back({position_of[target], depth >> 1, (depth & 1) != 0});
@@ -101,8 +105,12 @@ class Decoder {
     code_.instructions.push_back({.op = op, .argument = argument, .offset = offset_});
     return *this;
   }
-  Decoder& apply(Intrinsic intrinsic, int shift = 0) { return emit(Apply, static_cast<int32_t>(intrinsic) + shift); }
-  Decoder& load(Intrinsic intrinsic) { return emit(LoadIntrinsic, static_cast<int32_t>(intrinsic)); }
+  Decoder& apply(Intrinsic intrinsic, int shift = 0) {
+    return emit(Apply, static_cast<int32_t>(intrinsic) + shift);
+  }
+  Decoder& load(Intrinsic intrinsic) {
+    return emit(LoadIntrinsic, static_cast<int32_t>(intrinsic));
+  }
   Decoder& jump(Op op, int32_t distance) {
     jumps_.push_back(code_.instructions.size());
     return emit(op, offset_ + 1 + distance);
@@ -112,7 +120,9 @@ class Decoder {
   // a b c -> c a b
   Decoder& sink_top() { return emit(Swap, 3).emit(Swap, 2); }
   // Calls with the container that a display is filling, `depth` below the operand.
-  void fill_display(Intrinsic intrinsic, int32_t depth) { emit(Copy, depth + 1).emit(Swap, 2).apply(intrinsic).emit(Pop); }
+  void fill_display(Intrinsic intrinsic, int32_t depth) {
+    emit(Copy, depth + 1).emit(Swap, 2).apply(intrinsic).emit(Pop);
+  }
 
   void translate(int opcode, int32_t argument) {
     if (!(translate_data(opcode, argument) || translate_operator(opcode, argument) ||
@@ -125,7 +135,10 @@ class Decoder {
 
   bool translate_data(int opcode, int32_t n) {
     switch (opcode) {
-      case CACHE: case NOP: case RESUME: case PRECALL: break;
+      case CACHE:
+      case NOP:
+      case RESUME:
+      case PRECALL: break;
       case POP_TOP: emit(Pop); break;
       case PUSH_NULL: emit(PushNull); break;
       case COPY: emit(Copy, n); break;
@@ -142,8 +155,12 @@ class Decoder {
       case STORE_GLOBAL: emit(StoreGlobal, n); break;
       case DELETE_GLOBAL: emit(DeleteGlobal, n); break;
       case LOAD_ATTR: emit(LoadName, n).apply(Intrinsic::GetAttribute); break;
-      case LOAD_METHOD: emit(LoadName, n).apply(Intrinsic::GetAttribute).emit(PushNull).emit(Swap, 2); break;
-      case STORE_ATTR: emit(LoadName, n).lift_third().apply(Intrinsic::SetAttribute).emit(Pop); break;
+      case LOAD_METHOD:
+        emit(LoadName, n).apply(Intrinsic::GetAttribute).emit(PushNull).emit(Swap, 2);
+        break;
+      case STORE_ATTR:
+        emit(LoadName, n).lift_third().apply(Intrinsic::SetAttribute).emit(Pop);
+        break;
       case DELETE_ATTR: emit(LoadName, n).apply(Intrinsic::DeleteAttribute).emit(Pop); break;
       case LOAD_ASSERTION_ERROR: load(Intrinsic::AssertionError); break;
       case LOAD_BUILD_CLASS: load(Intrinsic::BuildClass); break;
@@ -206,11 +223,16 @@ class Decoder {
       case SET_UPDATE: fill_display(Intrinsic::SetUpdate, n); break;
       case DICT_UPDATE: fill_display(Intrinsic::Update, n); break;
       case MAP_ADD: emit(Copy, n + 2).sink_top().apply(Intrinsic::SetItem).emit(Pop); break;
-      case DICT_MERGE: emit(Copy, n + 1).emit(Copy, n + 4).apply(Intrinsic::MergeKeywords).emit(Pop); break;
+      case DICT_MERGE:
+        emit(Copy, n + 1).emit(Copy, n + 4).apply(Intrinsic::MergeKeywords).emit(Pop);
+        break;
       case LIST_TO_TUPLE: apply(Intrinsic::ToTuple); break;
       case UNPACK_SEQUENCE: emit(LoadInteger, n).apply(Intrinsic::Unpack).emit(Spread); break;
       case UNPACK_EX:
-        emit(LoadInteger, n & 0xFF).emit(LoadInteger, n >> 8).apply(Intrinsic::UnpackStarred).emit(Spread);
+        emit(LoadInteger, n & 0xFF)
+            .emit(LoadInteger, n >> 8)
+            .apply(Intrinsic::UnpackStarred)
+            .emit(Spread);
         break;
       case GET_YIELD_FROM_ITER:
       case GET_ITER: apply(Intrinsic::Iterate); break;
@@ -232,9 +254,15 @@ class Decoder {
       case POP_JUMP_BACKWARD_IF_NONE: jump(JumpIfNone, -n); break;
       case POP_JUMP_FORWARD_IF_NOT_NONE: jump(JumpIfNotNone, n); break;
       case POP_JUMP_BACKWARD_IF_NOT_NONE: jump(JumpIfNotNone, -n); break;
-      case JUMP_IF_TRUE_OR_POP: emit(Copy, 1).apply(Intrinsic::Truth).jump(JumpIfTrue, n).emit(Pop); break;
-      case JUMP_IF_FALSE_OR_POP: emit(Copy, 1).apply(Intrinsic::Truth).jump(JumpIfFalse, n).emit(Pop); break;
-      case FOR_ITER: emit(Copy, 1).load(Intrinsic::Missing).apply(Intrinsic::Next).jump(JumpIfExhausted, n); break;
+      case JUMP_IF_TRUE_OR_POP:
+        emit(Copy, 1).apply(Intrinsic::Truth).jump(JumpIfTrue, n).emit(Pop);
+        break;
+      case JUMP_IF_FALSE_OR_POP:
+        emit(Copy, 1).apply(Intrinsic::Truth).jump(JumpIfFalse, n).emit(Pop);
+        break;
+      case FOR_ITER:
+        emit(Copy, 1).load(Intrinsic::Missing).apply(Intrinsic::Next).jump(JumpIfExhausted, n);
+        break;
       case KW_NAMES: keywords_ = n; break;
       case CALL:
         emit(Call, n);
@@ -250,7 +278,9 @@ class Decoder {
       case YIELD_VALUE: emit(Yield); break;
       // `send` gives (go on, value, receiver), or (False, result) with the receiver gone.
       case SEND: apply(Intrinsic::Send).emit(Spread).jump(JumpIfFalse, n); break;
-      case BEFORE_WITH: apply(Intrinsic::PrepareWith).emit(Spread).apply(Intrinsic::CallAlone); break;
+      case BEFORE_WITH:
+        apply(Intrinsic::PrepareWith).emit(Spread).apply(Intrinsic::CallAlone);
+        break;
       case WITH_EXCEPT_START: emit(Copy, 4).emit(Copy, 2).apply(Intrinsic::ExitWithError); break;
       case PUSH_EXC_INFO: emit(EnterHandler); break;
       case POP_EXCEPT: emit(LeaveHandler); break;
@@ -275,7 +305,8 @@ class Decoder {
 }  // namespace
 
 const Code& decode(PyObject* code) {
-  static const Py_ssize_t slot = _PyEval_RequestCodeExtraIndex([](void* decoded) { delete static_cast<Code*>(decoded); });
+  static const Py_ssize_t slot =
+      _PyEval_RequestCodeExtraIndex([](void* decoded) { delete static_cast<Code*>(decoded); });
   void* decoded = nullptr;
   checked(_PyCode_GetExtra(code, slot, &decoded));
   if (decoded == nullptr) {

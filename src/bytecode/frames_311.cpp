@@ -6,7 +6,9 @@
 namespace firesteel {
 namespace {
 
-_PyInterpreterFrame* data_of(PyObject* frame) { return reinterpret_cast<PyFrameObject*>(frame)->f_frame; }
+_PyInterpreterFrame* data_of(PyObject* frame) {
+  return reinterpret_cast<PyFrameObject*>(frame)->f_frame;
+}
 
 void fill(_PyInterpreterFrame* data, int32_t offset, std::span<const Ref> slots) {
   PyCodeObject* code = data->f_code;
@@ -19,7 +21,8 @@ void fill(_PyInterpreterFrame* data, int32_t offset, std::span<const Ref> slots)
   }
   // Reading f_locals takes a cell for granted in each free variable.
   for (int i = code->co_nlocalsplus - code->co_nfreevars; i < code->co_nlocalsplus; ++i) {
-    if (data->localsplus[i] == nullptr) data->localsplus[i] = checked(PyCell_New(nullptr)).release();
+    if (data->localsplus[i] == nullptr)
+      data->localsplus[i] = checked(PyCell_New(nullptr)).release();
   }
 }
 
@@ -36,7 +39,9 @@ void detach(PyObject* frame, bool outlives) {
   Py_CLEAR(object->f_frame->frame_obj);
 }
 
-void attach(PyObject* frame) { data_of(frame)->frame_obj = reinterpret_cast<PyFrameObject*>(Py_NewRef(frame)); }
+void attach(PyObject* frame) {
+  data_of(frame)->frame_obj = reinterpret_cast<PyFrameObject*>(Py_NewRef(frame));
+}
 
 PyObject* make_traceback(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t /*count*/) {
   try {
@@ -60,7 +65,8 @@ PyObject* run_frame(PyObject* /*self*/, PyObject* frame) {
 }  // namespace
 
 Ref make_frame(PyObject* code, PyObject* globals, int32_t offset, std::span<const Ref> slots) {
-  Ref frame = checked(as_object(PyFrame_New(PyThreadState_Get(), reinterpret_cast<PyCodeObject*>(code), globals, nullptr)));
+  Ref frame = checked(as_object(
+      PyFrame_New(PyThreadState_Get(), reinterpret_cast<PyCodeObject*>(code), globals, nullptr)));
   fill(data_of(frame.get()), offset, slots);
   return frame;
 }
@@ -116,7 +122,8 @@ void fill_generator(PyObject* generator, GeneratorState state, int32_t resume_of
 }
 
 PyObject* make_traceback_function() {
-  static PyMethodDef definition = {"make_traceback", _PyCFunction_CAST(make_traceback), METH_FASTCALL};
+  static PyMethodDef definition = {"make_traceback", _PyCFunction_CAST(make_traceback),
+                                   METH_FASTCALL};
   static PyObject* const function = PyCFunction_New(&definition, nullptr);
   return function;
 }

@@ -25,12 +25,14 @@ struct Cache {
   PyObject* keyword_marker;
 };
 
-PyObject* peek_cache(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+PyObject* peek_cache(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t count,
+                     PyObject* keywords) {
   const auto* cache = reinterpret_cast<const Cache*>(arguments[1]);
   std::vector<PyObject*> parts(arguments + 2, arguments + count);
   const std::span<PyObject* const> names = tuple_items(keywords);
   if (!names.empty()) parts.push_back(cache->keyword_marker);
-  for (size_t i = 0; i < names.size(); ++i) parts.insert(parts.end(), {names[i], arguments[count + i]});
+  for (size_t i = 0; i < names.size(); ++i)
+    parts.insert(parts.end(), {names[i], arguments[count + i]});
   for (Py_ssize_t i = 2; cache->typed != 0 && i < count + std::ssize(names); ++i) {
     parts.push_back(as_object(Py_TYPE(arguments[i])));
   }
@@ -45,13 +47,15 @@ PyObject* peek_cache(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t 
   }
   const Ref entry = Ref::borrow(PyDict_GetItemWithError(cache->entries, key.get()));
   if (!entry) return PyErr_Occurred() != nullptr ? nullptr : Py_NewRef(arguments[0]);
-  return Py_NewRef(cache->capacity < 0 ? entry.get() : reinterpret_cast<CacheLink*>(entry.get())->result);
+  return Py_NewRef(cache->capacity < 0 ? entry.get()
+                                       : reinterpret_cast<CacheLink*>(entry.get())->result);
 }
 
 }  // namespace
 
 PyObject* peek_cache_function() {
-  static PyMethodDef definition = {"peek_cache", _PyCFunction_CAST(peek_cache), METH_FASTCALL | METH_KEYWORDS};
+  static PyMethodDef definition = {"peek_cache", _PyCFunction_CAST(peek_cache),
+                                   METH_FASTCALL | METH_KEYWORDS};
   static PyObject* const function = PyCFunction_New(&definition, nullptr);
   return function;
 }

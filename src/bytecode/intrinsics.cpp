@@ -11,8 +11,9 @@ struct Row {
 #define FIRESTEEL_ROW(name, path, operands) {path, operands},
 #define FIRESTEEL_OPERATOR(name, method, ...) {"operator:__" method "__", 2},
 #define FIRESTEEL_IN_PLACE(name, method, ...) {"operator:__i" method "__", 2},
-constexpr Row kRows[] = {FIRESTEEL_INTRINSICS(FIRESTEEL_ROW) FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_OPERATOR)
-                             FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_IN_PLACE) FIRESTEEL_COMPARISONS(FIRESTEEL_OPERATOR)};
+constexpr Row kRows[] = {
+    FIRESTEEL_INTRINSICS(FIRESTEEL_ROW) FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_OPERATOR)
+        FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_IN_PLACE) FIRESTEEL_COMPARISONS(FIRESTEEL_OPERATOR)};
 
 }  // namespace
 

@@ -49,7 +49,8 @@ void verify(const Graph& graph) {
   std::vector<bool> defined(graph.values.size());
   const auto require_defined = [&](ValueId value) {
     if (value < 0 || value >= std::ssize(defined) || !defined[value]) {
-      throw std::logic_error("[verify] %" + std::to_string(value) + " is used before it is defined");
+      throw std::logic_error("[verify] %" + std::to_string(value) +
+                             " is used before it is defined");
     }
   };
   for (const ValueId input : graph.inputs) defined.at(input) = true;

@@ -35,7 +35,7 @@ struct Layout {
 struct GraphValue {
   Layout layout;
   bool is_number = false;
-  int32_t producer = -1;        // A node; -1 for inputs.
+  int32_t producer = -1;       // A node; -1 for inputs.
   ValueId storage = kNoValue;  // The first of the values that may share this one's memory.
 };
 
@@ -51,7 +51,9 @@ struct Argument {
   c10::IValue constant;
   c10::SmallVector<ValueId, 1> values;
 
-  static Argument of_constant(c10::IValue constant) { return {Kind::Constant, std::move(constant), {}}; }
+  static Argument of_constant(c10::IValue constant) {
+    return {Kind::Constant, std::move(constant), {}};
+  }
   static Argument of_value(ValueId value) { return {Kind::Value, {}, {value}}; }
   // The tensor or number that this argument is, if it is a single one.
   [[nodiscard]] ValueId value() const {

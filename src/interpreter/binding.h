@@ -7,6 +7,7 @@ namespace firesteel {
 
 // The variables with which a call of a Python function starts: its arguments, defaults and cells.
 // False if the arguments do not fit.
-bool bind_arguments(Recording& recording, const Call& call, const Code& code, std::span<Val> variables);
+bool bind_arguments(Recording& recording, const Call& call, const Code& code,
+                    std::span<Val> variables);
 
 }  // namespace firesteel

@@ -21,8 +21,9 @@ bool is_builtin(const Val& callee) {
 
 // Whether a container's method could run the program's code through this argument.
 bool can_run_code(const Val& argument) {
-  return argument->type == &PyFunction_Type || argument->type == &PyMethod_Type || argument->type == &PyGen_Type ||
-         argument->type == &PyMap_Type || argument->type == &PyFilter_Type;
+  return argument->type == &PyFunction_Type || argument->type == &PyMethod_Type ||
+         argument->type == &PyGen_Type || argument->type == &PyMap_Type ||
+         argument->type == &PyFilter_Type;
 }
 
 // Turns a bound method into its function with one more argument.
@@ -37,7 +38,8 @@ bool unbind(Recording& heap, Call& call) {
     self = heap.load_word(callee, offsetof(PyMethodObject, im_self));
   } else if (!callee->fixed && callee->object && PyCFunction_Check(callee->object.get())) {
     constexpr int64_t kDefinition = offsetof(PyCFunctionObject, m_ml);
-    heap.guard(Check::Kind::WordIs, callee, kDefinition, word_at(callee->object.get(), kDefinition));
+    heap.guard(Check::Kind::WordIs, callee, kDefinition,
+               word_at(callee->object.get(), kDefinition));
     function = heap.constant(descriptor_of_bound_builtin(callee->object.get()));
     self = heap.load_word(callee, offsetof(PyCFunctionObject, m_self));
   } else {
@@ -53,7 +55,8 @@ bool unbind(Recording& heap, Call& call) {
 bool Interpreter::call(Call call) {
   while (unbind(heap, call)) {
   }
-  if (is_builtin(call.callee) && !identity_decides(call.callee->object.get())) return call_builtin(call);
+  if (is_builtin(call.callee) && !identity_decides(call.callee->object.get()))
+    return call_builtin(call);
   if (const std::optional<bool> marked = call_marked(call)) return *marked;
   if (is_builtin(call.callee)) return call_builtin(call);
   return call.callee->type == &PyFunction_Type ? call_function(call) : call_object(std::move(call));
@@ -67,7 +70,8 @@ std::optional<bool> Interpreter::call_marked(const Call& call) {
   if (!mark) return std::nullopt;
   switch (*mark) {
     case CallKind::Direct: return call_directly(call);
-    case CallKind::Forbidden: return call_residual(call, "is forbidden in compiled code", Exit::Count::Forbidden);
+    case CallKind::Forbidden:
+      return call_residual(call, "is forbidden in compiled code", Exit::Count::Forbidden);
     case CallKind::ConstantResult: return call_for_constant(*this, call);
     default: return call_residual(call, "is marked to run as ordinary Python");
   }
@@ -77,13 +81,16 @@ bool Interpreter::call_function(const Call& call) {
   const Val& function = call.callee;
   const Val code = function_part(heap, function, kCode);
   PyObject* globals = real_globals(function);
-  if (const Model model = find_model(code->object.get()); model != nullptr && model(*this, call)) return true;
+  if (const Model model = find_model(code->object.get()); model != nullptr && model(*this, call))
+    return true;
   // CPython has the words for arguments that do not fit.
   if (is_prelude(globals)) return enter(call, code) || call_directly(call);
 
   const CallKind kind = kind_of_code(code->object.get(), globals);
-  if (kind == CallKind::ReadsFrames) return exit_with_call(call, Exit::Count::Residual, located("it inspects its frames"), true);
-  if (const std::string& unsupported = decode(code->object.get()).unsupported; !unsupported.empty()) {
+  if (kind == CallKind::ReadsFrames)
+    return exit_with_call(call, Exit::Count::Residual, located("it inspects its frames"), true);
+  if (const std::string& unsupported = decode(code->object.get()).unsupported;
+      !unsupported.empty()) {
     return call_residual(call, "is not captured, because " + unsupported);
   }
   if (kind != CallKind::Inlined || trace_ == nullptr) return call_residual(call);
@@ -92,7 +99,8 @@ bool Interpreter::call_function(const Call& call) {
 }
 
 bool Interpreter::forward(PyObject* function, const Call& call) {
-  return enter({heap.constant(function), call.arguments, call.keywords}, heap.constant(PyFunction_GET_CODE(function)));
+  return enter({heap.constant(function), call.arguments, call.keywords},
+               heap.constant(PyFunction_GET_CODE(function)));
 }
 
 bool Interpreter::enter(const Call& call, const Val& code_object) {
@@ -107,7 +115,8 @@ bool Interpreter::enter(const Call& call, const Val& code_object) {
   }
   slots[kFrameGlobals] = function_part(heap, call.callee, kGlobals);
   slots[kFrameName] = read_field(heap, call.callee, FIRESTEEL_PRELUDE "FUNCTION_NAME"_object);
-  slots[kFrameQualifiedName] = read_field(heap, call.callee, FIRESTEEL_PRELUDE "FUNCTION_QUALIFIED_NAME"_object);
+  slots[kFrameQualifiedName] =
+      read_field(heap, call.callee, FIRESTEEL_PRELUDE "FUNCTION_QUALIFIED_NAME"_object);
   for (const FrameSlot name : {kFrameName, kFrameQualifiedName}) heap.fix(slots[name]);
   const Val generator = heap.make(ObjectKind::Generator, &PyGen_Type, std::move(slots));
   generator->extent = static_cast<int64_t>(GeneratorState::Created);
@@ -118,7 +127,10 @@ bool Interpreter::call_builtin(const Call& call) {
   PyObject* callee = call.callee->object.get();
   // A method refuses objects of other classes itself.
   if (PyObject* owner = PyCFunction_Check(callee) ? nullptr : owner_of(callee); owner != nullptr) {
-    const bool fits = call.positional() > 0 && (call.callee->type == &PyClassMethodDescr_Type ? as_class(call[0]) != nullptr : PyType_IsSubtype(call[0]->type, as_type(owner)) != 0);
+    const bool fits =
+        call.positional() > 0 && (call.callee->type == &PyClassMethodDescr_Type
+                                      ? as_class(call[0]) != nullptr
+                                      : PyType_IsSubtype(call[0]->type, as_type(owner)) != 0);
     if (!fits) return call_directly(call);
   }
   if (const Model model = find_model(callee); model != nullptr && model(*this, call)) return true;
@@ -128,12 +140,16 @@ bool Interpreter::call_builtin(const Call& call) {
     case CallKind::TensorQuery: return query_tensor(*this, call);
     case CallKind::Pure: return call_pure(*this, call);
     case CallKind::StateQuery: {
-      const bool exists = std::ranges::none_of(call.arguments, [](const Val& v) { return v->is_virtual() || v->produced; });
+      const bool exists = std::ranges::none_of(
+          call.arguments, [](const Val& v) { return v->is_virtual() || v->produced; });
       const Val state = exists ? heap.compute(call) : Val();
       return state ? give(state) : call_directly(call);
     }
-    case CallKind::Direct: return std::ranges::any_of(call.arguments, can_run_code) ? call_residual(call) : call_directly(call);
-    case CallKind::ReadsFrames: return exit_with_call(call, Exit::Count::Residual, located("it inspects its frames"), true);
+    case CallKind::Direct:
+      return std::ranges::any_of(call.arguments, can_run_code) ? call_residual(call)
+                                                               : call_directly(call);
+    case CallKind::ReadsFrames:
+      return exit_with_call(call, Exit::Count::Residual, located("it inspects its frames"), true);
     default: return call_residual(call);
   }
 }
@@ -145,7 +161,8 @@ bool Interpreter::call_object(Call call) {
     Call unbound = {method, call.arguments, call.keywords};
     unbound.arguments.insert(unbound.arguments.begin(), call.callee);
     const Model model = method->fixed ? find_model(method->object.get()) : nullptr;
-    return (model != nullptr && model(*this, unbound)) || call_numpy(*this, call) || call_residual(call);
+    return (model != nullptr && model(*this, unbound)) || call_numpy(*this, call) ||
+           call_residual(call);
   }
   return call_special(*this, method, std::move(call));
 }
@@ -154,8 +171,11 @@ bool Interpreter::call_residual(const Call& call, std::string_view why, Exit::Co
   const Val& callee = call.callee;
   std::string name = "an object of type " + std::string(callee->type->tp_name);
   if (callee->object) name = name_of(callee->object.get());
-  if (callee->is_virtual(ObjectKind::Function)) name = text_of(reinterpret_cast<PyCodeObject*>(callee->items[kCode]->object.get())->co_qualname);
-  if (is_builtin(callee) && call.positional() > 0 && call[0]->form != Form::Scalar) name += " on " + std::string(call[0]->type->tp_name);
+  if (callee->is_virtual(ObjectKind::Function))
+    name =
+        text_of(reinterpret_cast<PyCodeObject*>(callee->items[kCode]->object.get())->co_qualname);
+  if (is_builtin(callee) && call.positional() > 0 && call[0]->form != Form::Scalar)
+    name += " on " + std::string(call[0]->type->tp_name);
   return exit_with_call(call, count, located(name + " " + std::string(why)));
 }
 

@@ -7,7 +7,8 @@ namespace firesteel {
 namespace {
 
 bool is_frozen(const Val& container) {
-  return container->is_virtual() || container->form == Form::Tuple || container->type == &PyFrozenSet_Type;
+  return container->is_virtual() || container->form == Form::Tuple ||
+         container->type == &PyFrozenSet_Type;
 }
 
 bool is_ordered_dict(const Val& dict) { return PyType_IsSubtype(dict->type, &PyODict_Type) != 0; }
@@ -36,7 +37,8 @@ std::optional<size_t> place_of(const Val& container, const Key& key) {
 
 size_t add_place(const Val& container, const Key& key, const Val& value) {
   Table& table = table_of(container);
-  checked(PyDict_SetItem(table.index.get(), key.token.get(), checked(PyLong_FromSize_t(table.entries.size())).get()));
+  checked(PyDict_SetItem(table.index.get(), key.token.get(),
+                         checked(PyLong_FromSize_t(table.entries.size())).get()));
   table.entries.push_back({key.value, value});
   return table.entries.size() - 1;
 }
@@ -70,7 +72,9 @@ Vals load_by_iteration(Recording& recording, const Val& container) {
   if (container->fixed && container->type == &PyFrozenSet_Type) {
     all = recording.constant(checked(PySequence_Tuple(container->object.get())));
   } else {
-    const Val iterator = recording.make(ObjectKind::Made, &PyBaseObject_Type, {recording.constant(method_of_base(container, "__iter__"_id)), container});
+    const Val iterator =
+        recording.make(ObjectKind::Made, &PyBaseObject_Type,
+                       {recording.constant(method_of_base(container, "__iter__"_id)), container});
     all = recording.compute(as_object(&PyTuple_Type), {iterator}, container->route);
   }
   complete(recording, all);
@@ -101,11 +105,13 @@ bool complete_table(Recording& recording, const Val& container) {
 Val load_entry(Recording& recording, const Val& container, const Key& key) {
   if (key.fresh) return {};
   if (container->form == Form::Set) {
-    const Val found = recording.compute(method_of_base(container, "__contains__"_id), {container, key.value});
+    const Val found =
+        recording.compute(method_of_base(container, "__contains__"_id), {container, key.value});
     return found && found->is(Py_True) ? key.value : Val();
   }
   if (key.constant) return recording.load_entry(container, key.token.get());
-  const Val found = recording.compute("builtins:dict.get"_object, {container, key.value, recording.missing()});
+  const Val found =
+      recording.compute("builtins:dict.get"_object, {container, key.value, recording.missing()});
   return found == recording.missing() ? Val() : found;
 }
 
@@ -117,7 +123,8 @@ void apply_history(Recording& recording, const Val& set, const Val& method, cons
       store(set, key, key.value);
     }
   } else {
-    store(set, key_of(recording, argument).value(), method->is("builtins:set.add"_object) ? argument : Val());
+    store(set, key_of(recording, argument).value(),
+          method->is("builtins:set.add"_object) ? argument : Val());
   }
 }
 
@@ -130,7 +137,8 @@ bool complete(Recording& recording, const Val& container) {
     container->items = load_by_iteration(recording, container);
   } else if (container->is_sequence()) {
     Vals items;
-    while (Val item = item_at(recording, container, std::ssize(items))) items.push_back(std::move(item));
+    while (Val item = item_at(recording, container, std::ssize(items)))
+      items.push_back(std::move(item));
     container->items = std::move(items);
   } else if (!complete_table(recording, container)) {
     return false;
@@ -143,7 +151,8 @@ Val length_of(Recording& recording, const Val& container) {
   prepare_whole_read(recording, container);
   if (container->complete) {
     const bool has_table = container->form == Form::Dict || container->form == Form::Set;
-    return recording.integer(has_table ? std::ssize(table_of(container).order) : std::ssize(container->items));
+    return recording.integer(has_table ? std::ssize(table_of(container).order)
+                                       : std::ssize(container->items));
   }
   Val length = recording.integer(real_size(container->object.get()));
   if (container->fixed && is_frozen(container)) return length;
@@ -162,7 +171,8 @@ int64_t fixed_length_of(Recording& recording, const Val& container) {
 bool is_empty(Recording& recording, const Val& container) {
   prepare_whole_read(recording, container);
   if (container->complete || container->fixed) return fixed_length_of(recording, container) == 0;
-  if (container->form == Form::Deque) return fold(recording, "operator:not_"_object, {length_of(recording, container)})->is(Py_True);
+  if (container->form == Form::Deque)
+    return fold(recording, "operator:not_"_object, {length_of(recording, container)})->is(Py_True);
   const bool empty = real_size(container->object.get()) == 0;
   recording.guard(empty ? Check::Kind::SizeIs : Check::Kind::NotEmpty, container);
   return empty;
@@ -173,11 +183,13 @@ Val item_at(Recording& recording, const Val& sequence, int64_t index) {
   prepare_whole_read(recording, sequence);
   if (sequence->complete) {
     const int64_t size = std::ssize(sequence->items);
-    return index < size && index >= -size ? sequence->items[index < 0 ? index + size : index] : Val();
+    return index < size && index >= -size ? sequence->items[index < 0 ? index + size : index]
+                                          : Val();
   }
   // Loaded items are kept by index, so that one item is one value.
   Vals& loaded = sequence->items;
-  if (index < 0 || index >= Py_SIZE(sequence->object.get())) return recording.load_item(sequence, index);
+  if (index < 0 || index >= Py_SIZE(sequence->object.get()))
+    return recording.load_item(sequence, index);
   if (index >= std::ssize(loaded)) loaded.resize(index + 1);
   if (!loaded[index]) loaded[index] = recording.load_item(sequence, index);
   return loaded[index];
@@ -190,31 +202,38 @@ void append_item(Recording& recording, const Val& list, const Val& item) {
   if (list->is_virtual()) return;
   if (list->complete) recording.note_read(list, kWholeContainer);
   note_change(recording, list);
-  recording.add_effect(Effect::Kind::Call, {recording.constant(method_of_base(list, "append"_id)), list, item});
+  recording.add_effect(Effect::Kind::Call,
+                       {recording.constant(method_of_base(list, "append"_id)), list, item});
 }
 
 void set_item_at(Recording& recording, const Val& list, int64_t index, const Val& item) {
   list->items[index < 0 ? index + std::ssize(list->items) : index] = item;
   if (list->is_virtual()) return;
   note_change(recording, list);
-  recording.add_effect(Effect::Kind::Call, {recording.constant("builtins:list.__setitem__"_object), list, recording.integer(index), item});
+  recording.add_effect(Effect::Kind::Call, {recording.constant("builtins:list.__setitem__"_object),
+                                            list, recording.integer(index), item});
 }
 
 void set_items(Recording& recording, const Val& list, Vals items) {
   if (!list->is_virtual()) {
     note_change(recording, list);
     const Val all = recording.constant(checked(PySlice_New(nullptr, nullptr, nullptr)));
-    recording.add_effect(Effect::Kind::Call, {recording.constant("builtins:list.__setitem__"_object), list, all, recording.tuple(items)});
+    recording.add_effect(Effect::Kind::Call,
+                         {recording.constant("builtins:list.__setitem__"_object), list, all,
+                          recording.tuple(items)});
   }
   list->items = std::move(items);
 }
 
-Val new_dict(Recording& recording, PyTypeObject* type) { return recording.make(ObjectKind::Dict, type); }
+Val new_dict(Recording& recording, PyTypeObject* type) {
+  return recording.make(ObjectKind::Dict, type);
+}
 
 Val find_entry(Recording& recording, const Val& container, const Key& key) {
   if (container->fixed && container->type == &PyFrozenSet_Type) complete(recording, container);
   if (!is_frozen(container)) recording.note_read(container, PyObject_Hash(key.token.get()));
-  if (const std::optional<size_t> place = place_of(container, key)) return container->table->entries[*place].value;
+  if (const std::optional<size_t> place = place_of(container, key))
+    return container->table->entries[*place].value;
   if (container->complete) return {};
   Val value = load_entry(recording, container, key);
   add_place(container, key, value);
@@ -229,9 +248,13 @@ void set_entry(Recording& recording, const Val& dict, const Key& key, const Val&
   if (!is_ordered_dict(dict)) {
     recording.add_effect(Effect::Kind::SetItem, {dict, key.value, value});
   } else if (value) {
-    recording.add_effect(Effect::Kind::Call, {recording.constant("collections:OrderedDict.__setitem__"_object), dict, key.value, value});
+    recording.add_effect(
+        Effect::Kind::Call,
+        {recording.constant("collections:OrderedDict.__setitem__"_object), dict, key.value, value});
   } else {
-    recording.add_effect(Effect::Kind::Call, {recording.constant("collections:OrderedDict.__delitem__"_object), dict, key.value});
+    recording.add_effect(
+        Effect::Kind::Call,
+        {recording.constant("collections:OrderedDict.__delitem__"_object), dict, key.value});
   }
 }
 
@@ -243,8 +266,10 @@ std::vector<Table::Entry> entries_of(const Val& container) {
   return entries;
 }
 
-Val new_set(Recording& recording, PyTypeObject* type, PyObject* maker, PyObject* arguments, PyObject* elements) {
-  Val set = recording.make(ObjectKind::Set, type, {recording.constant(maker), recording.constant(arguments)});
+Val new_set(Recording& recording, PyTypeObject* type, PyObject* maker, PyObject* arguments,
+            PyObject* elements) {
+  Val set = recording.make(ObjectKind::Set, type,
+                           {recording.constant(maker), recording.constant(arguments)});
   const Ref all = checked(PySequence_Tuple(elements));
   for (PyObject* element : tuple_items(all.get())) {
     const std::optional<Key> key = key_of(recording, recording.constant(element));
@@ -260,7 +285,8 @@ Val new_set(Recording& recording) {
 }
 
 void set_membership(Recording& recording, const Val& set, const Key& key, bool member) {
-  const Val method = recording.constant(member ? "builtins:set.add"_object : "builtins:set.discard"_object);
+  const Val method =
+      recording.constant(member ? "builtins:set.add"_object : "builtins:set.discard"_object);
   store(set, key, member ? key.value : Val());
   if (set->is_virtual()) {
     set->items.insert(set->items.end(), {method, key.value});
@@ -274,7 +300,8 @@ void set_membership(Recording& recording, const Val& set, const Key& key, bool m
 }
 
 void add_all(Recording& recording, const Val& set, PyObject* elements) {
-  const Val method = recording.constant("builtins:set.update"_object), argument = recording.constant(elements);
+  const Val method = recording.constant("builtins:set.update"_object),
+            argument = recording.constant(elements);
   apply_history(recording, set, method, argument);
   set->items.insert(set->items.end(), {method, argument});
 }
@@ -284,7 +311,8 @@ Vals elements_of(Recording& recording, const Val& container) {
   Vals keys;
   for (const Table::Entry& entry : entries_of(container)) keys.push_back(entry.key);
   // Where addresses decide a set's order, any order is one that eager could give.
-  if (!container->is_virtual(ObjectKind::Set) || !plainness_of(recording, {&container, 1}).plain) return keys;
+  if (!container->is_virtual(ObjectKind::Set) || !plainness_of(recording, {&container, 1}).plain)
+    return keys;
   const Ref in_order = checked(PySequence_Tuple(Peek(recording).object(container).get()));
   keys.clear();
   for (PyObject* element : tuple_items(in_order.get())) keys.push_back(recording.constant(element));
@@ -294,12 +322,16 @@ Vals elements_of(Recording& recording, const Val& container) {
 void rebuild_table(Recording& recording, const Val& container) {
   if (container->kind == ObjectKind::Dict) {
     const Vals items = std::exchange(container->items, {});
-    for (size_t i = 0; i < items.size(); i += 2) store(container, key_of(recording, items[i]).value(), items[i + 1]);
+    for (size_t i = 0; i < items.size(); i += 2)
+      store(container, key_of(recording, items[i]).value(), items[i + 1]);
   } else if (container->kind == ObjectKind::Set) {
     const Vals& history = container->items;
-    const Ref first = checked(PyObject_Call(history[0]->object.get(), history[1]->object.get(), nullptr));
-    apply_history(recording, container, recording.constant("builtins:set.update"_object), recording.constant(first));
-    for (size_t i = 2; i < history.size(); i += 2) apply_history(recording, container, history[i], history[i + 1]);
+    const Ref first =
+        checked(PyObject_Call(history[0]->object.get(), history[1]->object.get(), nullptr));
+    apply_history(recording, container, recording.constant("builtins:set.update"_object),
+                  recording.constant(first));
+    for (size_t i = 2; i < history.size(); i += 2)
+      apply_history(recording, container, history[i], history[i + 1]);
   }
 }
 

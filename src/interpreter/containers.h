@@ -43,7 +43,8 @@ void set_entry(Recording& recording, const Val& dict, const Key& key, const Val&
 std::vector<Table::Entry> entries_of(const Val& container);
 
 // A set that `maker(*arguments)` would give, holding `elements`. Null if one is not understood.
-Val new_set(Recording& recording, PyTypeObject* type, PyObject* maker, PyObject* arguments, PyObject* elements);
+Val new_set(Recording& recording, PyTypeObject* type, PyObject* maker, PyObject* arguments,
+            PyObject* elements);
 Val new_set(Recording& recording);
 void set_membership(Recording& recording, const Val& set, const Key& key, bool member);
 // For a virtual set and a constant collection.

@@ -42,9 +42,10 @@ bool Interpreter::raise(const Val& exception) {
 void Interpreter::add_traceback(const Val& exception, Frame& frame) {
   if (frame.hidden) return;
   PyObject* field = "builtins:BaseException.__traceback__"_object;
-  Vals entry = {heap.constant(make_traceback_function()), read_field(heap, exception, field), frame.slots[kFrameCode],
-                globals_of(frame), heap.integer(frame.current().offset)};
-  write_field(heap, exception, heap.constant(field), heap.make(ObjectKind::Made, &PyTraceBack_Type, std::move(entry)));
+  Vals entry = {heap.constant(make_traceback_function()), read_field(heap, exception, field),
+                frame.slots[kFrameCode], globals_of(frame), heap.integer(frame.current().offset)};
+  write_field(heap, exception, heap.constant(field),
+              heap.make(ObjectKind::Made, &PyTraceBack_Type, std::move(entry)));
 }
 
 void Interpreter::unwind(Val exception, bool is_new_here) {
@@ -52,7 +53,8 @@ void Interpreter::unwind(Val exception, bool is_new_here) {
     Frame& frame = frames_.back();
     if (is_new_here) add_traceback(exception, frame);
     // A generator that has not started is inside no handler.
-    if (const int32_t index = frame.next_instruction == 0 ? -1 : frame.current().handler; index >= 0) {
+    if (const int32_t index = frame.next_instruction == 0 ? -1 : frame.current().handler;
+        index >= 0) {
       const Handler& handler = frame.code->handlers[index];
       frame.slots.resize(kFrameHeader + frame.code->variables.size() + handler.stack_depth);
       if (handler.pushes_offset) give(heap.integer(frame.current().offset));
@@ -63,8 +65,11 @@ void Interpreter::unwind(Val exception, bool is_new_here) {
     if (frame.code->is_generator) {
       finish_generator(frame);
       if (heap.is_subtype(exception->type, as_type(PyExc_StopIteration))) {
-        const Val cause = std::exchange(exception, heap.make(ObjectKind::Instance, as_type(PyExc_RuntimeError), {heap.string("generator raised StopIteration")}));
-        for (PyObject* field : {"builtins:BaseException.__cause__"_object, "builtins:BaseException.__context__"_object}) {
+        const Val cause =
+            std::exchange(exception, heap.make(ObjectKind::Instance, as_type(PyExc_RuntimeError),
+                                               {heap.string("generator raised StopIteration")}));
+        for (PyObject* field : {"builtins:BaseException.__cause__"_object,
+                                "builtins:BaseException.__context__"_object}) {
           write_field(heap, exception, heap.constant(field), cause);
         }
       }

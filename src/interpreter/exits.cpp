@@ -1,4 +1,5 @@
-// The ends of a segment: what it builds and writes, and the snapshot from which the next one starts.
+// The ends of a segment: what it builds and writes, and the snapshot from which the next one
+// starts.
 #include "bytecode/frames.h"
 #include "interpreter/fields.h"
 #include "interpreter/interpreter.h"
@@ -15,7 +16,9 @@ std::string Interpreter::located(std::string_view what) {
     if (frame->hidden) continue;
     auto* code = reinterpret_cast<PyCodeObject*>(frame->slots[kFrameCode]->object.get());
     const std::string_view file = text_of(code->co_filename);
-    const std::string place = std::string(file) + ":" + std::to_string(PyCode_Addr2Line(code, frame->current().offset * 2)) + ": ";
+    const std::string place = std::string(file) + ":" +
+                              std::to_string(PyCode_Addr2Line(code, frame->current().offset * 2)) +
+                              ": ";
     if (innermost.empty()) innermost = place;
     if (!file.starts_with(torch_folder)) where = place;
   }
@@ -25,11 +28,13 @@ std::string Interpreter::located(std::string_view what) {
 void Interpreter::add_effects(Serializer& serializer) {
   done_ = true;
   if (const bool grad = Modes::current().grad; grad != heap.segment().checks.modes.grad) {
-    heap.add_effect(Effect::Kind::Call, {heap.constant("torch._C:_set_grad_enabled"_object), heap.boolean(grad)});
+    heap.add_effect(Effect::Kind::Call,
+                    {heap.constant("torch._C:_set_grad_enabled"_object), heap.boolean(grad)});
   }
   for (const Recording::PendingEffect& effect : heap.effects()) {
     const bool is_call = effect.kind == Effect::Kind::Call;
-    Invocation operands = {is_call ? serializer.operand(effect.operands[0]) : Operand(), {}, effect.keywords};
+    Invocation operands = {
+        is_call ? serializer.operand(effect.operands[0]) : Operand(), {}, effect.keywords};
     operands.arguments = serializer.operands(std::span(effect.operands).subspan(is_call ? 1 : 0));
     heap.segment().effects.push_back({effect.kind, std::move(operands)});
   }
@@ -52,34 +57,42 @@ void Interpreter::exit_before_instruction() {
   link_next_junction(serializer, false);
 }
 
-bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string reason, bool reads_frames, const Val& handled) {
+bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string reason,
+                                 bool reads_frames, const Val& handled) {
   Serializer serializer(heap);
   add_effects(serializer);
   Exit& exit = heap.segment().exit;
   exit.kind = Exit::Kind::Call;
   exit.call = serializer.invocation(call);
   exit.handled = serializer.operand(handled ? handled : innermost_handled());
-  const bool is_everything = count == Exit::Count::Residual && frames_.size() == 1 && junction_.snapshot.frames.empty();
+  const bool is_everything =
+      count == Exit::Count::Residual && frames_.size() == 1 && junction_.snapshot.frames.empty();
   exit.count = is_everything ? Exit::Count::Fallback : count;
   exit.reason = std::move(reason);
   for (Frame& frame : frames_) {
-    if (reads_frames && !frame.hidden) serializer.operands(std::span(frame.slots).subspan(kFrameHeader, frame.code->variables.size()));
+    if (reads_frames && !frame.hidden)
+      serializer.operands(
+          std::span(frame.slots).subspan(kFrameHeader, frame.code->variables.size()));
   }
   link_next_junction(serializer, true);
   add_visible_frames(serializer);
   return true;
 }
 
-bool Interpreter::call_has_ended(const Call& call, Ref outcome, bool raised, std::string_view why, Exit::Count count) {
+bool Interpreter::call_has_ended(const Call& call, Ref outcome, bool raised, std::string_view why,
+                                 Exit::Count count) {
   recorded_.outcome = {std::move(outcome), raised};
   return call_residual(call, why, count);
 }
 
 LinkedFrames Interpreter::innermost_frame() {
-  const auto visible = std::find_if(frames_.rbegin(), frames_.rend(), [](const Frame& frame) { return !frame.hidden; });
+  const auto visible = std::find_if(frames_.rbegin(), frames_.rend(),
+                                    [](const Frame& frame) { return !frame.hidden; });
   LinkedFrames frames;
   if (visible != frames_.rend()) {
-    frames.push(make_frame(visible->slots[kFrameCode]->object.get(), real_globals(visible->slots[kFrameFunction]), visible->current().offset, {}));
+    frames.push(make_frame(visible->slots[kFrameCode]->object.get(),
+                           real_globals(visible->slots[kFrameFunction]), visible->current().offset,
+                           {}));
   }
   return frames;
 }
@@ -91,13 +104,15 @@ void Interpreter::hand_over_frame() {
   const Val handled = frame.slots[kFrameHandled];
   const Val activation = heap.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
   activation->position = frame.next_instruction;
-  exit_with_call({heap.constant(run_frame_function()), {activation}}, Exit::Count::None, {}, false, handled);
+  exit_with_call({heap.constant(run_frame_function()), {activation}}, Exit::Count::None, {}, false,
+                 handled);
 }
 
 void Interpreter::add_visible_frames(Serializer& serializer) {
   for (Frame& frame : frames_) {
     if (frame.hidden) continue;
-    VisibleFrame visible = {serializer.operand(frame.slots[kFrameCode]), serializer.operand(globals_of(frame)), frame.current().offset};
+    VisibleFrame visible = {serializer.operand(frame.slots[kFrameCode]),
+                            serializer.operand(globals_of(frame)), frame.current().offset};
     for (size_t i = 0; i < frame.code->variables.size(); ++i) {
       const Val& variable = frame.variable(i);
       const bool is_real = variable && (!variable->is_virtual() || serializer.has(variable));
@@ -115,7 +130,8 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result)
     Serializer state(serializer, snapshot.blueprint, exit.carried, numbers_are_inputs);
     for (Frame& frame : frames_) {
       if (!frame.hidden) globals_of(frame);
-      snapshot.frames.push_back({state.operands(frame.slots), frame.next_instruction, frame.discards_result});
+      snapshot.frames.push_back(
+          {state.operands(frame.slots), frame.next_instruction, frame.discards_result});
     }
     return snapshot;
   };
@@ -134,7 +150,10 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result)
   if (exit.next == nullptr && similar >= limits::kSnapshotsWithContainers) {
     for (const Frame& frame : frames_) {
       for (const Val& slot : frame.slots) {
-        const bool grows_or_advances = slot && slot->is_virtual() && (slot->form == Form::List || slot->form == Form::Dict || slot->form == Form::Set || slot->kind == ObjectKind::Iterator);
+        const bool grows_or_advances =
+            slot && slot->is_virtual() &&
+            (slot->form == Form::List || slot->form == Form::Dict || slot->form == Form::Set ||
+             slot->kind == ObjectKind::Iterator);
         if (grows_or_advances) serializer.operand(slot);
       }
     }

@@ -11,7 +11,8 @@ namespace {
 
 const PyMemberDef* object_member(const Val& descriptor) {
   if (descriptor->type != &PyMemberDescr_Type) return nullptr;
-  const PyMemberDef* member = reinterpret_cast<PyMemberDescrObject*>(descriptor->object.get())->d_member;
+  const PyMemberDef* member =
+      reinterpret_cast<PyMemberDescrObject*>(descriptor->object.get())->d_member;
   return member->type == T_OBJECT || member->type == T_OBJECT_EX ? member : nullptr;
 }
 
@@ -26,18 +27,23 @@ intptr_t key_of_field(Recording& recording, const Val& descriptor) {
   return member != nullptr ? member->offset : reinterpret_cast<intptr_t>(object);
 }
 
-std::string_view name_of_field(const Val& descriptor) { return text_of(PyDescr_NAME(descriptor->object.get())); }
+std::string_view name_of_field(const Val& descriptor) {
+  return text_of(PyDescr_NAME(descriptor->object.get()));
+}
 
-bool is_exception_field(const Val& descriptor) { return as_object(PyDescr_TYPE(descriptor->object.get())) == PyExc_BaseException; }
+bool is_exception_field(const Val& descriptor) {
+  return as_object(PyDescr_TYPE(descriptor->object.get())) == PyExc_BaseException;
+}
 
 // The getters of these classes run no Python and change nothing.
 bool has_quiet_getters(PyTypeObject* type) {
-  return type == &PyType_Type || type == &PyFunction_Type || type == &PyCFunction_Type || type == &PyMethod_Type ||
-         type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type || type == &PyProperty_Type ||
-         as_object(type) == "collections:deque"_object;
+  return type == &PyType_Type || type == &PyFunction_Type || type == &PyCFunction_Type ||
+         type == &PyMethod_Type || type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
+         type == &PyProperty_Type || as_object(type) == "collections:deque"_object;
 }
 
-std::optional<Val> read_exception_default(Recording& recording, const Val& owner, std::string_view name) {
+std::optional<Val> read_exception_default(Recording& recording, const Val& owner,
+                                          std::string_view name) {
   if (name == "args") return recording.tuple(owner->items);
   if (name == "__suppress_context__") return recording.boolean(false);
   if (name == "value" && !owner->items.empty()) return owner->items[0];
@@ -50,16 +56,19 @@ std::optional<Val> read_default(Recording& recording, const Val& owner, const Va
   const std::string_view name = name_of_field(descriptor);
   const PyMemberDef* member = object_member(descriptor);
   PyTypeObject* declarer = PyDescr_TYPE(descriptor->object.get());
-  if (builtin_base(declarer) != declarer) return member != nullptr ? std::optional(Val()) : std::nullopt;
+  if (builtin_base(declarer) != declarer)
+    return member != nullptr ? std::optional(Val()) : std::nullopt;
   if (owner->kind == ObjectKind::Tuple && member != nullptr) {
     const size_t index = (member->offset - offsetof(PyTupleObject, ob_item)) / sizeof(PyObject*);
     return index < owner->items.size() ? std::optional(owner->items[index]) : std::nullopt;
   }
-  if (PyExceptionClass_Check(as_object(declarer))) return read_exception_default(recording, owner, name);
+  if (PyExceptionClass_Check(as_object(declarer)))
+    return read_exception_default(recording, owner, name);
   if (name == "default_factory") return recording.none();
   if (owner->kind == ObjectKind::Method && name == "__self__") return owner->items[1];
   if (owner->type == &PyMethod_Type && name == "__func__") return owner->items[0];
-  if (owner->type == &PySlice_Type) return owner->items[name == "start" ? 1 : name == "stop" ? 2 : 3];
+  if (owner->type == &PySlice_Type)
+    return owner->items[name == "start" ? 1 : name == "stop" ? 2 : 3];
   if (owner->kind == ObjectKind::Function) {
     const auto* code = reinterpret_cast<PyCodeObject*>(owner->items[kCode]->object.get());
     if (name == "__name__") return recording.constant(code->co_name);
@@ -75,7 +84,8 @@ bool accepts(const Val& descriptor, const Val& value) {
   const std::string_view name = name_of_field(descriptor);
   if (name == "__suppress_context__") return value->type == &PyBool_Type;
   if (name == "__traceback__") return value->is(Py_None) || value->type == &PyTraceBack_Type;
-  return (name == "__context__" || name == "__cause__") && (value->is(Py_None) || PyExceptionClass_Check(as_object(value->type)));
+  return (name == "__context__" || name == "__cause__") &&
+         (value->is(Py_None) || PyExceptionClass_Check(as_object(value->type)));
 }
 
 void set_field(Recording& recording, const Val& owner, Field field) {
@@ -92,13 +102,16 @@ std::optional<Val> read_field(Recording& recording, const Val& owner, const Val&
   if (PyType_IsSubtype(owner->type, declarer) == 0) return std::nullopt;
   const intptr_t key = key_of_field(recording, descriptor);
   const PyMemberDef* member = object_member(descriptor);
-  const auto or_none = [&](const Val& value) { return !value && member != nullptr && member->type == T_OBJECT ? recording.none() : value; };
+  const auto or_none = [&](const Val& value) {
+    return !value && member != nullptr && member->type == T_OBJECT ? recording.none() : value;
+  };
   if (!owner->is_virtual()) recording.note_read(owner, key);
   if (const Field* known = owner->find_field(key)) return or_none(known->value);
   if (owner->is_virtual()) return read_default(recording, owner, descriptor);
   if (owner->produced) return std::nullopt;
   if (member != nullptr) return or_none(recording.load_word(owner, key));
-  if (!descriptor->fixed || !(descriptor->type == &PyMemberDescr_Type || has_quiet_getters(declarer) || is_exception_field(descriptor))) {
+  if (!descriptor->fixed || !(descriptor->type == &PyMemberDescr_Type ||
+                              has_quiet_getters(declarer) || is_exception_field(descriptor))) {
     return std::nullopt;
   }
   const Val value = recording.load_through(descriptor, owner);
@@ -112,23 +125,31 @@ Val read_field(Recording& recording, const Val& owner, PyObject* descriptor) {
 }
 
 bool write_field(Recording& recording, const Val& owner, const Val& descriptor, const Val& value) {
-  if (owner->produced || PyType_IsSubtype(owner->type, PyDescr_TYPE(descriptor->object.get())) == 0 || !accepts(descriptor, value)) return false;
+  if (owner->produced ||
+      PyType_IsSubtype(owner->type, PyDescr_TYPE(descriptor->object.get())) == 0 ||
+      !accepts(descriptor, value))
+    return false;
   if (!value && !read_field(recording, owner, descriptor).value_or(Val())) return false;
   set_field(recording, owner, {key_of_field(recording, descriptor), descriptor, value});
-  if (!owner->is_virtual()) recording.add_effect(Effect::Kind::SetField, {descriptor, owner, value});
+  if (!owner->is_virtual())
+    recording.add_effect(Effect::Kind::SetField, {descriptor, owner, value});
   if (descriptor->is("builtins:BaseException.__cause__"_object)) {
-    write_field(recording, owner, recording.constant("builtins:BaseException.__suppress_context__"_object), recording.boolean(true));
+    write_field(recording, owner,
+                recording.constant("builtins:BaseException.__suppress_context__"_object),
+                recording.boolean(true));
   }
   return true;
 }
 
 Vals slice_parts(Recording& recording, const Val& slice) {
-  return {read_field(recording, slice, "builtins:slice.start"_object), read_field(recording, slice, "builtins:slice.stop"_object),
+  return {read_field(recording, slice, "builtins:slice.start"_object),
+          read_field(recording, slice, "builtins:slice.stop"_object),
           read_field(recording, slice, "builtins:slice.step"_object)};
 }
 
 Val read_cell(Recording& recording, const Val& cell) {
-  return cell->is_virtual() ? cell->items[0] : recording.load_word(cell, offsetof(PyCellObject, ob_ref));
+  return cell->is_virtual() ? cell->items[0]
+                            : recording.load_word(cell, offsetof(PyCellObject, ob_ref));
 }
 
 void write_cell(Recording& recording, const Val& cell, const Val& value) {
@@ -143,13 +164,14 @@ void write_cell(Recording& recording, const Val& cell, const Val& value) {
 Val function_part(Recording& recording, const Val& function, FunctionPart part) {
   if (function->is_virtual()) return function->items[part];
   constexpr int64_t kOffsets[kFunctionParts] = {
-      offsetof(PyFunctionObject, func_code),     offsetof(PyFunctionObject, func_globals),
-      offsetof(PyFunctionObject, func_builtins), offsetof(PyFunctionObject, func_defaults),
+      offsetof(PyFunctionObject, func_code),       offsetof(PyFunctionObject, func_globals),
+      offsetof(PyFunctionObject, func_builtins),   offsetof(PyFunctionObject, func_defaults),
       offsetof(PyFunctionObject, func_kwdefaults), offsetof(PyFunctionObject, func_closure),
       offsetof(PyFunctionObject, func_annotations)};
   if (part != kCode) return recording.load_word(function, kOffsets[part]);
   PyObject* code = PyFunction_GET_CODE(function->object.get());
-  if (!is_prelude(PyFunction_GET_GLOBALS(function->object.get())) && !std::exchange(function->guarded, true)) {
+  if (!is_prelude(PyFunction_GET_GLOBALS(function->object.get())) &&
+      !std::exchange(function->guarded, true)) {
     recording.hold(code);
     recording.guard(Check::Kind::WordIs, function, kOffsets[kCode], code);
   }
@@ -157,7 +179,8 @@ Val function_part(Recording& recording, const Val& function, FunctionPart part) 
 }
 
 Val instance_dict(Recording& recording, const Val& owner) {
-  if (owner->attributes || owner->produced || !can_have_instance_dict(owner->type)) return owner->attributes;
+  if (owner->attributes || owner->produced || !can_have_instance_dict(owner->type))
+    return owner->attributes;
   if (owner->is_virtual()) return owner->attributes = new_dict(recording);
   if (owner->form == Form::Tensor && !has_instance_dict(owner->object.get())) {
     if (std::exchange(owner->position, 1) == 0) recording.guard(Check::Kind::NoInstanceDict, owner);

@@ -25,7 +25,8 @@ Val function_part(Recording& recording, const Val& function, FunctionPart part);
 
 // A function's globals, with no guard.
 inline PyObject* real_globals(const Val& function) {
-  return function->is_virtual() ? function->items[kGlobals]->object.get() : PyFunction_GET_GLOBALS(function->object.get());
+  return function->is_virtual() ? function->items[kGlobals]->object.get()
+                                : PyFunction_GET_GLOBALS(function->object.get());
 }
 
 // The instance's `__dict__`; null if it has none, or is a tensor that has not needed one.

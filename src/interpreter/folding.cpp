@@ -10,18 +10,23 @@ namespace {
 // Deeper data is taken for a cycle.
 constexpr int kDeepest = 24;
 
-bool is_keys_view(const Val& value) { return value->type == &PyDictKeys_Type && viewed_dict(value); }
+bool is_keys_view(const Val& value) {
+  return value->type == &PyDictKeys_Type && viewed_dict(value);
+}
 
 bool is_plain_container(PyTypeObject* type) {
-  return type == &PyTuple_Type || type == &PyList_Type || type == &PyDict_Type || type == &PySet_Type ||
-         type == &PyFrozenSet_Type || as_object(type) == "torch:Size"_object;
+  return type == &PyTuple_Type || type == &PyList_Type || type == &PyDict_Type ||
+         type == &PySet_Type || type == &PyFrozenSet_Type || as_object(type) == "torch:Size"_object;
 }
 
 // A fixed object that prints, compares and hashes without running a program's code.
 bool is_plain_object(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
-  if (PyType_Check(object)) return type->tp_repr == PyType_Type.tp_repr && type->tp_richcompare == PyType_Type.tp_richcompare;
-  return type == &PySlice_Type || type == &Py_GenericAliasType || as_object(type) == "types:UnionType"_object ||
+  if (PyType_Check(object))
+    return type->tp_repr == PyType_Type.tp_repr &&
+           type->tp_richcompare == PyType_Type.tp_richcompare;
+  return type == &PySlice_Type || type == &Py_GenericAliasType ||
+         as_object(type) == "types:UnionType"_object ||
          PyType_IsSubtype(type, as_type("enum:Enum"_object)) != 0;
 }
 
@@ -30,12 +35,14 @@ void inspect(Recording& recording, const Val& value, int depth, Plainness& found
   found.varying |= value->varying;
   if (value->form == Form::Scalar || (value->fixed && is_plain_object(value->object.get()))) return;
   if (value->type == &PySlice_Type) {
-    for (const Val& part : slice_parts(recording, value)) inspect(recording, part, depth + 1, found);
+    for (const Val& part : slice_parts(recording, value))
+      inspect(recording, part, depth + 1, found);
     return;
   }
   const bool keys_only = is_keys_view(value);
   const Val container = keys_only ? viewed_dict(value) : value;
-  found.plain = depth < kDeepest && (keys_only || is_plain_container(value->type)) && complete(recording, container);
+  found.plain = depth < kDeepest && (keys_only || is_plain_container(value->type)) &&
+                complete(recording, container);
   if (!found.plain) return;
   found.holds_mutable |= depth > 0 && container->form != Form::Tuple;
   found.dirty |= container->dirty;
@@ -52,7 +59,8 @@ void inspect(Recording& recording, const Val& value, int depth, Plainness& found
 }  // namespace
 
 Val viewed_dict(const Val& value) {
-  const bool is_view = PyType_IsSubtype(value->type, &PyDictKeys_Type) != 0 || PyType_IsSubtype(value->type, &PyDictValues_Type) != 0 ||
+  const bool is_view = PyType_IsSubtype(value->type, &PyDictKeys_Type) != 0 ||
+                       PyType_IsSubtype(value->type, &PyDictValues_Type) != 0 ||
                        PyType_IsSubtype(value->type, &PyDictItems_Type) != 0;
   return is_view && value->is_virtual(ObjectKind::Made) ? value->items[1] : Val();
 }
@@ -65,7 +73,8 @@ Plainness plainness_of(Recording& recording, std::span<const Val> values) {
 
 Ref Peek::object(const Val& value) {
   if (const auto found = copies_.find(value.get()); found != copies_.end()) return found->second;
-  const bool by_content = externals_ == Externals::Copied && value->complete && !value->fixed && value->form != Form::Set;
+  const bool by_content = externals_ == Externals::Copied && value->complete && !value->fixed &&
+                          value->form != Form::Set;
   Ref result = value->is_virtual() || by_content ? copy(value) : value->object;
   if (value->form != Form::Scalar) {
     copies_.emplace(value.get(), result);
@@ -76,18 +85,23 @@ Ref Peek::object(const Val& value) {
 
 Ref Peek::copy(const Val& value) {
   if (value->form == Form::Tuple) return make_tuple(value->type, objects(value->items));
-  if (value->form == Form::List) return checked(PySequence_List(make_tuple(&PyTuple_Type, objects(value->items)).get()));
+  if (value->form == Form::List)
+    return checked(PySequence_List(make_tuple(&PyTuple_Type, objects(value->items)).get()));
   if (const bool keys_only = is_keys_view(value); keys_only || value->form == Form::Dict) {
     Ref dict = checked(PyDict_New());
     for (const Table::Entry& entry : entries_of(keys_only ? viewed_dict(value) : value)) {
-      checked(PyDict_SetItem(dict.get(), object(entry.key).get(), keys_only ? Py_None : object(entry.value).get()));
+      checked(PyDict_SetItem(dict.get(), object(entry.key).get(),
+                             keys_only ? Py_None : object(entry.value).get()));
     }
     return keys_only ? checked(PyObject_CallMethodNoArgs(dict.get(), "keys"_id)) : dict;
   }
   const std::vector<Ref> parts = objects(value->items);
-  if (value->form != Form::Set) return checked(PyObject_Vectorcall(parts[0].get(), as_arguments(&parts[1]), parts.size() - 1, nullptr));
+  if (value->form != Form::Set)
+    return checked(
+        PyObject_Vectorcall(parts[0].get(), as_arguments(&parts[1]), parts.size() - 1, nullptr));
   Ref set = checked(PyObject_Call(parts[0].get(), parts[1].get(), nullptr));
-  for (size_t i = 2; i < parts.size(); i += 2) checked(PyObject_CallFunctionObjArgs(parts[i].get(), set.get(), parts[i + 1].get(), nullptr));
+  for (size_t i = 2; i < parts.size(); i += 2)
+    checked(PyObject_CallFunctionObjArgs(parts[i].get(), set.get(), parts[i + 1].get(), nullptr));
   return set;
 }
 
@@ -100,19 +114,23 @@ std::vector<Ref> Peek::objects(std::span<const Val> values) {
 
 Ref Peek::call(const Call& call) {
   const std::vector<Ref> arguments = objects(call.arguments);
-  return Ref::steal(PyObject_Vectorcall(call.callee->object.get(), as_arguments(arguments.data()), call.positional(), call.keywords.get()));
+  return Ref::steal(PyObject_Vectorcall(call.callee->object.get(), as_arguments(arguments.data()),
+                                        call.positional(), call.keywords.get()));
 }
 
 Val Peek::adopt(PyObject* result) {
-  if (const auto found = originals_.find(result); found != originals_.end()) return found->second.second;
+  if (const auto found = originals_.find(result); found != originals_.end())
+    return found->second.second;
   PyTypeObject* type = Py_TYPE(result);
-  if (is_value_type(type) || is_plain_object(result) || type == &PyFrozenSet_Type) return recording_.constant(result);
+  if (is_value_type(type) || is_plain_object(result) || type == &PyFrozenSet_Type)
+    return recording_.constant(result);
   if (type == &PyDict_Type) {
     Val dict = new_dict(recording_);
     PyObject *key = nullptr, *item = nullptr;
     for (Py_ssize_t position = 0; PyDict_Next(result, &position, &key, &item) != 0;) {
       const Val key_value = adopt(key), item_value = adopt(item);
-      const std::optional<Key> understood = key_value && item_value ? key_of(recording_, key_value) : std::nullopt;
+      const std::optional<Key> understood =
+          key_value && item_value ? key_of(recording_, key_value) : std::nullopt;
       if (!understood) return {};
       set_entry(recording_, dict, *understood, item_value);
     }
@@ -123,7 +141,8 @@ Val Peek::adopt(PyObject* result) {
   for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i) {
     if (!items.emplace_back(adopt(PySequence_Fast_GET_ITEM(result, i)))) return {};
   }
-  return recording_.make(type == &PyList_Type ? ObjectKind::List : ObjectKind::Tuple, type, std::move(items));
+  return recording_.make(type == &PyList_Type ? ObjectKind::List : ObjectKind::Tuple, type,
+                         std::move(items));
 }
 
 Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
@@ -135,7 +154,8 @@ Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
   if (operands.varying && operands.dirty) throw NeedsCut();
   why = FoldFailure::Raises;
   // A computed result is a copy throughout, which a mutable part would show.
-  if (operands.varying) return operands.holds_mutable ? Val() : recording.compute(call, /*route=*/0, /*varying=*/true);
+  if (operands.varying)
+    return operands.holds_mutable ? Val() : recording.compute(call, /*route=*/0, /*varying=*/true);
   Peek peek(recording, Peek::Externals::Copied);
   const Ref result = peek.call(call);
   PyErr_Clear();
@@ -149,7 +169,8 @@ Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (call[i]->type == &PySet_Type && !call[i]->is_virtual()) return recording.compute(call);
   }
-  return new_set(recording, &PySet_Type, call.callee->object.get(), make_tuple(&PyTuple_Type, std::move(arguments)).get(), result.get());
+  return new_set(recording, &PySet_Type, call.callee->object.get(),
+                 make_tuple(&PyTuple_Type, std::move(arguments)).get(), result.get());
 }
 
 }  // namespace firesteel

@@ -20,7 +20,8 @@ class Peek {
  public:
   // A copy of an external container has the writes that the real one has yet to get.
   enum class Externals : uint8_t { Real, Copied };
-  explicit Peek(Recording& recording, Externals externals = Externals::Real) : recording_(recording), externals_(externals) {}
+  explicit Peek(Recording& recording, Externals externals = Externals::Real)
+      : recording_(recording), externals_(externals) {}
 
   Ref object(const Val& value);
   std::vector<Ref> objects(std::span<const Val> values);

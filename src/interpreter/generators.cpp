@@ -6,27 +6,36 @@
 namespace firesteel {
 namespace {
 
-GeneratorState state_of(const Val& generator) { return static_cast<GeneratorState>(generator->extent); }
+GeneratorState state_of(const Val& generator) {
+  return static_cast<GeneratorState>(generator->extent);
+}
 
-void set_state(const Val& generator, GeneratorState state) { generator->extent = static_cast<int64_t>(state); }
+void set_state(const Val& generator, GeneratorState state) {
+  generator->extent = static_cast<int64_t>(state);
+}
 
 // Whether closing it would run any of its code.
 bool needs_closing(const Val& generator) {
-  return generator->is_virtual(ObjectKind::Generator) && state_of(generator) == GeneratorState::Suspended &&
-         decode(generator->items[kFrameCode]->object.get()).instructions[generator->position - 1].handler >= 0;
+  return generator->is_virtual(ObjectKind::Generator) &&
+         state_of(generator) == GeneratorState::Suspended &&
+         decode(generator->items[kFrameCode]->object.get())
+                 .instructions[generator->position - 1]
+                 .handler >= 0;
 }
 
 // What a generator needs to be built without its state.
 Vals header_of(const Vals& slots) {
   Vals header(kFrameHeader);
-  for (const FrameSlot slot : {kFrameCode, kFrameGlobals, kFrameName, kFrameQualifiedName}) header[slot] = slots[slot];
+  for (const FrameSlot slot : {kFrameCode, kFrameGlobals, kFrameName, kFrameQualifiedName})
+    header[slot] = slots[slot];
   return header;
 }
 
 }  // namespace
 
 bool Interpreter::wake(const Val& generator, const Val& otherwise) {
-  if (state_of(generator) == GeneratorState::Running) return !raise(PyExc_ValueError, "generator already executing");
+  if (state_of(generator) == GeneratorState::Running)
+    return !raise(PyExc_ValueError, "generator already executing");
   std::erase(open_generators_, generator);
   Vals slots = std::exchange(generator->items, header_of(generator->items));
   slots[kFrameGenerator] = generator;
@@ -38,7 +47,8 @@ bool Interpreter::wake(const Val& generator, const Val& otherwise) {
 
 bool Interpreter::resume(const Val& generator, const Val& sent, const Val& otherwise) {
   const GeneratorState state = state_of(generator);
-  if (state == GeneratorState::Finished) return otherwise ? give(otherwise) : raise(PyExc_StopIteration, Vals());
+  if (state == GeneratorState::Finished)
+    return otherwise ? give(otherwise) : raise(PyExc_StopIteration, Vals());
   if (state == GeneratorState::Created && !sent->is(Py_None)) {
     return raise(PyExc_TypeError, "can't send non-None value to a just-started generator");
   }
@@ -49,7 +59,8 @@ bool Interpreter::resume(const Val& generator, const Val& sent, const Val& other
 bool Interpreter::throw_into(const Val& generator, const Val& exception) {
   if (state_of(generator) != GeneratorState::Finished && !wake(generator, {})) return true;
   // Only what the generator itself is handling becomes the context.
-  if (frames_.back().slots[kFrameGenerator] == generator && frames_.back().slots[kFrameHandled]) chain(exception);
+  if (frames_.back().slots[kFrameGenerator] == generator && frames_.back().slots[kFrameHandled])
+    chain(exception);
   unwind(exception, true);
   return true;
 }
@@ -74,7 +85,9 @@ void Interpreter::suspend_generator() {
 
 void Interpreter::finish_generator(Frame& frame) {
   const Val& owner = frame.slots[kFrameGenerator];
-  const Val generator = owner->is_virtual() ? owner : heap.make(ObjectKind::Generator, &PyGen_Type, header_of(frame.slots));
+  const Val generator = owner->is_virtual()
+                            ? owner
+                            : heap.make(ObjectKind::Generator, &PyGen_Type, header_of(frame.slots));
   set_state(generator, GeneratorState::Finished);
   if (!owner->is_virtual()) heap.add_effect(Effect::Kind::FillGenerator, {owner, generator});
 }
@@ -84,7 +97,8 @@ void Interpreter::watch_generator(const Val& generator) {
 }
 
 bool Interpreter::close_dropped_generator() {
-  const auto dropped = std::ranges::find_if(open_generators_, [](const Val& generator) { return generator->references == 1; });
+  const auto dropped = std::ranges::find_if(
+      open_generators_, [](const Val& generator) { return generator->references == 1; });
   if (dropped == open_generators_.end()) return false;
   const Val generator = *dropped;
   open_generators_.erase(dropped);

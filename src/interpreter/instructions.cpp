@@ -31,18 +31,31 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::LoadName: give(heap.constant(frame.code->names[n])); break;
     case Op::LoadInteger: give(heap.integer(n)); break;
     case Op::LoadIntrinsic: give(heap.constant(object_of(Intrinsic(n)))); break;
-    case Op::LoadLocal: case Op::StoreLocal: case Op::DeleteLocal:
-    case Op::LoadCell: case Op::StoreCell: case Op::DeleteCell: access_variable(instruction); break;
-    case Op::LoadGlobal: case Op::StoreGlobal: case Op::DeleteGlobal: access_global(instruction); break;
-    case Op::Jump: case Op::JumpIfTrue: case Op::JumpIfFalse: case Op::JumpIfNone:
-    case Op::JumpIfNotNone: case Op::JumpIfExhausted: jump(instruction); break;
+    case Op::LoadLocal:
+    case Op::StoreLocal:
+    case Op::DeleteLocal:
+    case Op::LoadCell:
+    case Op::StoreCell:
+    case Op::DeleteCell: access_variable(instruction); break;
+    case Op::LoadGlobal:
+    case Op::StoreGlobal:
+    case Op::DeleteGlobal: access_global(instruction); break;
+    case Op::Jump:
+    case Op::JumpIfTrue:
+    case Op::JumpIfFalse:
+    case Op::JumpIfNone:
+    case Op::JumpIfNotNone:
+    case Op::JumpIfExhausted: jump(instruction); break;
     case Op::Is: {
       const Vals pair = pop(2);
       give(heap.boolean(are_identical(heap, pair[0], pair[1])));
       break;
     }
     case Op::Not: give(heap.boolean(pop()->is(Py_False))); break;
-    case Op::BuildTuple: case Op::BuildList: case Op::BuildSet: case Op::BuildDict:
+    case Op::BuildTuple:
+    case Op::BuildList:
+    case Op::BuildSet:
+    case Op::BuildDict:
     case Op::BuildSlice: build(instruction); break;
     case Op::MakeFunction: make_function(n); break;
     case Op::Spread: {
@@ -88,12 +101,15 @@ void Interpreter::access_variable(const Instruction& instruction) {
   Val value;
   if (op == Op::StoreLocal || op == Op::StoreCell) {
     value = pop();
-  } else if (Val old = in_cell ? read_cell(heap, frame.variable(index)) : frame.variable(index); !old) {
+  } else if (Val old = in_cell ? read_cell(heap, frame.variable(index)) : frame.variable(index);
+             !old) {
     const std::string name(text_of(frame.code->variable_names[index].get()));
     if (frame.code->variables[index] == Variable::Free) {
-      raise(PyExc_NameError, "cannot access free variable '" + name + "' where it is not associated with a value in enclosing scope");
+      raise(PyExc_NameError, "cannot access free variable '" + name +
+                                 "' where it is not associated with a value in enclosing scope");
     } else {
-      raise(PyExc_UnboundLocalError, "cannot access local variable '" + name + "' where it is not associated with a value");
+      raise(PyExc_UnboundLocalError,
+            "cannot access local variable '" + name + "' where it is not associated with a value");
     }
     return;
   } else if (op == Op::LoadLocal || op == Op::LoadCell) {
@@ -113,7 +129,8 @@ void Interpreter::access_global(const Instruction& instruction) {
   if (frame.hidden) {
     // The prelude never changes, and keeps its own copy of the built-ins.
     PyObject* found = PyDict_GetItem(FIRESTEEL_PRELUDE "__dict__"_object, name);
-    give(heap.constant(found != nullptr ? found : PyDict_GetItem(FIRESTEEL_PRELUDE "__builtins__"_object, name)));
+    give(heap.constant(
+        found != nullptr ? found : PyDict_GetItem(FIRESTEEL_PRELUDE "__builtins__"_object, name)));
     return;
   }
   const Key key = name_key(heap, name);
@@ -122,7 +139,9 @@ void Interpreter::access_global(const Instruction& instruction) {
   Val value = find_entry(heap, scope, key);
   if (!value && instruction.op == Op::LoadGlobal) value = find_entry(heap, builtins_of(frame), key);
   if (!value) {
-    const Val error = heap.make(ObjectKind::Instance, as_type(PyExc_NameError), {heap.string("name '" + std::string(text_of(name)) + "' is not defined")});
+    const Val error =
+        heap.make(ObjectKind::Instance, as_type(PyExc_NameError),
+                  {heap.string("name '" + std::string(text_of(name)) + "' is not defined")});
     write_field(heap, error, heap.constant("builtins:NameError.name"_object), key.value);
     raise(error);
   } else if (instruction.op == Op::LoadGlobal) {
@@ -160,7 +179,9 @@ void Interpreter::build(const Instruction& instruction) {
   } else if (items.empty()) {
     give(op == Op::BuildSet ? new_set(heap) : new_dict(heap));
   } else {
-    call(op == Op::BuildSet ? FIRESTEEL_PRELUDE "set_display"_object : FIRESTEEL_PRELUDE "dict_display"_object, {heap.tuple(std::move(items))});
+    call(op == Op::BuildSet ? FIRESTEEL_PRELUDE "set_display"_object
+                            : FIRESTEEL_PRELUDE "dict_display"_object,
+         {heap.tuple(std::move(items))});
   }
 }
 
@@ -168,7 +189,8 @@ void Interpreter::make_function(int32_t flags) {
   Vals parts(kFunctionParts);
   parts[kCode] = pop();
   // In the order in which they lie on the stack, from the top.
-  constexpr std::pair<int32_t, FunctionPart> kOptional[] = {{8, kClosure}, {4, kAnnotations}, {2, kKeywordDefaults}, {1, kDefaults}};
+  constexpr std::pair<int32_t, FunctionPart> kOptional[] = {
+      {8, kClosure}, {4, kAnnotations}, {2, kKeywordDefaults}, {1, kDefaults}};
   for (const auto& [flag, part] : kOptional) {
     if ((flags & flag) != 0) parts[part] = pop();
   }
@@ -183,7 +205,8 @@ void Interpreter::call_from_stack(const Instruction& instruction) {
   const ptrdiff_t first = values[0] ? 1 : 2;
   Val callee = std::move(values[first - 1]);
   values.erase(values.begin(), values.begin() + first);
-  call({std::move(callee), std::move(values), instruction.keywords < 0 ? Ref() : frames_.back().code->constants[instruction.keywords]});
+  call({std::move(callee), std::move(values),
+        instruction.keywords < 0 ? Ref() : frames_.back().code->constants[instruction.keywords]});
 }
 
 void Interpreter::call_unpacked(bool has_keywords) {
@@ -195,7 +218,8 @@ void Interpreter::call_unpacked(bool has_keywords) {
   if (!keywords || add_keywords(heap, unpacked, keywords)) {
     call(std::move(unpacked));
   } else {
-    call_directly({heap.constant(FIRESTEEL_PRELUDE "call_natively"_object), {unpacked.callee, positional, keywords}});
+    call_directly({heap.constant(FIRESTEEL_PRELUDE "call_natively"_object),
+                   {unpacked.callee, positional, keywords}});
   }
 }
 

@@ -8,7 +8,10 @@
 namespace firesteel {
 
 Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers)
-    : heap(registers, junction.history), trace_(trace), junction_(junction), input_count_(static_cast<int32_t>(registers.size())) {}
+    : heap(registers, junction.history),
+      trace_(trace),
+      junction_(junction),
+      input_count_(static_cast<int32_t>(registers.size())) {}
 
 Recorded Interpreter::run(bool raised) {
   restore(raised);
@@ -51,7 +54,8 @@ void Interpreter::step() {
   if (!open_generators_.empty() && close_dropped_generator()) return;
   Frame& frame = frames_.back();
   const Instruction& instruction = frame.code->instructions[frame.next_instruction];
-  if (trace_ == nullptr && !frame.hidden && !frame.code->is_generator && instruction.resume_offset >= 0) {
+  if (trace_ == nullptr && !frame.hidden && !frame.code->is_generator &&
+      instruction.resume_offset >= 0) {
     return hand_over_frame();
   }
   ++frame.next_instruction;
@@ -66,7 +70,8 @@ void Interpreter::step() {
 }
 
 bool Interpreter::interrupted() {
-  if (trace_ != nullptr && (instructions_ > limits::kInstructionsInSegment || heap.graph().size() > limits::kNodesInGraph)) {
+  if (trace_ != nullptr && (instructions_ > limits::kInstructionsInSegment ||
+                            heap.graph().size() > limits::kNodesInGraph)) {
     recorded_.exceeded_limit = "it runs for too long without leaving Python";
     trace_ = nullptr;
   }
@@ -111,15 +116,19 @@ Val Interpreter::globals_of(Frame& frame) {
   return globals;
 }
 
-Val Interpreter::builtins_of(Frame& frame) { return function_part(heap, frame.slots[kFrameFunction], kBuiltins); }
+Val Interpreter::builtins_of(Frame& frame) {
+  return function_part(heap, frame.slots[kFrameFunction], kBuiltins);
+}
 
 Vals Interpreter::implicit_super_arguments() {
   Frame& frame = frames_.back();
   const Code& code = *frame.code;
   if (code.positional == 0) return {};
-  const Val self = code.variables[0] == Variable::Cell ? read_cell(heap, frame.variable(0)) : frame.variable(0);
+  const Val self =
+      code.variables[0] == Variable::Cell ? read_cell(heap, frame.variable(0)) : frame.variable(0);
   for (size_t i = 0; i < code.variables.size() && self; ++i) {
-    if (code.variables[i] != Variable::Free || text_of(code.variable_names[i].get()) != "__class__") continue;
+    if (code.variables[i] != Variable::Free || text_of(code.variable_names[i].get()) != "__class__")
+      continue;
     if (const Val owner = read_cell(heap, frame.variable(i))) return {owner, self};
   }
   return {};

@@ -40,17 +40,25 @@ class Interpreter {
   bool give(Val result);
   bool call(Call call);
   bool call(Val callee, Vals arguments) { return call({std::move(callee), std::move(arguments)}); }
-  bool call(PyObject* callee, Vals arguments) { return call(heap.constant(callee), std::move(arguments)); }
+  bool call(PyObject* callee, Vals arguments) {
+    return call(heap.constant(callee), std::move(arguments));
+  }
   // Gives the same arguments to a function of the prelude. False if they do not fit it.
   bool forward(PyObject* function, const Call& call);
   bool raise(const Val& exception);
-  bool raise(PyObject* type, Vals arguments) { return raise(heap.make(ObjectKind::Instance, as_type(type), std::move(arguments))); }
-  bool raise(PyObject* type, std::string_view message) { return raise(type, {heap.string(message)}); }
+  bool raise(PyObject* type, Vals arguments) {
+    return raise(heap.make(ObjectKind::Instance, as_type(type), std::move(arguments)));
+  }
+  bool raise(PyObject* type, std::string_view message) {
+    return raise(type, {heap.string(message)});
+  }
   // End the segment with a real call: one that runs none of the program's Python, or any call.
   bool call_directly(const Call& call) { return exit_with_call(call, Exit::Count::None, {}); }
-  bool call_residual(const Call& call, std::string_view why = "is not captured", Exit::Count count = Exit::Count::Residual);
+  bool call_residual(const Call& call, std::string_view why = "is not captured",
+                     Exit::Count count = Exit::Count::Residual);
   // The same for a call that has been made already, and has given `outcome`.
-  bool call_has_ended(const Call& call, Ref outcome, bool raised, std::string_view why = "ends a graph", Exit::Count count = Exit::Count::None);
+  bool call_has_ended(const Call& call, Ref outcome, bool raised,
+                      std::string_view why = "ends a graph", Exit::Count count = Exit::Count::None);
   bool call_tensor_op(const Call& call);
   // With `otherwise`, a generator that ends gives that instead of raising StopIteration.
   bool resume(const Val& generator, const Val& sent, const Val& otherwise);
@@ -76,7 +84,9 @@ class Interpreter {
     bool hidden = false;  // The prelude's.
 
     Val& variable(size_t index) { return slots[kFrameHeader + index]; }
-    [[nodiscard]] const Instruction& current() const { return code->instructions[std::max(next_instruction - 1, 0)]; }
+    [[nodiscard]] const Instruction& current() const {
+      return code->instructions[std::max(next_instruction - 1, 0)];
+    }
   };
 
   // interpreter.cpp
@@ -121,7 +131,8 @@ class Interpreter {
   bool close_dropped_generator();
 
   // exits.cpp
-  bool exit_with_call(const Call& call, Exit::Count count, std::string reason, bool reads_frames = false, const Val& handled = {});
+  bool exit_with_call(const Call& call, Exit::Count count, std::string reason,
+                      bool reads_frames = false, const Val& handled = {});
   void exit_with_value(Exit::Kind kind, const Val& value);
   void exit_before_instruction();
   void hand_over_frame();

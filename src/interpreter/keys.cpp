@@ -21,7 +21,9 @@ bool inherits(Recording& recording, const Val& value, PyObject* name, PyObject* 
 }
 
 std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
-  if (tuple->type->tp_hash != PyTuple_Type.tp_hash || tuple->type->tp_richcompare != PyTuple_Type.tp_richcompare) return std::nullopt;
+  if (tuple->type->tp_hash != PyTuple_Type.tp_hash ||
+      tuple->type->tp_richcompare != PyTuple_Type.tp_richcompare)
+    return std::nullopt;
   complete(recording, tuple);
   Key key = {tuple, checked(PyTuple_New(std::ssize(tuple->items)))};
   for (size_t i = 0; i < tuple->items.size(); ++i) {
@@ -37,9 +39,12 @@ std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
 // What id() gave: equal for one object, and for no other number that a program could hold.
 Key address_key(Recording& recording, const Val& address) {
   const Val& object = address->items[1];
-  const bool by_value = object->form == Form::Scalar || (object->form == Form::Tuple && !object->is_virtual());
-  Key key = by_value ? Key{{}, checked(PyLong_FromVoidPtr(object->object.get())), false} : identity_key(recording, object);
-  return {address, checked(PyTuple_Pack(2, "builtins:id"_object, key.token.get())), false, key.fresh};
+  const bool by_value =
+      object->form == Form::Scalar || (object->form == Form::Tuple && !object->is_virtual());
+  Key key = by_value ? Key{{}, checked(PyLong_FromVoidPtr(object->object.get())), false}
+                     : identity_key(recording, object);
+  return {address, checked(PyTuple_Pack(2, "builtins:id"_object, key.token.get())), false,
+          key.fresh};
 }
 
 }  // namespace
@@ -49,7 +54,9 @@ std::optional<Key> key_of(Recording& recording, const Val& value) {
     const bool hashable = PyObject_Hash(value->object.get()) != -1;
     PyErr_Clear();
     // A NaN is found only by its identity.
-    if (!hashable || (PyFloat_Check(value->object.get()) && std::isnan(PyFloat_AS_DOUBLE(value->object.get())))) return std::nullopt;
+    if (!hashable ||
+        (PyFloat_Check(value->object.get()) && std::isnan(PyFloat_AS_DOUBLE(value->object.get()))))
+      return std::nullopt;
     return Key{value, Ref::borrow(recording.fix(value))};
   }
   if (value->form == Form::Tuple) return tuple_key(recording, value);
@@ -57,14 +64,18 @@ std::optional<Key> key_of(Recording& recording, const Val& value) {
   if (value->form == Form::Tensor) return identity_key(recording, value);
   if (value->fixed && !value->weak) {
     const bool is_enum = PyType_IsSubtype(value->type, as_type("enum:Enum"_object)) != 0;
-    if (is_enum || value->type == &PyFrozenSet_Type || value->type == &PyCFunction_Type) return Key{value, value->object};
+    if (is_enum || value->type == &PyFrozenSet_Type || value->type == &PyCFunction_Type)
+      return Key{value, value->object};
   }
-  const bool by_identity = inherits(recording, value, "__hash__"_id, "builtins:object.__hash__"_object) &&
-                           inherits(recording, value, "__eq__"_id, "builtins:object.__eq__"_object);
+  const bool by_identity =
+      inherits(recording, value, "__hash__"_id, "builtins:object.__hash__"_object) &&
+      inherits(recording, value, "__eq__"_id, "builtins:object.__eq__"_object);
   if (!by_identity) return std::nullopt;
   return value->fixed && !value->weak ? Key{value, value->object} : identity_key(recording, value);
 }
 
-Key name_key(Recording& recording, PyObject* name) { return {recording.constant(name), Ref::borrow(name)}; }
+Key name_key(Recording& recording, PyObject* name) {
+  return {recording.constant(name), Ref::borrow(name)};
+}
 
 }  // namespace firesteel

@@ -6,12 +6,15 @@ namespace firesteel {
 
 bool are_identical(Recording& recording, const Val& a, const Val& b) {
   if (a == b) return true;
-  if (a->type != b->type || a->is_virtual() || b->is_virtual() || a->produced || b->produced) return false;
-  if (a->fixed && b->fixed && (a->form != Form::Scalar || (a->in_register < 0 && b->in_register < 0))) {
+  if (a->type != b->type || a->is_virtual() || b->is_virtual() || a->produced || b->produced)
+    return false;
+  if (a->fixed && b->fixed &&
+      (a->form != Form::Scalar || (a->in_register < 0 && b->in_register < 0))) {
     return a->object.get() == b->object.get();
   }
   // Scalars and tuples are not kept to one value for each object.
-  if (a->form == Form::Scalar || a->form == Form::Tuple) return recording.compute("operator:is_"_object, {a, b})->is(Py_True);
+  if (a->form == Form::Scalar || a->form == Form::Tuple)
+    return recording.compute("operator:is_"_object, {a, b})->is(Py_True);
   recording.guard_apart(a);
   recording.guard_apart(b);
   return false;
@@ -20,7 +23,8 @@ bool are_identical(Recording& recording, const Val& a, const Val& b) {
 Val bind_method(Recording& recording, const Val& function, const Val& self) {
   PyTypeObject* type = &PyMethod_Type;
   if (function->type == &PyWrapperDescr_Type) type = &_PyMethodWrapper_Type;
-  if (function->type == &PyMethodDescr_Type || function->type == &PyClassMethodDescr_Type) type = &PyCFunction_Type;
+  if (function->type == &PyMethodDescr_Type || function->type == &PyClassMethodDescr_Type)
+    type = &PyCFunction_Type;
   return recording.make(ObjectKind::Method, type, {function, self});
 }
 
@@ -32,8 +36,11 @@ bool add_keywords(Recording& recording, Call& call, const Val& dict) {
   const auto given = std::ssize(names);
   for (const Table::Entry& entry : entries_of(dict)) {
     if (entry.key->type != &PyUnicode_Type) return false;
-    const auto same = [&](const Ref& name) { return same_value(name.get(), entry.key->object.get()); };
-    if (const auto found = std::find_if(names.begin(), names.begin() + given, same); found != names.begin() + given) {
+    const auto same = [&](const Ref& name) {
+      return same_value(name.get(), entry.key->object.get());
+    };
+    if (const auto found = std::find_if(names.begin(), names.begin() + given, same);
+        found != names.begin() + given) {
       call.arguments[positional + (found - names.begin())] = entry.value;
     } else {
       names.push_back(entry.key->object);
@@ -47,12 +54,15 @@ bool add_keywords(Recording& recording, Call& call, const Val& dict) {
 Val keywords_of(Recording& recording, const Call& call) {
   Val dict = new_dict(recording);
   size_t index = call.positional();
-  for (PyObject* name : tuple_items(call.keywords.get())) set_entry(recording, dict, name_key(recording, name), call[index++]);
+  for (PyObject* name : tuple_items(call.keywords.get()))
+    set_entry(recording, dict, name_key(recording, name), call[index++]);
   return dict;
 }
 
 std::optional<int64_t> fixed_integer(Recording& recording, const Val& value) {
-  if (value->is_virtual() || !PyLong_Check(value->object.get()) || !(value->form == Form::Scalar || value->fixed)) return std::nullopt;
+  if (value->is_virtual() || !PyLong_Check(value->object.get()) ||
+      !(value->form == Form::Scalar || value->fixed))
+    return std::nullopt;
   int overflow = 0;
   const int64_t number = PyLong_AsLongLongAndOverflow(recording.fix(value), &overflow);
   return overflow == 0 && std::abs(number) < INT32_MAX ? std::optional(number) : std::nullopt;

@@ -19,49 +19,61 @@ Form form_of(PyTypeObject* type) {
   if (PyType_FastSubclass(type, Py_TPFLAGS_TUPLE_SUBCLASS)) return Form::Tuple;
   if (PyType_FastSubclass(type, Py_TPFLAGS_LIST_SUBCLASS)) return Form::List;
   if (PyType_FastSubclass(type, Py_TPFLAGS_DICT_SUBCLASS)) return Form::Dict;
-  if (type == &PyFunction_Type || type == &PyMethod_Type || type == &PyCell_Type) return Form::Opaque;
+  if (type == &PyFunction_Type || type == &PyMethod_Type || type == &PyCell_Type)
+    return Form::Opaque;
   if (is_value_type(type)) return Form::Scalar;
-  if (PyType_IsSubtype(type, &PySet_Type) != 0 || PyType_IsSubtype(type, &PyFrozenSet_Type) != 0) return Form::Set;
-  return PyType_IsSubtype(type, as_type("collections:deque"_object)) != 0 ? Form::Deque : Form::Opaque;
+  if (PyType_IsSubtype(type, &PySet_Type) != 0 || PyType_IsSubtype(type, &PyFrozenSet_Type) != 0)
+    return Form::Set;
+  return PyType_IsSubtype(type, as_type("collections:deque"_object)) != 0 ? Form::Deque
+                                                                          : Form::Opaque;
 }
 
 // Whether a trace may keep the object alive and know it by its address.
 bool is_permanent(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
-  if (object == Py_None || object == Py_Ellipsis || object == Py_NotImplemented || PyBool_Check(object) || PyCode_Check(object)) return true;
+  if (object == Py_None || object == Py_Ellipsis || object == Py_NotImplemented ||
+      PyBool_Check(object) || PyCode_Check(object))
+    return true;
   if (PyType_Check(object)) return is_immutable(as_type(object));
   if (PyCFunction_Check(object)) return descriptor_of_bound_builtin(object) == nullptr;
   if (PyObject* owner = owner_of(object)) return is_immutable(as_type(owner));
-  for (PyObject* interned : {"torch:dtype"_object, "torch:layout"_object, "torch:memory_format"_object, "re:Pattern"_object}) {
+  for (PyObject* interned : {"torch:dtype"_object, "torch:layout"_object,
+                             "torch:memory_format"_object, "re:Pattern"_object}) {
     if (as_object(type) == interned) return true;
   }
   return PyType_IsSubtype(type, as_type("enum:Enum"_object)) != 0;
 }
 
-uint64_t route_of(const void* address) { return combine_hashes(1, reinterpret_cast<uintptr_t>(address)); }
+uint64_t route_of(const void* address) {
+  return combine_hashes(1, reinterpret_cast<uintptr_t>(address));
+}
 
 }  // namespace
 
 PyObject* descriptor_of_bound_builtin(PyObject* builtin) {
   const auto* method = reinterpret_cast<PyCFunctionObject*>(builtin);
-  if (method->m_self == nullptr || PyModule_Check(method->m_self) || PyType_Check(method->m_self)) return nullptr;
+  if (method->m_self == nullptr || PyModule_Check(method->m_self) || PyType_Check(method->m_self))
+    return nullptr;
   for (PyObject* base : tuple_items(Py_TYPE(method->m_self)->tp_mro)) {
     PyObject* found = PyDict_GetItemString(as_type(base)->tp_dict, method->m_ml->ml_name);
-    if (found != nullptr && Py_TYPE(found) == &PyMethodDescr_Type && reinterpret_cast<PyMethodDescrObject*>(found)->d_method == method->m_ml) {
+    if (found != nullptr && Py_TYPE(found) == &PyMethodDescr_Type &&
+        reinterpret_cast<PyMethodDescrObject*>(found)->d_method == method->m_ml) {
       return found;
     }
   }
   return nullptr;
 }
 
-Recording::Recording(Registers& registers, ValueHistory& history) : registers_(registers), history_(history) {
+Recording::Recording(Registers& registers, ValueHistory& history)
+    : registers_(registers), history_(history) {
   segment_->checks.modes = Modes::current();
   missing_ = constant(object_of(Intrinsic::Missing));
 }
 
 Recording::~Recording() {
   Vals alive;
-  for (Value* value = all_values_.next; value != &all_values_; value = value->next) alive.emplace_back(value);
+  for (Value* value = all_values_.next; value != &all_values_; value = value->next)
+    alive.emplace_back(value);
   for (const Val& value : alive) {
     value->items.clear();
     value->fields.clear();
@@ -130,8 +142,10 @@ void Recording::emit(Check check) {
   segment_->checks.steps.push_back(check);
 }
 
-void Recording::emit_for_object(Check::Kind strong, Check::Kind weak, int32_t subject, const Val& object) {
-  const Ref held = object->weak ? checked(PyWeakref_NewRef(object->object.get(), nullptr)) : object->object;
+void Recording::emit_for_object(Check::Kind strong, Check::Kind weak, int32_t subject,
+                                const Val& object) {
+  const Ref held =
+      object->weak ? checked(PyWeakref_NewRef(object->object.get(), nullptr)) : object->object;
   const bool loads = strong == LoadConstant;
   emit({object->weak ? weak : strong, loads ? -1 : subject, loads ? subject : -1, 0, held.get()});
 }
@@ -148,7 +162,8 @@ int32_t Recording::register_of(const Val& value) {
 }
 
 Operand Recording::operand(const Val& value) {
-  const bool is_constant = value->fixed && !value->weak && (value->in_register < 0 || value->form != Form::Scalar);
+  const bool is_constant =
+      value->fixed && !value->weak && (value->in_register < 0 || value->form != Form::Scalar);
   return is_constant ? hold(value->object.get()) : Operand::in_register(register_of(value));
 }
 
@@ -180,7 +195,8 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
     return found->second;
   }
   // A constant tuple that turns up again is read like any other.
-  if (permanent || PyType_Check(object) || (found != known_.end() && found->second->form == Form::Opaque)) {
+  if (permanent || PyType_Check(object) ||
+      (found != known_.end() && found->second->form == Form::Opaque)) {
     Val value = constant(object);
     emit_for_object(Is, IsWeak, in_register, value);
     return value;
@@ -211,9 +227,11 @@ Val Recording::load_word(const Val& owner, int64_t offset) {
   note_read(owner, offset);
   if (const Field* known = owner->find_field(offset)) return known->value;
   PyObject* object = word_at(owner->object.get(), offset);
-  const bool trusted = owner->fixed && PyFunction_Check(owner->object.get()) && is_prelude(PyFunction_GET_GLOBALS(owner->object.get()));
+  const bool trusted = owner->fixed && PyFunction_Check(owner->object.get()) &&
+                       is_prelude(PyFunction_GET_GLOBALS(owner->object.get()));
   Val value = trusted ? constant(object)
-                      : load({LoadWord, register_of(owner), -1, static_cast<int32_t>(offset)}, object, combine_hashes(owner->route, offset));
+                      : load({LoadWord, register_of(owner), -1, static_cast<int32_t>(offset)},
+                             object, combine_hashes(owner->route, offset));
   owner->fields.push_back({offset, {}, value});
   return value;
 }
@@ -228,7 +246,8 @@ Val Recording::load_item(const Val& sequence, int64_t index) {
   }
   PyObject* item = PySequence_Fast_GET_ITEM(object, index < 0 ? index + size : index);
   if (trusted) return constant(item);
-  return load({LoadItem, register_of(sequence), -1, static_cast<int32_t>(index)}, item, combine_hashes(sequence->route, index));
+  return load({LoadItem, register_of(sequence), -1, static_cast<int32_t>(index)}, item,
+              combine_hashes(sequence->route, index));
 }
 
 firesteel::Probe& Recording::probe_of(const Val& subject, Probe::Kind kind) {
@@ -261,7 +280,8 @@ Vals Recording::load_keys(const Val& dict) {
   }
   probe_of(dict, Probe::Kind::Keys).entries = entries;
   Vals keys;
-  for (const Probe::Entry& entry : entries) keys.push_back(admit(entry.out, combine_hashes(~dict->route, keys.size())));
+  for (const Probe::Entry& entry : entries)
+    keys.push_back(admit(entry.out, combine_hashes(~dict->route, keys.size())));
   return keys;
 }
 
@@ -291,10 +311,12 @@ bool Recording::is_subtype(PyTypeObject* type, PyTypeObject* base) {
 
 Val Recording::load_through(const Val& descriptor, const Val& owner) {
   PyObject* getter = fix(descriptor);
-  const Ref result = Ref::steal(Py_TYPE(getter)->tp_descr_get(getter, owner->object.get(), nullptr));
+  const Ref result =
+      Ref::steal(Py_TYPE(getter)->tp_descr_get(getter, owner->object.get(), nullptr));
   PyErr_Clear();
   if (!result) return {};
-  return load({LoadThrough, register_of(owner), -1, 0, getter}, result.get(), combine_hashes(owner->route, descriptor->route));
+  return load({LoadThrough, register_of(owner), -1, 0, getter}, result.get(),
+              combine_hashes(owner->route, descriptor->route));
 }
 
 Val Recording::compute(const Call& call, uint64_t route, bool varying) {
@@ -307,11 +329,13 @@ Val Recording::compute(const Call& call, uint64_t route, bool varying) {
   for (const Val& argument : call.arguments) {
     varying |= argument->varying;
     const bool by_value = argument->fixed && argument->form == Form::Scalar;
-    route = combine_hashes(route, by_value ? PyObject_Hash(argument->object.get()) : argument->route);
+    route =
+        combine_hashes(route, by_value ? PyObject_Hash(argument->object.get()) : argument->route);
     PyErr_Clear();
   }
   if (varying && is_value_type(Py_TYPE(result.get()))) history_.mark_varying(route);
-  return load({Compute, -1, -1, static_cast<int32_t>(computations.size() - 1)}, result.get(), route);
+  return load({Compute, -1, -1, static_cast<int32_t>(computations.size() - 1)}, result.get(),
+              route);
 }
 
 void Recording::guard(Check::Kind kind, const Val& subject, int64_t number, PyObject* object) {
@@ -336,7 +360,8 @@ PyObject* Recording::fix(const Val& value) {
 
 void Recording::guard_apart(const Val& value) {
   if (value->is_virtual() || value->produced || PyType_Check(value->object.get())) return;
-  if (apart_.insert(register_of(value)).second) segment_->checks.distinct.push_back(value->in_register);
+  if (apart_.insert(register_of(value)).second)
+    segment_->checks.distinct.push_back(value->in_register);
 }
 
 void Recording::note_write(const Val& owner, uint64_t part) {

@@ -50,7 +50,9 @@ class Recording {
   // These two give null, and guard nothing, if the call raises.
   Val load_through(const Val& descriptor, const Val& owner);
   Val compute(const Call& call, uint64_t route = 0, bool varying = false);
-  Val compute(PyObject* callable, Vals arguments, uint64_t route = 0) { return compute({constant(callable), std::move(arguments)}, route); }
+  Val compute(PyObject* callable, Vals arguments, uint64_t route = 0) {
+    return compute({constant(callable), std::move(arguments)}, route);
+  }
 
   // Guards.
   void guard(Check::Kind kind, const Val& subject, int64_t number = 0, PyObject* object = nullptr);
@@ -65,7 +67,9 @@ class Recording {
   // under another name.
   void note_write(const Val& owner, uint64_t part);
   void note_read(const Val& owner, uint64_t part);
-  void add_effect(Effect::Kind kind, Vals operands, Ref keywords = {}) { effects_.push_back({kind, std::move(operands), std::move(keywords)}); }
+  void add_effect(Effect::Kind kind, Vals operands, Ref keywords = {}) {
+    effects_.push_back({kind, std::move(operands), std::move(keywords)});
+  }
   [[nodiscard]] const std::vector<PendingEffect>& effects() const { return effects_; }
 
   // Where replay finds a value that is not virtual.

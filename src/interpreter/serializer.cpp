@@ -21,7 +21,9 @@ std::vector<Operand> Serializer::operands(std::span<const Val> values) {
   return result;
 }
 
-Invocation Serializer::invocation(const Call& call) { return {operand(call.callee), operands(call.arguments), call.keywords}; }
+Invocation Serializer::invocation(const Call& call) {
+  return {operand(call.callee), operands(call.arguments), call.keywords};
+}
 
 Operand Serializer::enter(const Val& value) {
   if (!value) return {};
@@ -50,25 +52,32 @@ Operand Serializer::leaf(const Val& value) {
 }
 
 void Serializer::describe(const Val& value, int32_t index) {
-  ObjectPlan plan = {.kind = value->kind, .type = enter(recording_.constant(value->type)), .attributes = enter(value->attributes),
-                     .position = value->position, .extent = value->extent};
+  ObjectPlan plan = {.kind = value->kind,
+                     .type = enter(recording_.constant(value->type)),
+                     .attributes = enter(value->attributes),
+                     .position = value->position,
+                     .extent = value->extent};
   if (value->kind == ObjectKind::Dict) {
-    for (const Table::Entry& entry : entries_of(value)) plan.items.insert(plan.items.end(), {enter(entry.key), enter(entry.value)});
+    for (const Table::Entry& entry : entries_of(value))
+      plan.items.insert(plan.items.end(), {enter(entry.key), enter(entry.value)});
   } else {
     // An iterator's further items are only a cache of its order.
     const size_t count = value->kind == ObjectKind::Iterator ? 1 : value->items.size();
     for (size_t i = 0; i < count; ++i) plan.items.push_back(enter(value->items[i]));
   }
   for (const Field& field : value->fields) {
-    if (field.descriptor && field.value) plan.fields.insert(plan.fields.end(), {enter(field.descriptor), enter(field.value)});
+    if (field.descriptor && field.value)
+      plan.fields.insert(plan.fields.end(), {enter(field.descriptor), enter(field.value)});
   }
   if (built_ == nullptr) plan.home = recording_.new_register();
   blueprint_.objects[index] = std::move(plan);
 }
 
-Restorer::Restorer(Recording& recording, const Blueprint& blueprint) : recording_(recording), blueprint_(blueprint) {
+Restorer::Restorer(Recording& recording, const Blueprint& blueprint)
+    : recording_(recording), blueprint_(blueprint) {
   for (const ObjectPlan& plan : blueprint.objects) {
-    const Val& object = objects_.emplace_back(recording.make(plan.kind, as_type(value(plan.type)->object.get())));
+    const Val& object =
+        objects_.emplace_back(recording.make(plan.kind, as_type(value(plan.type)->object.get())));
     object->position = plan.position;
     object->extent = plan.extent;
   }
@@ -76,7 +85,8 @@ Restorer::Restorer(Recording& recording, const Blueprint& blueprint) : recording
     const ObjectPlan& plan = blueprint.objects[i];
     for (const Operand item : plan.items) objects_[i]->items.push_back(value(item));
     objects_[i]->attributes = value(plan.attributes);
-    for (size_t j = 0; j < plan.fields.size(); j += 2) write_field(recording, objects_[i], value(plan.fields[j]), value(plan.fields[j + 1]));
+    for (size_t j = 0; j < plan.fields.size(); j += 2)
+      write_field(recording, objects_[i], value(plan.fields[j]), value(plan.fields[j + 1]));
   }
   // Keys may be tuples, which have their items only now.
   for (const Val& object : objects_) rebuild_table(recording, object);

@@ -8,11 +8,17 @@ namespace firesteel {
 class Serializer {
  public:
   // Into the segment's own blueprint.
-  explicit Serializer(Recording& recording) : recording_(recording), blueprint_(recording.segment().blueprint) {}
+  explicit Serializer(Recording& recording)
+      : recording_(recording), blueprint_(recording.segment().blueprint) {}
   // Into a snapshot. Whatever is real once `built` has been built is added to `carried`, and
   // becomes an input.
-  Serializer(Serializer& built, Blueprint& blueprint, std::vector<Operand>& carried, bool numbers_are_inputs)
-      : recording_(built.recording_), blueprint_(blueprint), built_(&built), carried_(&carried), numbers_are_inputs_(numbers_are_inputs) {}
+  Serializer(Serializer& built, Blueprint& blueprint, std::vector<Operand>& carried,
+             bool numbers_are_inputs)
+      : recording_(built.recording_),
+        blueprint_(blueprint),
+        built_(&built),
+        carried_(&carried),
+        numbers_are_inputs_(numbers_are_inputs) {}
 
   Operand operand(const Val& value);
   std::vector<Operand> operands(std::span<const Val> values);

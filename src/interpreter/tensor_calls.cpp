@@ -31,7 +31,8 @@ class ArgumentScan {
       tensors.push_back(value);
     } else if (value->form == Form::Scalar) {
       scan_scalar(value, depth);
-    } else if (value->is_sequence() && depth < kDeepest && value->type->tp_iter == builtin_base(value->type)->tp_iter) {
+    } else if (value->is_sequence() && depth < kDeepest &&
+               value->type->tp_iter == builtin_base(value->type)->tp_iter) {
       complete(heap_, value);
       for (const Val& item : value->items) scan(item, depth + 1);
     } else if (value->type == &PySlice_Type) {
@@ -66,19 +67,24 @@ Val adopt_result(Recording& heap, PyObject* result, Vals& tensors) {
   if (result == Py_None || result == Py_NotImplemented) return heap.constant(result);
   if (PyTuple_Check(result) || PyList_Check(result)) {
     Vals items;
-    for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i) items.push_back(adopt_result(heap, PySequence_Fast_GET_ITEM(result, i), tensors));
-    return heap.make(PyList_Check(result) ? ObjectKind::List : ObjectKind::Tuple, Py_TYPE(result), std::move(items));
+    for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i)
+      items.push_back(adopt_result(heap, PySequence_Fast_GET_ITEM(result, i), tensors));
+    return heap.make(PyList_Check(result) ? ObjectKind::List : ObjectKind::Tuple, Py_TYPE(result),
+                     std::move(items));
   }
-  const auto known = std::ranges::find_if(tensors, [&](const Val& tensor) { return tensor->object.get() == result; });
+  const auto known = std::ranges::find_if(
+      tensors, [&](const Val& tensor) { return tensor->object.get() == result; });
   return known != tensors.end() ? *known : tensors.emplace_back(heap.produced(Ref::borrow(result)));
 }
 
 }  // namespace
 
 bool Interpreter::call_tensor_op(const Call& call) {
-  if (const char* mode = heap.segment().checks.modes.intercepted_by) return call_residual(call, "runs under " + std::string(mode));
+  if (const char* mode = heap.segment().checks.modes.intercepted_by)
+    return call_residual(call, "runs under " + std::string(mode));
   ArgumentScan scan(heap, call);
-  if (scan.verdict == ArgumentScan::Verdict::Residual) return call_residual(call, "has an argument that graphs cannot hold");
+  if (scan.verdict == ArgumentScan::Verdict::Residual)
+    return call_residual(call, "has an argument that graphs cannot hold");
   if (scan.verdict == ArgumentScan::Verdict::Direct) return call_directly(call);
 
   const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
@@ -87,18 +93,22 @@ bool Interpreter::call_tensor_op(const Call& call) {
   recorded.may_do_nothing = may_do_nothing;
   for (const Val& tensor : scan.tensors) {
     heap.guard_tensor(tensor);
-    if (!tensor->produced) recorded.tensors.push_back({tensor->object.get(), heap.register_of(tensor)});
+    if (!tensor->produced)
+      recorded.tensors.push_back({tensor->object.get(), heap.register_of(tensor)});
   }
-  for (const Val& number : scan.varying_numbers) recorded.varying_numbers.push_back({number->object.get(), number->in_register});
+  for (const Val& number : scan.varying_numbers)
+    recorded.varying_numbers.push_back({number->object.get(), number->in_register});
 
   GraphRecorder::Outcome outcome;
   {
     const LinkedFrames frames = innermost_frame();
     outcome = heap.graph().record(recorded);
   }
-  if (outcome.left_out == nullptr) return give(adopt_result(heap, outcome.result.get(), scan.tensors));
+  if (outcome.left_out == nullptr)
+    return give(adopt_result(heap, outcome.result.get(), scan.tensors));
   const bool raised = !outcome.result;
-  return call_has_ended(call, raised ? take_exception() : outcome.result, raised, "ends a graph: " + std::string(outcome.left_out));
+  return call_has_ended(call, raised ? take_exception() : outcome.result, raised,
+                        "ends a graph: " + std::string(outcome.left_out));
 }
 
 }  // namespace firesteel

@@ -70,8 +70,8 @@ struct Value {
   Form form = Form::Opaque;
   ObjectKind kind = ObjectKind::Instance;  // Of a virtual value.
   bool fixed = false;
-  bool weak = false;      // Fixed, but a trace must not keep it alive.
-  bool varying = false;   // A scalar of which only the type is guarded.
+  bool weak = false;     // Fixed, but a trace must not keep it alive.
+  bool varying = false;  // A scalar of which only the type is guarded.
   bool produced = false;
   bool guarded = false;   // A tensor's layout, or a function's code.
   bool complete = false;  // `items` or `table` has all the contents.
@@ -101,7 +101,9 @@ struct Value {
   [[nodiscard]] bool is_virtual(ObjectKind wanted) const { return !object && kind == wanted; }
   [[nodiscard]] bool is(const void* constant) const { return fixed && object.get() == constant; }
   [[nodiscard]] bool is_sequence() const { return form == Form::Tuple || form == Form::List; }
-  [[nodiscard]] bool is_made_by(const void* callable) const { return is_virtual(ObjectKind::Made) && items[0]->is(callable); }
+  [[nodiscard]] bool is_made_by(const void* callable) const {
+    return is_virtual(ObjectKind::Made) && items[0]->is(callable);
+  }
   Field* find_field(intptr_t key) {
     const auto found = std::ranges::find(fields, key, &Field::key);
     return found == fields.end() ? nullptr : &*found;
@@ -122,14 +124,19 @@ struct Call {
   Vals arguments;
   Ref keywords;
 
-  [[nodiscard]] size_t positional() const { return arguments.size() - tuple_items(keywords.get()).size(); }
+  [[nodiscard]] size_t positional() const {
+    return arguments.size() - tuple_items(keywords.get()).size();
+  }
   // Whether there are no keywords, and from `least` to `most` arguments.
   [[nodiscard]] bool takes(size_t least, size_t most) const {
-    return positional() == arguments.size() && arguments.size() >= least && arguments.size() <= most;
+    return positional() == arguments.size() && arguments.size() >= least &&
+           arguments.size() <= most;
   }
   [[nodiscard]] bool takes(size_t count) const { return takes(count, count); }
   const Val& operator[](size_t index) const { return arguments[index]; }
-  [[nodiscard]] Val optional(size_t index) const { return index < arguments.size() ? arguments[index] : Val(); }
+  [[nodiscard]] Val optional(size_t index) const {
+    return index < arguments.size() ? arguments[index] : Val();
+  }
 };
 
 // Thrown before an instruction has changed anything, where it has to see the segment's writes on

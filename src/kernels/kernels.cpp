@@ -41,8 +41,8 @@ const KernelSet& choose() {
     if (std::string(wanted) == set->name) return *set;
     names += (names.empty() ? "" : ", ") + std::string(set->name);
   }
-  throw std::invalid_argument("FIRESTEEL_ISA must be one of " + names + " on this processor, got '" +
-                              wanted + "'");
+  throw std::invalid_argument("FIRESTEEL_ISA must be one of " + names +
+                              " on this processor, got '" + wanted + "'");
 }
 
 }  // namespace

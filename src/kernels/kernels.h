@@ -47,7 +47,8 @@ struct StepOperands {
   uint16_t in[3];
 };
 
-using StepKernel = void (*)(const Tile* tiles, StepOperands operands, int64_t rows, int64_t columns);
+using StepKernel = void (*)(const Tile* tiles, StepOperands operands, int64_t rows,
+                            int64_t columns);
 
 enum class Element : uint8_t { Float32, Float64, BFloat16, Bool, UInt8, Int32, Int64 };
 

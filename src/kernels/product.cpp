@@ -23,7 +23,8 @@ FIRESTEEL_INLINE void dot_block(const Product& p, int64_t row, int64_t column) {
   const float* left = p.left + row * p.left_m;
   const float* right[Columns];
   // Columns past the edge repeat the last one, and are not stored.
-  for (int j = 0; j < Columns; ++j) right[j] = p.right + (column + smaller(j, columns - 1)) * p.right_n;
+  for (int j = 0; j < Columns; ++j)
+    right[j] = p.right + (column + smaller(j, columns - 1)) * p.right_n;
   Floats sums[kSums] = {};
   const auto accumulate = [&](int64_t k, auto read) __attribute__((always_inline)) {
 #pragma GCC unroll 8
@@ -32,12 +33,14 @@ FIRESTEEL_INLINE void dot_block(const Product& p, int64_t row, int64_t column) {
       __builtin_prefetch(right[j] + k + Columns * p.right_n);
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i) {
-        sums[i * Columns + j] = mul_add(read(left + i * p.left_m + k), weights, sums[i * Columns + j]);
+        sums[i * Columns + j] =
+            mul_add(read(left + i * p.left_m + k), weights, sums[i * Columns + j]);
       }
     }
   };
   int64_t k = 0;
-  for (; k + kLanes <= p.k; k += kLanes) accumulate(k, [](const float* from) { return load(from); });
+  for (; k + kLanes <= p.k; k += kLanes)
+    accumulate(k, [](const float* from) { return load(from); });
   if (k < p.k) accumulate(k, [&](const float* from) { return load_first(from, p.k - k); });
 
   float totals[kSums];
@@ -81,7 +84,8 @@ void pack(const Product& p, const Panel& panel, float* to) {
     for (; p.right_k == 1 && k + kLanes <= panel.depth; k += kLanes) {
       Floats block[kLanes];
 #pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) block[i] = load(from + (j + smaller(i, width - 1)) * p.right_n + k);
+      for (int i = 0; i < kLanes; ++i)
+        block[i] = load(from + (j + smaller(i, width - 1)) * p.right_n + k);
       transpose(block);
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i) store(to + (k + i) * kPanelWidth + j, block[i]);
@@ -119,7 +123,8 @@ Lookahead after(const Product& p, const Panel& panel) {
     column += kPanelWidth;
   }
   if (column >= p.n) return {};
-  const int64_t depth = smaller(kPanelDepth, p.k - start), width = smaller(kPanelWidth, p.n - column);
+  const int64_t depth = smaller(kPanelDepth, p.k - start),
+                width = smaller(kPanelWidth, p.n - column);
   const float* first = p.right + start * p.right_k + column * p.right_n;
   if (p.right_k == 1) return {first, width, p.right_n, depth};
   return {first, depth, p.right_k, width};
@@ -157,7 +162,9 @@ void panel_block(const Product& p, const Panel& panel, int64_t row, Lookahead& l
 #pragma GCC unroll 8
   for (int i = 0; i < Rows; ++i) {
     float* to = out + i * p.out_m;
-    const float* addend = panel.start > 0 ? to : p.bias != nullptr ? p.bias + panel.column : nullptr;
+    const float* addend = panel.start > 0     ? to
+                          : p.bias != nullptr ? p.bias + panel.column
+                                              : nullptr;
 #pragma GCC unroll 8
     for (int64_t j = 0; j < Vectors; ++j) {
       const int64_t count = j == Vectors - 1 ? last : kLanes;
@@ -192,7 +199,8 @@ void multiply_by_panels(const Product& p) {
   alignas(64) float buffer[kPanelDepth * kPanelWidth];
   for (int64_t column = 0; column < p.n; column += kPanelWidth) {
     for (int64_t start = 0; start < p.k; start += kPanelDepth) {
-      Panel panel = {buffer, kPanelWidth, start, smaller(kPanelDepth, p.k - start),
+      Panel panel = {buffer, kPanelWidth,
+                     start,  smaller(kPanelDepth, p.k - start),
                      column, smaller(kPanelWidth, p.n - column)};
       if (p.right_n == 1 && p.m <= kMostRowsForDots && panel.width % kLanes == 0) {
         panel.data = p.right + start * p.right_k + column;

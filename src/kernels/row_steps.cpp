@@ -31,7 +31,8 @@ FIRESTEEL_INLINE Floats reduce(const float* in, int64_t count, float neutral, Te
 }
 
 template <typename Function>
-FIRESTEEL_INLINE void map(const float* in, float* out, int64_t count, float rest, Function function) {
+FIRESTEEL_INLINE void map(const float* in, float* out, int64_t count, float rest,
+                          Function function) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(out + i, function(load(in + i)));
   if (i < count) store_first(out + i, count - i, function(load_first(in + i, count - i, rest)));

@@ -18,7 +18,8 @@ void gather_as(Strided memory, Tile tile, int64_t rows, int64_t columns) {
     if (memory.column_stride == 1) {
       for (int64_t i = 0; i < columns; ++i) to[i] = static_cast<float>(from[i]);
     } else {
-      for (int64_t i = 0; i < columns; ++i) to[i] = static_cast<float>(from[i * memory.column_stride]);
+      for (int64_t i = 0; i < columns; ++i)
+        to[i] = static_cast<float>(from[i * memory.column_stride]);
     }
   }
 }

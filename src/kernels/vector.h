@@ -144,7 +144,8 @@ FIRESTEEL_INLINE Floats across_lanes(Floats x, Combine combine) {
 
 // The halves of a butterfly: `a` and `b` trade their blocks of `Block` lanes across the diagonal.
 template <int Block, int... I>
-FIRESTEEL_INLINE Floats even_blocks(Floats a, Floats b, std::integer_sequence<int, I...> /*lanes*/) {
+FIRESTEEL_INLINE Floats even_blocks(Floats a, Floats b,
+                                    std::integer_sequence<int, I...> /*lanes*/) {
   return __builtin_shufflevector(a, b, ((I & Block) != 0 ? kLanes + I - Block : I)...);
 }
 

@@ -60,10 +60,10 @@ FIRESTEEL_INLINE Floats log(Floats x) {
 FIRESTEEL_INLINE Floats tanh(Floats x) {
   x = clamp(x, 10);
   const Floats z = x * x;
-  const Floats p = polynomial(z, 1.F, 1.338101536e-01F, 3.495575879e-03F, 2.060888179e-05F,
-                              1.335439047e-08F);
-  const Floats q = polynomial(z, 1.F, 4.671433096e-01F, 2.587693567e-02F, 3.285614798e-04F,
-                              7.776445689e-07F);
+  const Floats p =
+      polynomial(z, 1.F, 1.338101536e-01F, 3.495575879e-03F, 2.060888179e-05F, 1.335439047e-08F);
+  const Floats q =
+      polynomial(z, 1.F, 4.671433096e-01F, 2.587693567e-02F, 3.285614798e-04F, 7.776445689e-07F);
   return clamp(z > 81 ? x : x * p / q, 1);
 }
 
@@ -91,8 +91,8 @@ FIRESTEEL_INLINE Floats shifted_sine(Floats x, int quarter_turns) {
   constexpr double kRounder = 0x1.8p52;
   const Doubles wide = __builtin_convertvector(x, Doubles);
   const Doubles n = (wide * 0.63661977236758134 + kRounder) - kRounder;
-  const Floats r = __builtin_convertvector(
-      (wide - n * 0x1.921fb544p0) - n * 0x1.0b4611a626331p-34, Floats);
+  const Floats r =
+      __builtin_convertvector((wide - n * 0x1.921fb544p0) - n * 0x1.0b4611a626331p-34, Floats);
   const Ints quadrant = __builtin_convertvector(n, Ints) + quarter_turns;
   const Floats z = r * r;
   const Floats sine = r * polynomial(z, 1.F, -1.F / 6, 1.F / 120, -1.F / 5040, 1.F / 362880);

@@ -51,7 +51,8 @@ Effects effects_of(const Graph& graph, const Node& node) {
     return !value.is_number && c10::isFloatingType(value.layout.dtype);
   });
   // A number that changes may come to lie outside an integer dtype.
-  const bool takes_number = has_operand(graph, node, [](const GraphValue& v) { return v.is_number; });
+  const bool takes_number =
+      has_operand(graph, node, [](const GraphValue& v) { return v.is_number; });
   effects.may_raise = info.op_class == OpClass::Unknown || info.op_class == OpClass::Checked ||
                       (!on_floats && (info.raises_on_integers || takes_number));
   effects.irreversible = info.foreign || effects.draws_random;
@@ -73,9 +74,10 @@ bool has_static_results(const Graph& graph, const Node& node) {
     });
   }
   // The number of elements that a sparse tensor stores is not part of its layout.
-  const bool reads_sparse = info.op_class == OpClass::Unknown && has_operand(graph, node, [](const GraphValue& value) {
-    return value.layout.strides.size() != value.layout.sizes.size();
-  });
+  const bool reads_sparse =
+      info.op_class == OpClass::Unknown && has_operand(graph, node, [](const GraphValue& value) {
+        return value.layout.strides.size() != value.layout.sizes.size();
+      });
   return !reads_sparse && !node.op.hasTag(at::Tag::dynamic_output_shape);
 }
 
@@ -84,9 +86,9 @@ bool is_view(const Graph& graph, const Node& node) {
   const ValueId base = node.arguments[0].value();
   if (base == kNoValue) return false;
   return std::ranges::all_of(node.results, [&](ValueId result) {
-    return result == base || (result != kNoValue && graph.layout(base).plain &&
-                              graph.layout(result).plain &&
-                              graph.values[result].storage == graph.values[base].storage);
+    return result == base ||
+           (result != kNoValue && graph.layout(base).plain && graph.layout(result).plain &&
+            graph.values[result].storage == graph.values[base].storage);
   });
 }
 

@@ -8,7 +8,7 @@ namespace firesteel {
 struct Effects {
   c10::SmallVector<ValueId, 2> writes;
   bool draws_random = false;
-  bool may_raise = false;  // Although it once succeeded on operands of the same layouts.
+  bool may_raise = false;     // Although it once succeeded on operands of the same layouts.
   bool irreversible = false;  // Running it twice shows outside the graph.
 
   [[nodiscard]] bool removable() const { return writes.empty() && !may_raise && !irreversible; }

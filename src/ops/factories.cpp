@@ -25,7 +25,8 @@ void add_factory_ops(OpTable& table) {
   table.add("full full_like new_full", {.op_class = kTotal, .fuse = full, .pointwise = true});
   table.add("fill", {.op_class = kTotal, .fuse = fill, .pointwise = true});
   table.add(
-      "empty empty_like empty_strided new_empty scalar_tensor arange linspace eye rand randn randint "
+      "empty empty_like empty_strided new_empty scalar_tensor arange linspace eye rand randn "
+      "randint "
       "randperm rand_like randn_like randint_like uniform exponential",
       {.op_class = kTotal});
   table.add("normal bernoulli multinomial", {.op_class = OpClass::Checked});

@@ -58,7 +58,9 @@ const Layout* FormBuilder::layout(size_t position) const {
 }
 
 bool FormBuilder::compares_floats() const {
-  const auto is_float = [&](size_t i) { return layout(i) != nullptr && layout(i)->dtype == c10::kFloat; };
+  const auto is_float = [&](size_t i) {
+    return layout(i) != nullptr && layout(i)->dtype == c10::kFloat;
+  };
   const auto is_python_number = [&](size_t i) {
     const c10::IValue& constant = node_.arguments[i].constant;
     return layout(i) == nullptr &&

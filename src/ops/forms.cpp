@@ -62,7 +62,8 @@ std::optional<FusedForm> fused_form(const Graph& graph, const Node& node) {
 
 std::optional<ProductForm> product_form(const Graph& graph, const Node& node) {
   const auto rule = op_info(node.op).product;
-  const bool fits = rule != nullptr && !node.op.schema().is_mutable() && has_writable_result(graph, node);
+  const bool fits =
+      rule != nullptr && !node.op.schema().is_mutable() && has_writable_result(graph, node);
   return fits ? rule(graph, node) : std::nullopt;
 }
 

@@ -19,7 +19,9 @@ struct Term {
   Term() = default;
   Term(double number) : kind(Kind::Constant), constant(static_cast<float>(number)) {}  // NOLINT
   Term(Kind kind, int32_t index) : kind(kind), index(index) {}
-  [[nodiscard]] bool is(double number) const { return kind == Kind::Constant && constant == number; }
+  [[nodiscard]] bool is(double number) const {
+    return kind == Kind::Constant && constant == number;
+  }
 };
 
 struct FormStep {

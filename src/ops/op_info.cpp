@@ -29,7 +29,8 @@ OpInfo describe(const c10::OperatorHandle& op) {
 
   const auto& arguments = op.schema().arguments();
   const bool has_out = std::ranges::any_of(arguments, &c10::Argument::is_out);
-  const bool changes_layout = op.hasTag(at::Tag::inplace_view) || name == "requires_grad" || name == "set_data";
+  const bool changes_layout =
+      op.hasTag(at::Tag::inplace_view) || name == "requires_grad" || name == "set_data";
   OpInfo info;
   if (has_out || changes_layout || op.hasTag(at::Tag::dynamic_output_shape)) {
     info.op_class = OpClass::Unknown;
@@ -39,9 +40,12 @@ OpInfo describe(const c10::OperatorHandle& op) {
     info.op_class = OpClass::Checked;
   }
   // Some overloads read a size or a position out of a tensor.
-  const auto is_tensor = [](const c10::Argument& a) { return a.type()->kind() == c10::TypeKind::TensorType; };
+  const auto is_tensor = [](const c10::Argument& a) {
+    return a.type()->kind() == c10::TypeKind::TensorType;
+  };
   const bool lone_condition = name == "where" && arguments.size() == 1;
-  const bool reads_position = (name == "narrow" || name == "tensor_split") && std::ranges::count_if(arguments, is_tensor) > 1;
+  const bool reads_position = (name == "narrow" || name == "tensor_split") &&
+                              std::ranges::count_if(arguments, is_tensor) > 1;
   if (lone_condition || reads_position) info = {};
 
   info.pointwise = op.hasTag(at::Tag::pointwise) || (info.pointwise && !has_out);

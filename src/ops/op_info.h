@@ -29,7 +29,7 @@ struct OpInfo {
 
   // Read from the schema and the tags.
   bool seeded = false;
-  bool foreign = false;  // Not ATen's: it may run any code.
+  bool foreign = false;         // Not ATen's: it may run any code.
   bool changes_layout = false;  // Of an operand.
 };
 

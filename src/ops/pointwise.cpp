@@ -41,7 +41,8 @@ bool reciprocal(FormBuilder& b) { return gives_float(b, b.emit(Div, 1, b.operand
 // Only the exponents that ATen itself turns into simpler arithmetic.
 bool power(FormBuilder& b) {
   const Argument* exponent = b.argument("exponent");
-  if (b.layout(0) == nullptr || !(exponent->constant.isInt() || exponent->constant.isDouble())) return false;
+  if (b.layout(0) == nullptr || !(exponent->constant.isInt() || exponent->constant.isDouble()))
+    return false;
   const double value = exponent->constant.toScalar().toDouble();
   if (value == 2) return square(b);
   if (value == 3) return unary<Cube>(b);

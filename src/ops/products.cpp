@@ -33,7 +33,8 @@ void fold_batch_into_rows(ProductForm& form) {
       return form.m == 1 || view.batch_strides.back() == view.row_stride * form.m;
     };
     if (form.batch.back() != 1) {
-      if (form.right.batch_strides.back() != 0 || !continues(form.left) || !continues(form.out)) return;
+      if (form.right.batch_strides.back() != 0 || !continues(form.left) || !continues(form.out))
+        return;
       if (form.m == 1) {
         form.left.row_stride = form.left.batch_strides.back();
         form.out.row_stride = form.out.batch_strides.back();
@@ -44,12 +45,13 @@ void fold_batch_into_rows(ProductForm& form) {
   }
 }
 
-std::optional<ProductForm> describe(const Graph& graph, const Node& node, ValueId left, ValueId right,
-                                    bool transposed, const Argument* bias) {
+std::optional<ProductForm> describe(const Graph& graph, const Node& node, ValueId left,
+                                    ValueId right, bool transposed, const Argument* bias) {
   const Layout* a = float_layout(graph, left);
   const Layout* b = float_layout(graph, right);
   const Layout* out = float_layout(graph, node.results[0]);
-  if (a == nullptr || b == nullptr || out == nullptr || a->rank() == 0 || b->rank() < 2) return std::nullopt;
+  if (a == nullptr || b == nullptr || out == nullptr || a->rank() == 0 || b->rank() < 2)
+    return std::nullopt;
   if (a->rank() == 1 && b->rank() > 2) return std::nullopt;
   ProductForm form;
   form.batch.assign(out->sizes.begin(), out->sizes.end() - std::min<int64_t>(2, out->rank()));
@@ -63,7 +65,8 @@ std::optional<ProductForm> describe(const Graph& graph, const Node& node, ValueI
   if (bias != nullptr && !bias->is_none()) {
     form.bias = bias->value();
     const Layout* row = float_layout(graph, form.bias);
-    if (row == nullptr || row->rank() != 1 || row->sizes[0] != form.n || !row->dense()) return std::nullopt;
+    if (row == nullptr || row->rank() != 1 || row->sizes[0] != form.n || !row->dense())
+      return std::nullopt;
   }
   fold_batch_into_rows(form);
   if (form.m > kMostRows || (form.n > 1 && form.out.column_stride != 1)) return std::nullopt;
@@ -71,7 +74,8 @@ std::optional<ProductForm> describe(const Graph& graph, const Node& node, ValueI
 }
 
 std::optional<ProductForm> matmul(const Graph& graph, const Node& node) {
-  return describe(graph, node, node.arguments[0].value(), node.arguments[1].value(), false, nullptr);
+  return describe(graph, node, node.arguments[0].value(), node.arguments[1].value(), false,
+                  nullptr);
 }
 
 std::optional<ProductForm> linear(const Graph& graph, const Node& node) {
@@ -99,11 +103,13 @@ std::optional<AttentionForm> attention(const Graph& graph, const Node& node) {
   const auto& query = graph.layout(values[0]).sizes;
   const auto& key = graph.layout(values[1]).sizes;
   const auto& value = graph.layout(values[2]).sizes;
-  if (argument("dropout_p")->constant.toDouble() != 0 || key[0] != query[0] || value[0] != query[0] ||
-      key[1] != value[1] || query[1] % key[1] != 0 || key[2] != value[2] || key[2] > kMostKeys) {
+  if (argument("dropout_p")->constant.toDouble() != 0 || key[0] != query[0] ||
+      value[0] != query[0] || key[1] != value[1] || query[1] % key[1] != 0 || key[2] != value[2] ||
+      key[2] > kMostKeys) {
     return std::nullopt;
   }
-  AttentionForm form = {query[0], query[1], query[1] / key[1], query[2], key[2], query[3], value[3]};
+  AttentionForm form = {query[0], query[1], query[1] / key[1], query[2],
+                        key[2],   query[3], value[3]};
   const c10::DimVector batch = {form.batch, form.heads};
   form.query = matrices_of(graph, values[0], batch);
   form.key = matrices_of(graph, values[1], batch);
@@ -134,8 +140,9 @@ void add_product_ops(OpTable& table) {
       "baddbmm mv dot outer einsum bilinear conv1d conv2d conv3d convolution conv_transpose1d "
       "conv_transpose2d conv_transpose3d lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
       {.op_class = kTotal});
-  table.add("lstm gru rnn_tanh rnn_relu _native_multi_head_attention _transformer_encoder_layer_fwd",
-            {.op_class = OpClass::Checked});
+  table.add(
+      "lstm gru rnn_tanh rnn_relu _native_multi_head_attention _transformer_encoder_layer_fwd",
+      {.op_class = OpClass::Checked});
 }
 
 }  // namespace firesteel

@@ -12,7 +12,8 @@ using kernels::StepKind;
 
 bool over_named_dim(FormBuilder& b) {
   const Argument* argument = b.argument("dim");
-  if (argument == nullptr) return b.layout(0) != nullptr && b.layout(0)->rank() == 1 && b.over_rows(0);
+  if (argument == nullptr)
+    return b.layout(0) != nullptr && b.layout(0)->rank() == 1 && b.over_rows(0);
   const c10::IValue& dim = argument->constant;
   if (dim.isInt()) return b.over_rows(dim.toInt());
   return dim.isIntList() && dim.toIntList().size() == 1 && b.over_rows(dim.toIntList()[0]);

@@ -76,7 +76,8 @@ class LoopBuilder {
   // Until the domain is shaped, `outer_strides` covers all of its dimensions.
   void add_streams() {
     const auto stream = [&](ValueId value, const Layout& layout) {
-      return FusedLoop::Stream{value, layout.item_bytes(), broadcast_strides(layout, group_.domain)};
+      return FusedLoop::Stream{value, layout.item_bytes(),
+                               broadcast_strides(layout, group_.domain)};
     };
     for (const Group::Definition& definition : group_.definitions) {
       Layout layout = graph_.layout(definition.value);
@@ -87,7 +88,8 @@ class LoopBuilder {
       loop_.stores.push_back(stream(definition.value, layout));
       loop_.stores.back().per_row = group_.steps[definition.step].per_row;
     }
-    for (const ValueId value : group_.loads) loop_.loads.push_back(stream(value, graph_.layout(value)));
+    for (const ValueId value : group_.loads)
+      loop_.loads.push_back(stream(value, graph_.layout(value)));
   }
 
   void shape_domain() {
@@ -97,9 +99,10 @@ class LoopBuilder {
     }
     c10::DimVector order(group_.domain.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end() - (group_.needs_rows ? 1 : 0), [&](int64_t a, int64_t b) {
-      return streams[0]->outer_strides[a] > streams[0]->outer_strides[b];
-    });
+    std::stable_sort(order.begin(), order.end() - (group_.needs_rows ? 1 : 0),
+                     [&](int64_t a, int64_t b) {
+                       return streams[0]->outer_strides[a] > streams[0]->outer_strides[b];
+                     });
 
     // Pairs of a size and the dimension that gives its strides, innermost first.
     std::vector<std::pair<int64_t, int64_t>> merged;
@@ -122,7 +125,9 @@ class LoopBuilder {
     for (size_t i = merged.size(); i-- > 2;) loop_.outer.push_back(merged[i].first);
     for (FusedLoop::Stream* stream : streams) {
       const c10::DimVector all = std::exchange(stream->outer_strides, {});
-      const auto stride = [&](size_t i) { return merged[i].second < 0 ? 0 : all[merged[i].second]; };
+      const auto stride = [&](size_t i) {
+        return merged[i].second < 0 ? 0 : all[merged[i].second];
+      };
       stream->column_stride = stride(0);
       stream->row_stride = stride(1);
       for (size_t i = merged.size(); i-- > 2;) stream->outer_strides.push_back(stride(i));
@@ -147,13 +152,15 @@ class LoopBuilder {
     }
     const int64_t width = per_row ? 1 : loop_.tile_columns;
     const auto offset = static_cast<int32_t>(loop_.scratch_floats);
-    loop_.scratch_floats += (loop_.tile_rows * width + kCacheLineFloats - 1) / kCacheLineFloats * kCacheLineFloats;
+    loop_.scratch_floats +=
+        (loop_.tile_rows * width + kCacheLineFloats - 1) / kCacheLineFloats * kCacheLineFloats;
     return add_tile({Home::Kind::Scratch, offset, width}, per_row);
   }
 
   void give_tile(FusedLoop::Stream& stream, kernels::TransferKernel (*transfer)(kernels::Element)) {
     const c10::ScalarType dtype = graph_.layout(stream.value).dtype;
-    if (dtype == c10::kFloat && (stream.per_row || stream.column_stride == 1 || loop_.columns == 1)) {
+    if (dtype == c10::kFloat &&
+        (stream.per_row || stream.column_stride == 1 || loop_.columns == 1)) {
       stream.tile = add_tile({Home::Kind::Memory, 0, stream.row_stride}, stream.per_row);
     } else {
       stream.tile = scratch_tile(stream.per_row);
@@ -164,12 +171,15 @@ class LoopBuilder {
   uint16_t tile_of(const Term& term) {
     if (term.kind == Term::Kind::Step) return static_cast<uint16_t>(step_tiles_[term.index]);
     if (term.kind == Term::Kind::Value) {
-      if (graph_.values[term.index].is_number) return add_tile({Home::Kind::Number, term.index, 0}, true);
+      if (graph_.values[term.index].is_number)
+        return add_tile({Home::Kind::Number, term.index, 0}, true);
       return std::ranges::find(loop_.loads, term.index, &FusedLoop::Stream::value)->tile;
     }
-    const auto [entry, is_new] = constant_tiles_.try_emplace(std::bit_cast<uint32_t>(term.constant));
+    const auto [entry, is_new] =
+        constant_tiles_.try_emplace(std::bit_cast<uint32_t>(term.constant));
     if (is_new) {
-      entry->second = add_tile({Home::Kind::Constant, static_cast<int32_t>(loop_.constants.size()), 0}, true);
+      entry->second =
+          add_tile({Home::Kind::Constant, static_cast<int32_t>(loop_.constants.size()), 0}, true);
       loop_.constants.push_back(term.constant);
     }
     return entry->second;
@@ -205,8 +215,10 @@ class LoopBuilder {
       if (per_row_[tile] && !read_as_vector) splats |= 1U << i;
     }
     using enum FusedLoop::Extent;
-    const FusedLoop::Extent extent = along_column ? (flat ? FlatColumn : Column) : (flat ? Flat : Rows);
-    loop_.instructions.push_back({kernels::active().step(step.form.kind, splats), operands, extent, step.form.kind});
+    const FusedLoop::Extent extent =
+        along_column ? (flat ? FlatColumn : Column) : (flat ? Flat : Rows);
+    loop_.instructions.push_back(
+        {kernels::active().step(step.form.kind, splats), operands, extent, step.form.kind});
   }
 
   const Graph& graph_;

@@ -30,7 +30,8 @@ KernelChoice choose_kernels(const Graph& graph) {
     auto& chosen = choice.by_node[index];
     if (is_view(graph, node)) {
       chosen = FreeView{};
-      for (const ValueId result : node.results) choice.base[result] = choice.base[node.arguments[0].value()];
+      for (const ValueId result : node.results)
+        choice.base[result] = choice.base[node.arguments[0].value()];
     } else if (auto fused = fused_form(graph, node)) {
       if (!reads_its_target_elsewhere(graph, node)) chosen = std::move(*fused);
     } else if (auto product = product_form(graph, node)) {
@@ -47,7 +48,8 @@ KernelChoice choose_kernels(const Graph& graph) {
     const Node& node = graph.nodes[index];
     auto& chosen = choice.by_node[index];
     if (std::holds_alternative<FreeView>(chosen)) {
-      if (std::ranges::none_of(node.results, [&](ValueId v) { return choice.needs_tensor[v]; })) continue;
+      if (std::ranges::none_of(node.results, [&](ValueId v) { return choice.needs_tensor[v]; }))
+        continue;
       chosen = ByDispatcher{};
     }
     if (!std::holds_alternative<ByDispatcher>(chosen)) continue;

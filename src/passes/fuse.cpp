@@ -116,13 +116,15 @@ class Scheduler {
       Contact found = in_place ? contact(*group, node.results[0], true) : Contact::None;
       for (const FormStep& step : form.steps) {
         for (const Term& term : step.operands) {
-          if (term.kind == Term::Kind::Value) found = std::max(found, contact(*group, term.index, false));
+          if (term.kind == Term::Kind::Value)
+            found = std::max(found, contact(*group, term.index, false));
         }
       }
       const bool has_home = home != open_.end();
-      const bool fits = (group->domain == form.domain || (!in_place && is_column_of(form.domain, *group))) &&
-                        (!has_home || home->domain == group->domain) &&
-                        group->steps.size() + (has_home ? home->steps.size() : 0) < kMostSteps;
+      const bool fits =
+          (group->domain == form.domain || (!in_place && is_column_of(form.domain, *group))) &&
+          (!has_home || home->domain == group->domain) &&
+          group->steps.size() + (has_home ? home->steps.size() : 0) < kMostSteps;
       if (found == Contact::None) {
         ++group;
       } else if (found == Contact::Overlap || !fits) {
@@ -158,7 +160,8 @@ class Scheduler {
         }
         if (term.kind == Term::Kind::Step) only_row_operands &= group.steps[term.index].per_row;
       }
-      const bool per_row = kernels::info(step.kind).reduces || only_row_operands || form.domain != group.domain;
+      const bool per_row =
+          kernels::info(step.kind).reduces || only_row_operands || form.domain != group.domain;
       group.steps.push_back({step, per_row});
     }
     group.needs_rows |= form.needs_rows;
@@ -185,7 +188,8 @@ class Scheduler {
         return !in_memory_[choice_.base[definition.value]];
       });
       for (const Group::Definition& definition : group.definitions) {
-        if (definition.modified) steps_[position].modified.push_back(choice_.base[definition.value]);
+        if (definition.modified)
+          steps_[position].modified.push_back(choice_.base[definition.value]);
       }
       steps_[position].work = build_loop(graph_, std::move(group));
     }

@@ -31,7 +31,8 @@ class ArenaLayout {
 };
 
 // The tensor objects that a dispatched step uses, or the bases whose memory a kernel uses.
-std::vector<ValueId> values_held(const Graph& graph, const KernelChoice& choice, const PlanStep& step) {
+std::vector<ValueId> values_held(const Graph& graph, const KernelChoice& choice,
+                                 const PlanStep& step) {
   std::vector<ValueId> held;
   const auto hold = [&](ValueId value) {
     if (value != kNoValue) held.push_back(value);

@@ -12,11 +12,13 @@ std::string to_string(const Plan& plan) {
       out << "  dispatch " << plan.graph.nodes[dispatched->node].op.operator_name();
     } else if (const auto* loop = std::get_if<FusedLoop>(&step.work)) {
       out << "  loop";
-      for (const auto& instruction : loop->instructions) out << ' ' << kernels::info(instruction.kind).name;
+      for (const auto& instruction : loop->instructions)
+        out << ' ' << kernels::info(instruction.kind).name;
       out << " ->";
       for (const auto& store : loop->stores) out << " %" << store.value;
     } else if (const auto* product = std::get_if<ProductForm>(&step.work)) {
-      out << "  product " << product->m << 'x' << product->k << 'x' << product->n << " -> %" << product->out.value;
+      out << "  product " << product->m << 'x' << product->k << 'x' << product->n << " -> %"
+          << product->out.value;
     } else {
       out << "  attention -> %" << std::get<AttentionForm>(step.work).out.value;
     }

@@ -34,10 +34,12 @@ constexpr Row kRows[] = {
     {Pure, "builtins:",
      "abs all any ascii bin bool bytes chr complex divmod float format frozenset hash hex int len "
      "max min oct ord pow range repr round set slice sorted str sum"},
-    {Pure, "builtins:list.", "__contains__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__ __repr__ count index"},
+    {Pure, "builtins:list.",
+     "__contains__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__ __repr__ count index"},
     {Pure, "builtins:dict.", "__eq__ __ne__ __or__ __ror__ __repr__"},
     {Pure, "builtins:set.",
-     "__and__ __or__ __sub__ __xor__ __rand__ __ror__ __rsub__ __rxor__ __eq__ __ne__ __lt__ __le__ "
+     "__and__ __or__ __sub__ __xor__ __rand__ __ror__ __rsub__ __rxor__ __eq__ __ne__ __lt__ "
+     "__le__ "
      "__gt__ __ge__ __repr__ copy difference intersection isdisjoint issubset issuperset "
      "symmetric_difference union"},
     {Pure, "builtins:type.", "__or__ __ror__ __repr__"},
@@ -69,7 +71,9 @@ constexpr Row kRows[] = {
     {Direct, "torch:",
      "set_autocast_enabled set_autocast_dtype set_autocast_cache_enabled clear_autocast_cache "
      "autocast_increment_nesting autocast_decrement_nesting"},
-    {Direct, "torch._C:", "_InferenceMode _InferenceMode.__enter__ _InferenceMode.__exit__ ScriptFunction.__call__ ScriptMethod.__call__"},
+    {Direct, "torch._C:",
+     "_InferenceMode _InferenceMode.__enter__ _InferenceMode.__exit__ ScriptFunction.__call__ "
+     "ScriptMethod.__call__"},
     {Direct, "collections:", "deque"},
 
     {LayoutQuery, "torch._C:TensorBase.",
@@ -78,9 +82,11 @@ constexpr Row kRows[] = {
      "is_signed is_conj is_neg is_inference is_same_size is_cpu is_cuda is_meta is_mps is_xpu "
      "is_xla is_mtia is_ipu is_maia is_vulkan is_mkldnn is_nested is_quantized is_sparse "
      "is_sparse_csr"},
-    {LayoutQuery, "torch:", "numel is_floating_point is_complex is_conj is_neg is_inference is_same_size result_type"},
+    {LayoutQuery, "torch:",
+     "numel is_floating_point is_complex is_conj is_neg is_inference is_same_size result_type"},
     {TensorQuery, "torch._C:TensorBase.",
-     "data grad _grad grad_fn is_leaf retains_grad _base _version _is_view storage_offset data_ptr"},
+     "data grad _grad grad_fn is_leaf retains_grad _base _version _is_view storage_offset "
+     "data_ptr"},
     // These run Python, or hand memory to code that we do not see.
     {Residual, "torch._C:TensorBase.",
      "apply_ map_ map2_ numpy untyped_storage as_subclass _make_subclass _make_wrapper_subclass "
@@ -101,12 +107,15 @@ const Tables& tables() {
   if (built != nullptr) return *built;
   Tables made;
   for (const auto& [kind, owners] : kOwners) {
-    for_each_word(owners, [&, kind = kind](std::string_view path) { made.by_owner[find_object(path)] = kind; });
+    for_each_word(owners, [&, kind = kind](std::string_view path) {
+      made.by_owner[find_object(path)] = kind;
+    });
   }
   for (const Row& row : kRows) {
     for_each_word(row.names, [&](std::string_view name) {
       PyObject* found = find_optional_object(std::string(row.prefix) + std::string(name));
-      if (found != nullptr && PyInstanceMethod_Check(found)) found = PyInstanceMethod_GET_FUNCTION(found);
+      if (found != nullptr && PyInstanceMethod_Check(found))
+        found = PyInstanceMethod_GET_FUNCTION(found);
       if (found != nullptr) made.by_callable[found] = row.kind;
     });
   }
@@ -143,10 +152,13 @@ PyObject* owner_of(PyObject* builtin) {
 
 CallKind kind_of_builtin(PyObject* callable) {
   const Tables& known = tables();
-  if (const auto row = known.by_callable.find(callable); row != known.by_callable.end()) return row->second;
+  if (const auto row = known.by_callable.find(callable); row != known.by_callable.end())
+    return row->second;
   PyObject* owner = owner_of(callable);
   if (const auto row = known.by_owner.find(owner); row != known.by_owner.end()) return row->second;
-  if (owner != nullptr && PyType_Check(owner) && (is_numpy_scalar(as_type(owner)) || std::string_view(as_type(owner)->tp_name) == "numpy.generic")) {
+  if (owner != nullptr && PyType_Check(owner) &&
+      (is_numpy_scalar(as_type(owner)) ||
+       std::string_view(as_type(owner)->tp_name) == "numpy.generic")) {
     return Pure;
   }
   if (PyType_Check(callable)) {
@@ -159,8 +171,11 @@ CallKind kind_of_builtin(PyObject* callable) {
 bool may_do_nothing(PyObject* tensor_op) {
   const std::string name = name_of(tensor_op);
   bool listed = false;
-  for_each_word("contiguous to cpu cuda type type_as __getitem__ __setitem__ as_tensor asarray real",
-                [&](std::string_view word) { listed |= std::string_view(name).substr(name.rfind('.') + 1) == word; });
+  for_each_word(
+      "contiguous to cpu cuda type type_as __getitem__ __setitem__ as_tensor asarray real",
+      [&](std::string_view word) {
+        listed |= std::string_view(name).substr(name.rfind('.') + 1) == word;
+      });
   return listed;
 }
 
@@ -169,13 +184,15 @@ bool is_value_type(PyTypeObject* type) {
 }
 
 std::string name_of(PyObject* callable) {
-  if (PyCFunction_Check(callable)) return reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name;
-  const Ref name = Ref::steal(owner_of(callable) != nullptr ||
-                                      PyFunction_Check(callable) || PyType_Check(callable)
+  if (PyCFunction_Check(callable))
+    return reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name;
+  const Ref name = Ref::steal(owner_of(callable) != nullptr || PyFunction_Check(callable) ||
+                                      PyType_Check(callable)
                                   ? PyObject_GetAttr(callable, "__qualname__"_id)
                                   : nullptr);
   PyErr_Clear();
-  return name ? std::string(text_of(name.get())) : "an object of type " + std::string(Py_TYPE(callable)->tp_name);
+  return name ? std::string(text_of(name.get()))
+              : "an object of type " + std::string(Py_TYPE(callable)->tp_name);
 }
 
 }  // namespace firesteel

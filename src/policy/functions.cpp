@@ -21,7 +21,8 @@ constexpr Row kRows[] = {
     {Inlined, "logging",
      "Logger.debug Logger.info Logger.warning Logger.error Logger.critical Logger.log "
      "Logger.isEnabledFor Logger.getEffectiveLevel Manager.disable"},
-    {Inlined, "os", "getenv _Environ.__getitem__ _createenviron.<locals>.encode _createenviron.<locals>.decode"},
+    {Inlined, "os",
+     "getenv _Environ.__getitem__ _createenviron.<locals>.encode _createenviron.<locals>.decode"},
     {Inlined, "re", "compile match fullmatch search sub split findall escape _compile"},
     {Residual, "collections", "namedtuple"},
     {Residual, "dataclasses", "dataclass make_dataclass _process_class"},
@@ -41,7 +42,8 @@ constexpr Row kRows[] = {
     {Inlined, "torch.distributed",
      "is_available is_initialized get_rank get_world_size _get_default_group _get_group_size "
      "_rank_not_in_group _WorldMeta.WORLD _World.default_pg"},
-    {Inlined, "torch._dynamo", "is_compiling mark_static_address mark_static mark_dynamic maybe_mark_dynamic"},
+    {Inlined, "torch._dynamo",
+     "is_compiling mark_static_address mark_static mark_dynamic maybe_mark_dynamic"},
     {Inlined, "torch.cuda.amp torch.distributed.tensor", ""},
     {Residual,
      "numpy scipy pandas matplotlib PIL tqdm torch._dynamo torch._inductor torch._functorch "
@@ -54,7 +56,8 @@ constexpr Row kRows[] = {
 bool is_within(std::string_view module, std::string_view packages) {
   bool found = false;
   for_each_word(packages, [&](std::string_view package) {
-    found |= module.starts_with(package) && (module.size() == package.size() || module[package.size()] == '.');
+    found |= module.starts_with(package) &&
+             (module.size() == package.size() || module[package.size()] == '.');
   });
   return found;
 }

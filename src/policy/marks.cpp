@@ -11,7 +11,9 @@ struct Mark {
   CallKind kind;
   const void* family;
 
-  [[nodiscard]] PyObject* object() const { return weak ? PyWeakref_GET_OBJECT(target.get()) : target.get(); }
+  [[nodiscard]] PyObject* object() const {
+    return weak ? PyWeakref_GET_OBJECT(target.get()) : target.get();
+  }
 };
 
 struct Marks {
@@ -42,7 +44,8 @@ void set_mark(PyObject* target, CallKind kind) {
   if (own_mark(target) == kind) return;
   std::erase_if(marks().by_address, [&](const auto& entry) {
     const bool stale = entry.first == target || entry.second.object() != entry.first;
-    if (stale && --marks().families[entry.second.family] == 0) marks().families.erase(entry.second.family);
+    if (stale && --marks().families[entry.second.family] == 0)
+      marks().families.erase(entry.second.family);
     return stale;
   });
   const bool weak = Py_TYPE(target)->tp_weaklistoffset != 0;
@@ -53,7 +56,8 @@ void set_mark(PyObject* target, CallKind kind) {
 }
 
 std::optional<CallKind> find_mark(PyObject* callable, PyTypeObject* type) {
-  if (marks().by_address.empty() || PyType_FastSubclass(type, Py_TPFLAGS_TYPE_SUBCLASS)) return std::nullopt;
+  if (marks().by_address.empty() || PyType_FastSubclass(type, Py_TPFLAGS_TYPE_SUBCLASS))
+    return std::nullopt;
   if (const auto own = own_mark(callable)) return own;
   for (PyObject* base : tuple_items(type->tp_mro)) {
     if (const auto inherited = own_mark(base)) return inherited;

@@ -10,15 +10,15 @@
 namespace firesteel {
 
 enum class CallKind : uint8_t {
-  TensorOp,      // Graph nodes.
-  LayoutQuery,   // Folded under a tensor's guard.
-  TensorQuery,   // Reads a part of a tensor that its guard does not cover.
-  Inlined,       // Interpreted; only its guards remain.
-  Pure,          // Folded, or computed among the guards if an operand varies.
-  StateQuery,    // Asked again among the guards.
-  Direct,        // Runs none of the program's Python. A replay calls it, in order.
-  Residual,      // May do anything. Called for real, in order, and counted.
-  ReadsFrames,   // Residual, and sees every variable of its callers.
+  TensorOp,     // Graph nodes.
+  LayoutQuery,  // Folded under a tensor's guard.
+  TensorQuery,  // Reads a part of a tensor that its guard does not cover.
+  Inlined,      // Interpreted; only its guards remain.
+  Pure,         // Folded, or computed among the guards if an operand varies.
+  StateQuery,   // Asked again among the guards.
+  Direct,       // Runs none of the program's Python. A replay calls it, in order.
+  Residual,     // May do anything. Called for real, in order, and counted.
+  ReadsFrames,  // Residual, and sees every variable of its callers.
   ConstantResult,
   Forbidden,
 };

@@ -9,7 +9,8 @@ PyObject* find_object(std::string_view path) {
   if (!found) found = checked(PyImport_Import(module_name.get()));
   for (size_t start = colon + 1; start < path.size();) {
     const size_t end = std::min(path.find('.', start), path.size());
-    found = checked(PyObject_GetAttr(found.get(), make_string(path.substr(start, end - start)).get()));
+    found =
+        checked(PyObject_GetAttr(found.get(), make_string(path.substr(start, end - start)).get()));
     start = end + 1;
   }
   return found.release();

@@ -67,11 +67,14 @@ PyObject* as_object(T* object) {
 inline PyTypeObject* as_type(PyObject* object) { return reinterpret_cast<PyTypeObject*>(object); }
 
 // An array of Ref has the layout of the array that vectorcall takes.
-inline PyObject* const* as_arguments(const Ref* refs) { return reinterpret_cast<PyObject* const*>(refs); }
+inline PyObject* const* as_arguments(const Ref* refs) {
+  return reinterpret_cast<PyObject* const*>(refs);
+}
 
 inline std::span<PyObject* const> tuple_items(PyObject* tuple) {
   if (tuple == nullptr) return {};
-  return {reinterpret_cast<PyTupleObject*>(tuple)->ob_item, static_cast<size_t>(PyTuple_GET_SIZE(tuple))};
+  return {reinterpret_cast<PyTupleObject*>(tuple)->ob_item,
+          static_cast<size_t>(PyTuple_GET_SIZE(tuple))};
 }
 
 template <size_t Size>

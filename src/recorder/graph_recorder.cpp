@@ -20,7 +20,8 @@ class WeakTable {
     return found == entries_.end() ? kNoValue : found->second.second;
   }
   void set(const c10::intrusive_ptr<Target>& target, ValueId value) {
-    entries_.insert_or_assign(target.get(), std::pair(c10::weak_intrusive_ptr<Target>(target), value));
+    entries_.insert_or_assign(target.get(),
+                              std::pair(c10::weak_intrusive_ptr<Target>(target), value));
   }
 
  private:
@@ -29,7 +30,8 @@ class WeakTable {
 
 bool returns_only_tensors(const c10::FunctionSchema& schema) {
   return std::ranges::all_of(schema.returns(), [](const c10::Argument& result) {
-    return result.type()->isSubtypeOf(*c10::TensorType::get()) || result.type()->isSubtypeOf(*c10::ListType::ofTensors());
+    return result.type()->isSubtypeOf(*c10::TensorType::get()) ||
+           result.type()->isSubtypeOf(*c10::ListType::ofTensors());
   });
 }
 
@@ -46,20 +48,23 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     {
       const DispatcherHook hook(*this);
       const size_t positional = call.arguments.size() - tuple_items(call.keywords).size();
-      outcome.result = Ref::steal(PyObject_Vectorcall(call.callable, as_arguments(call.arguments.data()), positional, call.keywords));
+      outcome.result = Ref::steal(PyObject_Vectorcall(
+          call.callable, as_arguments(call.arguments.data()), positional, call.keywords));
     }
     const std::span<Node> nodes = std::span(graph_.nodes).subspan(nodes_before);
     if (!outcome.result) {
       leave_out("it raised");
     } else if (!is_traced(outcome.result.get())) {
       leave_out("it reads values out of a tensor");
-    } else if (nodes.empty() && !call.may_do_nothing(call.callable) && outcome.result.get() != Py_NotImplemented) {
+    } else if (nodes.empty() && !call.may_do_nothing(call.callable) &&
+               outcome.result.get() != Py_NotImplemented) {
       leave_out("it is no ATen op");
     } else if (left_out_ == nullptr && !link_numbers(call, nodes)) {
       leave_out("a number that changes may decide a shape");
     }
     if (left_out_ != nullptr) {
-      graph_.nodes.erase(graph_.nodes.begin() + static_cast<ptrdiff_t>(nodes_before), graph_.nodes.end());
+      graph_.nodes.erase(graph_.nodes.begin() + static_cast<ptrdiff_t>(nodes_before),
+                         graph_.nodes.end());
       irreversible_ = was_irreversible;
     }
     outcome.left_out = left_out_;
@@ -72,10 +77,12 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     // The bindings have just filled this tensor from Python numbers, unseen.
     if (op.schema().name() == "aten::lift_fresh") {
       node.op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::clone", "");
-      node.arguments = {Argument::of_constant(at::clone(arguments[0].toTensor())), Argument::of_constant({})};
+      node.arguments = {Argument::of_constant(at::clone(arguments[0].toTensor())),
+                        Argument::of_constant({})};
       lifting_ = true;
     } else {
-      for (const c10::IValue& argument : arguments) node.arguments.push_back(argument_of(argument, node));
+      for (const c10::IValue& argument : arguments)
+        node.arguments.push_back(argument_of(argument, node));
     }
     const Effects effects = effects_of(graph_, node);
     if (!returns_only_tensors(op.schema())) {
@@ -123,13 +130,16 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
   [[nodiscard]] ValueId storage_of(const at::Tensor& tensor) const {
-    return tensor.has_storage() ? storages_.find(tensor.storage().unsafeGetStorageImpl()) : kNoValue;
+    return tensor.has_storage() ? storages_.find(tensor.storage().unsafeGetStorageImpl())
+                                : kNoValue;
   }
 
   void remember(const at::Tensor& tensor, ValueId value) {
-    tensors_.set(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(tensor.unsafeGetTensorImpl()), value);
+    tensors_.set(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(tensor.unsafeGetTensorImpl()),
+                 value);
     if (tensor.has_storage()) {
-      storages_.set(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(tensor.storage().unsafeGetStorageImpl()),
+      storages_.set(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(
+                        tensor.storage().unsafeGetStorageImpl()),
                     graph_.values[value].storage);
     }
   }
@@ -142,13 +152,15 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
   void add_result(const at::Tensor& tensor, bool fresh) {
-    ValueId value = tensor.defined() && !fresh ? tensors_.find(tensor.unsafeGetTensorImpl()) : kNoValue;
+    ValueId value =
+        tensor.defined() && !fresh ? tensors_.find(tensor.unsafeGetTensorImpl()) : kNoValue;
     if (tensor.defined() && (tensor.is_nested() || tensor.is_quantized() || tensor.is_mkldnn())) {
       return leave_out("graphs cannot hold its result");
     }
     if (tensor.defined() && value == kNoValue) {
       const auto producer = static_cast<int32_t>(graph_.nodes.size() - 1);
-      value = graph_.add_tensor(Layout::of(tensor), producer, fresh ? kNoValue : storage_of(tensor));
+      value =
+          graph_.add_tensor(Layout::of(tensor), producer, fresh ? kNoValue : storage_of(tensor));
       remember(tensor, value);
     }
     if (tensor.defined()) requires_grad_[value] = tensor.requires_grad();
@@ -161,7 +173,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     node.taped |= node.grad_enabled && tensor.requires_grad();
     const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
     // The bindings turn Python numbers into such tensors.
-    if (value == kNoValue && !(tensor.dim() == 0 && tensor.is_cpu())) leave_out("it makes a tensor unseen");
+    if (value == kNoValue && !(tensor.dim() == 0 && tensor.is_cpu()))
+      leave_out("it makes a tensor unseen");
     return value;
   }
 
@@ -171,10 +184,12 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       return value == kNoValue ? Argument::of_constant(argument) : Argument::of_value(value);
     }
     if (argument.isTensorList() || argument.isOptionalTensorList()) {
-      Argument list = {argument.isTensorList() ? Argument::Kind::TensorList : Argument::Kind::OptionalTensorList};
+      Argument list = {argument.isTensorList() ? Argument::Kind::TensorList
+                                               : Argument::Kind::OptionalTensorList};
       for (const c10::IValue& item : argument.toListRef()) {
         list.values.push_back(operand_of(item, node));
-        const bool absent = argument.isOptionalTensorList() && (item.isNone() || !item.toTensor().defined());
+        const bool absent =
+            argument.isOptionalTensorList() && (item.isNone() || !item.toTensor().defined());
         if (list.values.back() == kNoValue && !absent) leave_out("it makes a tensor unseen");
       }
       return list;
@@ -187,11 +202,14 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       const at::Tensor& tensor = THPVariable_Unpack(result);
       const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
       // Factories set `requires_grad` after their op.
-      return value != kNoValue && (graph_.values[value].producer < 0 || tensor.requires_grad() == requires_grad_.at(value));
+      return value != kNoValue && (graph_.values[value].producer < 0 ||
+                                   tensor.requires_grad() == requires_grad_.at(value));
     }
-    if (!PyTuple_Check(result) && !PyList_CheckExact(result)) return result == Py_None || result == Py_NotImplemented;
+    if (!PyTuple_Check(result) && !PyList_CheckExact(result))
+      return result == Py_None || result == Py_NotImplemented;
     PyObject** items = PySequence_Fast_ITEMS(result);
-    return std::all_of(items, items + Py_SIZE(result), [&](PyObject* item) { return is_traced(item); });
+    return std::all_of(items, items + Py_SIZE(result),
+                       [&](PyObject* item) { return is_traced(item); });
   }
 
   bool link_numbers(const Call& call, std::span<Node> nodes) {
@@ -200,8 +218,11 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     for (size_t i = 0; i < slots->size(); ++i) {
       const Input& number = call.varying_numbers[i];
       Argument& slot = *(*slots)[i];
-      const ValueId value = graph_.add_number_input(PyFloat_Check(number.object) ? c10::kDouble : c10::kLong);
-      slot = {slot.constant.isTensor() ? Argument::Kind::WrappedNumber : Argument::Kind::Value, {}, {value}};
+      const ValueId value =
+          graph_.add_number_input(PyFloat_Check(number.object) ? c10::kDouble : c10::kLong);
+      slot = {slot.constant.isTensor() ? Argument::Kind::WrappedNumber : Argument::Kind::Value,
+              {},
+              {value}};
       inputs_.push_back(number.in_register);
     }
     return true;
@@ -222,7 +243,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
 GraphRecorder::GraphRecorder() : state_(std::make_unique<State>()) {}
 GraphRecorder::~GraphRecorder() = default;
 GraphRecorder::Outcome GraphRecorder::record(const Call& call) { return state_->record(call); }
-void GraphRecorder::add_output(PyObject* tensor, int32_t to_register) { state_->add_output(tensor, to_register); }
+void GraphRecorder::add_output(PyObject* tensor, int32_t to_register) {
+  state_->add_output(tensor, to_register);
+}
 bool GraphRecorder::has_irreversible_work() const { return state_->irreversible(); }
 size_t GraphRecorder::size() const { return state_->size(); }
 std::unique_ptr<Program> GraphRecorder::finish() { return state_->finish(); }

@@ -7,6 +7,7 @@ namespace firesteel {
 
 // The argument at which each varying number of a call reached the dispatcher, if that is certain
 // and no number can decide a layout.
-std::optional<std::vector<Argument*>> find_number_slots(const GraphRecorder::Call& call, std::span<Node> nodes);
+std::optional<std::vector<Argument*>> find_number_slots(const GraphRecorder::Call& call,
+                                                        std::span<Node> nodes);
 
 }  // namespace firesteel

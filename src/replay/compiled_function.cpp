@@ -26,7 +26,8 @@ Stats& CompiledFunction::stats() {
   return stats_;
 }
 
-Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords) {
+Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional,
+                           PyObject* keywords) {
   if (!trace_ || epoch_ != policy_epoch()) {
     epoch_ = policy_epoch();
     exceeded_limit_ = nullptr;

@@ -29,7 +29,9 @@ class CompiledFunction {
   [[nodiscard]] bool fullgraph() const { return fullgraph_; }
   [[nodiscard]] const Trace* trace() const { return trace_.get(); }
   // Calls under way have their own references, which the collector knows nothing of.
-  int traverse(visitproc visit, void* arg) const { return trace_.use_count() == 1 ? trace_->traverse(visit, arg) : 0; }
+  int traverse(visitproc visit, void* arg) const {
+    return trace_.use_count() == 1 ? trace_->traverse(visit, arg) : 0;
+  }
   void clear() { trace_.reset(); }
 
  private:

@@ -13,7 +13,8 @@ std::vector<Registers>& spare_registers() {
 }
 
 Ref capture_error(const std::string& message) {
-  return checked(PyObject_CallOneArg("firesteel._errors:CaptureError"_object, make_string(message).get()));
+  return checked(
+      PyObject_CallOneArg("firesteel._errors:CaptureError"_object, make_string(message).get()));
 }
 
 // The prelude's frames are no part of the program.
@@ -31,20 +32,29 @@ Ref take_program_exception() {
 
 }  // namespace
 
-Walk::Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords)
-    : function_(function), trace_(function.trace_), target_(target), arguments_(arguments), positional_(positional),
-      keywords_(keywords), junction_(&trace_->entry(positional, keywords)) {
+Walk::Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments,
+           size_t positional, PyObject* keywords)
+    : function_(function),
+      trace_(function.trace_),
+      target_(target),
+      arguments_(arguments),
+      positional_(positional),
+      keywords_(keywords),
+      junction_(&trace_->entry(positional, keywords)) {
   if (std::vector<Registers>& spare = spare_registers(); !spare.empty()) {
     registers_ = std::move(spare.back());
     spare.pop_back();
   }
   registers_.push_back(Ref::borrow(target));
-  for (size_t i = 0; i < positional + tuple_items(keywords).size(); ++i) registers_.push_back(Ref::borrow(arguments[i]));
+  for (size_t i = 0; i < positional + tuple_items(keywords).size(); ++i)
+    registers_.push_back(Ref::borrow(arguments[i]));
 }
 
 Walk::~Walk() {
   for (Stats* stats : {&function_.stats(), &process_stats()}) {
-    ++(served_ == Served::Replay ? stats->replays : served_ == Served::Recording ? stats->recordings : stats->fallbacks);
+    ++(served_ == Served::Replay      ? stats->replays
+       : served_ == Served::Recording ? stats->recordings
+                                      : stats->fallbacks);
   }
   registers_.clear();
   constexpr size_t kMostSpare = 8;
@@ -61,14 +71,17 @@ Ref Walk::run() {
         throw PythonError();
       }
       if (const char* limit = trace_->exceeded_limit(*junction_)) give_up(limit);
-      if (const char* mode = at_entry ? Modes::current().intercepted_by : nullptr) return fall_back("it was called under " + std::string(mode));
-      if (at_entry && function_.exceeded_limit_ != nullptr) return fall_back(function_.exceeded_limit_);
+      if (const char* mode = at_entry ? Modes::current().intercepted_by : nullptr)
+        return fall_back("it was called under " + std::string(mode));
+      if (at_entry && function_.exceeded_limit_ != nullptr)
+        return fall_back(function_.exceeded_limit_);
       segment = record();
     }
     Builder builder(segment->blueprint, registers_);
     apply_effects(*segment, builder);
     const Exit& exit = segment->exit;
-    if (exit.kind == Exit::Kind::Return || exit.kind == Exit::Kind::Raise) return finish(exit, builder);
+    if (exit.kind == Exit::Kind::Return || exit.kind == Exit::Kind::Raise)
+      return finish(exit, builder);
     pass_exit(exit, builder);
   }
 }
@@ -82,9 +95,11 @@ const Segment* Walk::replay() {
     const Segment* segment = i < alternatives.size() ? alternatives[i] : nullptr;
     if (segment == nullptr || segment->checks.modes != modes) continue;
     registers_.resize(segment->register_count);
-    if (segment->checks.pass(segment->blueprint, registers_) && (!segment->program || segment->program->accepts(registers_))) {
+    if (segment->checks.pass(segment->blueprint, registers_) &&
+        (!segment->program || segment->program->accepts(registers_))) {
       if (i + 1 < alternatives.size()) std::swap(alternatives[i], alternatives[i + 1]);
-      const Program::Outcome outcome = segment->program ? segment->program->run(registers_) : Program::Outcome::Done;
+      const Program::Outcome outcome =
+          segment->program ? segment->program->run(registers_) : Program::Outcome::Done;
       if (outcome == Program::Outcome::Done) return segment;
       Ref exception = outcome == Program::Outcome::Raised ? take_exception() : Ref();
       registers_.resize(inputs);
@@ -112,13 +127,15 @@ const Segment* Walk::record() {
   const bool keeps = function_.exceeded_limit_ == nullptr && junction_ != loose_junction_.get();
   recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_).run(raised_);
   if (recorded_.exceeded_limit != nullptr) give_up(recorded_.exceeded_limit);
-  return recorded_.replayable ? &trace_->publish(*junction_, raised_, std::move(recorded_.segment)) : recorded_.segment.get();
+  return recorded_.replayable ? &trace_->publish(*junction_, raised_, std::move(recorded_.segment))
+                              : recorded_.segment.get();
 }
 
 void Walk::give_up(const char* limit) {
   const bool is_news = std::exchange(function_.exceeded_limit_, limit) == nullptr;
   if (!is_news || function_.fullgraph_) return;
-  const std::string message = "firesteel stops compiling " + name_of(target_) + ", because " + limit;
+  const std::string message =
+      "firesteel stops compiling " + name_of(target_) + ", because " + limit;
   // A filter that turns this into an error must not cost the program its call.
   if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) < 0) PyErr_WriteUnraisable(target_);
 }
@@ -130,15 +147,18 @@ void Walk::note_fallback(const std::string& reason) {
 
 Ref Walk::fall_back(const std::string& reason) {
   note_fallback(reason);
-  if (!function_.fullgraph_) return checked(PyObject_Vectorcall(target_, arguments_, positional_, keywords_));
-  restore_exception(capture_error("fullgraph=True, but " + name_of(target_) + " cannot be compiled, because " + reason));
+  if (!function_.fullgraph_)
+    return checked(PyObject_Vectorcall(target_, arguments_, positional_, keywords_));
+  restore_exception(capture_error("fullgraph=True, but " + name_of(target_) +
+                                  " cannot be compiled, because " + reason));
   throw PythonError();
 }
 
 bool Walk::refuse(const Exit& exit) {
   const bool counts = exit.count == Exit::Count::Residual || exit.count == Exit::Count::Fallback;
   // While a refusal unwinds the program, its cleanups run.
-  if (refusal_ || !(exit.count == Exit::Count::Forbidden || (counts && function_.fullgraph_))) return false;
+  if (refusal_ || !(exit.count == Exit::Count::Forbidden || (counts && function_.fullgraph_)))
+    return false;
   refusal_ = capture_error((counts ? "fullgraph=True, but " : "") + exit.reason);
   return true;
 }
@@ -160,13 +180,16 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
     const std::vector<Ref> arguments = builder.get_all(exit.call.arguments);
     LinkedFrames frames;
     for (const VisibleFrame& frame : exit.frames) {
-      frames.push(make_frame(builder.get(frame.code), builder.get(frame.globals), frame.offset, builder.get_all(frame.variables)));
+      frames.push(make_frame(builder.get(frame.code), builder.get(frame.globals), frame.offset,
+                             builder.get_all(frame.variables)));
     }
     // What the program has let go must be free before the call can look.
     registers_.clear();
     const HandledException handling(handled.get());
     PyObject* keywords = exit.call.keywords.get();
-    Ref result = Ref::steal(PyObject_Vectorcall(callable.get(), as_arguments(arguments.data()), arguments.size() - tuple_items(keywords).size(), keywords));
+    Ref result =
+        Ref::steal(PyObject_Vectorcall(callable.get(), as_arguments(arguments.data()),
+                                       arguments.size() - tuple_items(keywords).size(), keywords));
     const bool raised = !result || PyErr_CheckSignals() < 0;
     outcome = {raised ? take_program_exception() : std::move(result), raised};
   } else if (outcome && outcome->raised && handled && handled.get() != outcome->object.get()) {
@@ -175,7 +198,8 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
     outcome = {take_exception(), true};
   }
 
-  registers_.assign(std::make_move_iterator(carried.begin()), std::make_move_iterator(carried.end()));
+  registers_.assign(std::make_move_iterator(carried.begin()),
+                    std::make_move_iterator(carried.end()));
   raised_ = outcome && outcome->raised;
   if (outcome) registers_.push_back(std::move(outcome->object));
   junction_ = exit.next;
@@ -184,8 +208,10 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
 
 Ref Walk::finish(const Exit& exit, Builder& builder) {
   Ref value = Ref::borrow(builder.get(exit.value));
-  if (!refusal_ && function_.fullgraph_ && recorded_.segment && function_.exceeded_limit_ != nullptr) {
-    refusal_ = capture_error("fullgraph=True, but " + name_of(target_) + " cannot be compiled, because " + function_.exceeded_limit_);
+  if (!refusal_ && function_.fullgraph_ && recorded_.segment &&
+      function_.exceeded_limit_ != nullptr) {
+    refusal_ = capture_error("fullgraph=True, but " + name_of(target_) +
+                             " cannot be compiled, because " + function_.exceeded_limit_);
   }
   if (exit.kind == Exit::Kind::Return && !refusal_) return value;
   registers_.clear();

@@ -9,7 +9,8 @@ namespace firesteel {
 // the interpreter record another. Effects and exits run here in both cases.
 class Walk {
  public:
-  Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords);
+  Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments, size_t positional,
+       PyObject* keywords);
   ~Walk();
   Walk(const Walk&) = delete;
   Walk& operator=(const Walk&) = delete;

@@ -36,14 +36,16 @@ class Weigher {
  private:
   enum : uint16_t { kScores, kMask, kScale, kZero, kExcluded, kTiles };
 
-  void apply(StepKind kind, unsigned splats, kernels::StepOperands operands, int64_t rows, int64_t columns) {
+  void apply(StepKind kind, unsigned splats, kernels::StepOperands operands, int64_t rows,
+             int64_t columns) {
     kernels_.step(kind, splats)(tiles_, operands, rows, columns);
   }
 
   void add_mask(const char* mask, int64_t query, int64_t keys) {
     const int64_t item_bytes = form_.boolean_mask ? 1 : 4;
-    const kernels::Strided row = {const_cast<char*>(mask) + query * form_.mask.row_stride * item_bytes, 0,
-                                  form_.mask.column_stride};
+    const kernels::Strided row = {
+        const_cast<char*>(mask) + query * form_.mask.row_stride * item_bytes, 0,
+        form_.mask.column_stride};
     const auto element = form_.boolean_mask ? kernels::Element::Bool : kernels::Element::Float32;
     kernels_.gather(element)(row, tiles_[kMask], 1, keys);
     if (form_.boolean_mask) apply(StepKind::Select, 6, {kMask, {kMask, kZero, kExcluded}}, 1, keys);
@@ -55,7 +57,8 @@ class Weigher {
   float* scores_;
   float* mask_row_;
   float numbers_[3] = {form_.scale, 0, -INFINITY};
-  kernels::Tile tiles_[kTiles] = {{}, {mask_row_, 0}, {&numbers_[0], 0}, {&numbers_[1], 0}, {&numbers_[2], 0}};
+  kernels::Tile tiles_[kTiles] = {
+      {}, {mask_row_, 0}, {&numbers_[0], 0}, {&numbers_[1], 0}, {&numbers_[2], 0}};
 };
 
 }  // namespace
@@ -65,10 +68,13 @@ void run(const AttentionForm& form, Workspace& workspace) {
   const float* query = workspace.floats(form.query.value);
   const float* key = workspace.floats(form.key.value);
   const float* value = workspace.floats(form.value.value);
-  const auto* mask = form.mask.value == kNoValue ? nullptr : static_cast<const char*>(workspace.read(form.mask.value));
+  const auto* mask = form.mask.value == kNoValue
+                         ? nullptr
+                         : static_cast<const char*>(workspace.read(form.mask.value));
   const auto multiply = kernels::active().multiply;
 
-  const int64_t block = divide_up(form.queries, divide_up(form.queries, std::max<int64_t>(48, kBlockScores / form.keys)));
+  const int64_t block = divide_up(
+      form.queries, divide_up(form.queries, std::max<int64_t>(48, kBlockScores / form.keys)));
   const int64_t blocks = divide_up(form.queries, block);
   const int64_t heads = form.batch * form.heads;
   const int64_t work = heads * (form.queries + 4) * form.keys * (form.depth + form.value_depth) / 4;
@@ -81,16 +87,20 @@ void run(const AttentionForm& form, Workspace& workspace) {
       const int64_t first = task % blocks * block, queries = std::min(block, form.queries - first);
       const int64_t keys = form.causal ? std::min(form.keys, first + queries) : form.keys;
       const auto start = [&](const MatrixView& view, int64_t at_head, int64_t row) {
-        return sample * view.batch_strides[0] + at_head * view.batch_strides[1] + row * view.row_stride;
+        return sample * view.batch_strides[0] + at_head * view.batch_strides[1] +
+               row * view.row_stride;
       };
       const int64_t key_head = head / form.heads_per_key;
       multiply({query + start(form.query, head, first), form.query.row_stride, 1,
                 key + start(form.key, key_head, 0), 1, form.key.row_stride, nullptr, scores, keys,
                 queries, keys, form.depth});
       weigher.weigh(first, queries, keys,
-                    mask == nullptr ? nullptr : mask + start(form.mask, head, 0) * (form.boolean_mask ? 1 : 4));
-      multiply({scores, keys, 1, value + start(form.value, key_head, 0), form.value.row_stride, 1, nullptr,
-                out + start(form.out, head, first), form.out.row_stride, queries, form.value_depth, keys});
+                    mask == nullptr
+                        ? nullptr
+                        : mask + start(form.mask, head, 0) * (form.boolean_mask ? 1 : 4));
+      multiply({scores, keys, 1, value + start(form.value, key_head, 0), form.value.row_stride, 1,
+                nullptr, out + start(form.out, head, first), form.out.row_stride, queries,
+                form.value_depth, keys});
     }
   });
 }

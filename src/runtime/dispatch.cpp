@@ -14,7 +14,8 @@ c10::IValue box(const Argument& argument, const Workspace& workspace) {
     case Argument::Kind::WrappedNumber:
       return at::native::wrapped_scalar_tensor(workspace.number(argument.value()));
     case Argument::Kind::Value:
-      if (workspace.plan().graph.values[argument.value()].is_number) return workspace.number(argument.value());
+      if (workspace.plan().graph.values[argument.value()].is_number)
+        return workspace.number(argument.value());
       return workspace.tensor(argument.value());
     case Argument::Kind::TensorList: {
       c10::List<at::Tensor> list;
@@ -51,14 +52,16 @@ void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& w
   if (tensor.defined() != (result != kNoValue)) throw LayoutChanged(node.op);
   if (result == kNoValue) return;
   const GraphValue& value = graph.values[result];
-  if (tensor.sizes() != c10::IntArrayRef(value.layout.sizes) || tensor.scalar_type() != value.layout.dtype) {
+  if (tensor.sizes() != c10::IntArrayRef(value.layout.sizes) ||
+      tensor.scalar_type() != value.layout.dtype) {
     throw LayoutChanged(node.op);
   }
   if (value.producer != index) return;
   if (!has_strides(tensor, value.layout)) {
     // A backend's setting can change a fresh result's memory format.
     if (value.storage != result || !value.layout.dense()) throw LayoutChanged(node.op);
-    tensor = at::empty_strided(value.layout.sizes, value.layout.strides, tensor.options()).copy_(tensor);
+    tensor =
+        at::empty_strided(value.layout.sizes, value.layout.strides, tensor.options()).copy_(tensor);
   }
   workspace.owned_slot(workspace.plan().slots[result]) = std::move(tensor);
 }
@@ -78,7 +81,8 @@ void run(const DispatchedNode& step, Workspace& workspace) {
     if (result.isTensor()) {
       keep_result(step.node, position++, std::move(result).toTensor(), workspace);
     } else if (result.isTensorList()) {
-      for (const c10::IValue& item : result.toListRef()) keep_result(step.node, position++, item.toTensor(), workspace);
+      for (const c10::IValue& item : result.toListRef())
+        keep_result(step.node, position++, item.toTensor(), workspace);
     }
   }
   if (position != node.results.size()) throw LayoutChanged(node.op);

@@ -17,7 +17,8 @@ struct PlanInput {
 // An op gave a result of another layout than the one that it was recorded with.
 struct LayoutChanged : std::runtime_error {
   explicit LayoutChanged(c10::OperatorHandle op)
-      : std::runtime_error("the layout of a result of " + op.schema().name() + " changed"), op(std::move(op)) {}
+      : std::runtime_error("the layout of a result of " + op.schema().name() + " changed"),
+        op(std::move(op)) {}
   c10::OperatorHandle op;
 };
 

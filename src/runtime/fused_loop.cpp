@@ -39,7 +39,8 @@ class TileRunner {
     int64_t outer = begin / across / down;
     move_to(outer);
     for (int64_t tile = begin; tile < end; ++tile) {
-      run_tile(std::min(loop_.tile_rows, loop_.rows - row_), std::min(loop_.tile_columns, loop_.columns - column_));
+      run_tile(std::min(loop_.tile_rows, loop_.rows - row_),
+               std::min(loop_.tile_columns, loop_.columns - column_));
       column_ += loop_.tile_columns;
       if (column_ < loop_.columns) continue;
       column_ = 0;
@@ -69,7 +70,8 @@ class TileRunner {
   void run_tile(int64_t rows, int64_t columns) {
     size_t index = 0;
     for (const Stream& store : loop_.stores) {
-      if (store.transfer == nullptr) tiles_[store.tile].data = static_cast<float*>(memory(store, index).data);
+      if (store.transfer == nullptr)
+        tiles_[store.tile].data = static_cast<float*>(memory(store, index).data);
       ++index;
     }
     for (const Stream& load : loop_.loads) {
@@ -108,14 +110,18 @@ class TileRunner {
 
 void run(const FusedLoop& loop, Workspace& workspace) {
   Addresses bases;
-  for (const Stream& store : loop.stores) bases.push_back(static_cast<char*>(workspace.write(store.value)));
+  for (const Stream& store : loop.stores)
+    bases.push_back(static_cast<char*>(workspace.write(store.value)));
   for (const Stream& load : loop.loads) {
     bases.push_back(static_cast<char*>(const_cast<void*>(workspace.read(load.value))));
   }
   const int64_t planes = c10::multiply_integers(loop.outer);
-  const int64_t tiles = planes * divide_up(loop.rows, loop.tile_rows) * divide_up(loop.columns, loop.tile_columns);
+  const int64_t tiles =
+      planes * divide_up(loop.rows, loop.tile_rows) * divide_up(loop.columns, loop.tile_columns);
   const int64_t work = planes * loop.rows * loop.columns * (std::ssize(loop.instructions) + 1);
-  share_out(tiles, work, [&](int64_t begin, int64_t end) { TileRunner(loop, workspace, bases).run(begin, end); });
+  share_out(tiles, work, [&](int64_t begin, int64_t end) {
+    TileRunner(loop, workspace, bases).run(begin, end);
+  });
 }
 
 }  // namespace firesteel

@@ -7,10 +7,18 @@ namespace firesteel {
 
 void run(const ProductForm& form, Workspace& workspace) {
   auto* out = static_cast<float*>(workspace.write(form.out.value));
-  const kernels::Product whole = {
-      workspace.floats(form.left.value), form.left.row_stride, form.left.column_stride,
-      workspace.floats(form.right.value), form.right.row_stride, form.right.column_stride,
-      workspace.floats(form.bias), out, form.out.row_stride, form.m, form.n, form.k};
+  const kernels::Product whole = {workspace.floats(form.left.value),
+                                  form.left.row_stride,
+                                  form.left.column_stride,
+                                  workspace.floats(form.right.value),
+                                  form.right.row_stride,
+                                  form.right.column_stride,
+                                  workspace.floats(form.bias),
+                                  out,
+                                  form.out.row_stride,
+                                  form.m,
+                                  form.n,
+                                  form.k};
   const auto multiply = kernels::active().multiply;
   const int64_t matrices = c10::multiply_integers(form.batch);
   // Reading the right operand costs as much as a few rows of arithmetic.
@@ -19,8 +27,10 @@ void run(const ProductForm& form, Workspace& workspace) {
   // Threads share the columns, so that each reads its own weights, and rows only if those run out.
   constexpr int64_t kFewestRows = 24;
   const int64_t panels = divide_up(form.n, kernels::kProductPanel);
-  const int64_t wanted = form.m < 2 * kFewestRows ? 1 : divide_up(at::get_num_threads(), matrices * panels);
-  const int64_t block_rows = divide_up(form.m, std::clamp<int64_t>(form.m / kFewestRows, 1, wanted));
+  const int64_t wanted =
+      form.m < 2 * kFewestRows ? 1 : divide_up(at::get_num_threads(), matrices * panels);
+  const int64_t block_rows =
+      divide_up(form.m, std::clamp<int64_t>(form.m / kFewestRows, 1, wanted));
   const int64_t blocks = divide_up(form.m, block_rows);
   share_out(matrices * blocks * panels, work, [&](int64_t begin, int64_t end) {
     while (begin < end) {

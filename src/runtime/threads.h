@@ -23,7 +23,8 @@ inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 // The offset of the `index`th element of a row-major walk over `sizes`.
 inline int64_t offset_at(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
   int64_t offset = 0;
-  for (size_t dim = sizes.size(); dim-- > 0; index /= sizes[dim]) offset += index % sizes[dim] * strides[dim];
+  for (size_t dim = sizes.size(); dim-- > 0; index /= sizes[dim])
+    offset += index % sizes[dim] * strides[dim];
   return offset;
 }
 

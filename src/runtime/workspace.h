@@ -9,12 +9,21 @@ namespace firesteel {
 class Workspace {
  public:
   Workspace(const Plan& plan, std::span<const PlanInput> inputs)
-      : plan_(plan), inputs_(inputs), owned_(plan.slot_count - inputs.size()), arena_(plan.arena_bytes) {}
+      : plan_(plan),
+        inputs_(inputs),
+        owned_(plan.slot_count - inputs.size()),
+        arena_(plan.arena_bytes) {}
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
-  [[nodiscard]] const c10::Scalar& number(ValueId value) const { return inputs_[plan_.slots[value]].number; }
-  [[nodiscard]] const at::Tensor& tensor(ValueId value) const { return in_slot(plan_.slots[value]); }
-  [[nodiscard]] bool is_input(ValueId value) const { return plan_.slots[value] < std::ssize(inputs_); }
+  [[nodiscard]] const c10::Scalar& number(ValueId value) const {
+    return inputs_[plan_.slots[value]].number;
+  }
+  [[nodiscard]] const at::Tensor& tensor(ValueId value) const {
+    return in_slot(plan_.slots[value]);
+  }
+  [[nodiscard]] bool is_input(ValueId value) const {
+    return plan_.slots[value] < std::ssize(inputs_);
+  }
   at::Tensor& owned_slot(int32_t slot) { return owned_[slot - inputs_.size()]; }
 
   [[nodiscard]] const void* read(ValueId value) const {

@@ -22,7 +22,8 @@ Ref make_method(PyTypeObject* type, PyObject* function, PyObject* self) {
   if (type == &PyMethod_Type) return checked(PyMethod_New(function, self));
   const descrgetfunc bind = Py_TYPE(function)->tp_descr_get;
   const bool binds_class = Py_TYPE(function) == &PyClassMethodDescr_Type;
-  return checked(binds_class ? bind(function, nullptr, self) : bind(function, self, as_object(Py_TYPE(self))));
+  return checked(binds_class ? bind(function, nullptr, self)
+                             : bind(function, self, as_object(Py_TYPE(self))));
 }
 
 Ref make_iterator(PyObject* source, int64_t position) {
@@ -36,12 +37,14 @@ Ref make_instance(PyTypeObject* type, std::vector<Ref> arguments) {
   PyTypeObject* base = builtin_base(type);
   const Ref tuple = make_tuple(&PyTuple_Type, std::move(arguments));
   Ref instance = checked(base->tp_new(type, tuple.get(), nullptr));
-  if (PyExceptionClass_Check(as_object(base))) checked(base->tp_init(instance.get(), tuple.get(), nullptr));
+  if (PyExceptionClass_Check(as_object(base)))
+    checked(base->tp_init(instance.get(), tuple.get(), nullptr));
   return instance;
 }
 
 int32_t resume_offset(PyObject* code, const ObjectPlan& plan) {
-  const bool fresh = plan.kind == ObjectKind::Generator && GeneratorState(plan.extent) == GeneratorState::Created;
+  const bool fresh =
+      plan.kind == ObjectKind::Generator && GeneratorState(plan.extent) == GeneratorState::Created;
   return fresh ? decode(code).start_offset : decode(code).instructions[plan.position].resume_offset;
 }
 
@@ -61,7 +64,8 @@ Ref Builder::invoke(const Invocation& call) {
   PyObject** arguments = many.empty() ? few : many.data();
   for (size_t i = 0; i < call.arguments.size(); ++i) arguments[i] = get(call.arguments[i]);
   const size_t positional = call.arguments.size() - tuple_items(call.keywords.get()).size();
-  return Ref::steal(PyObject_Vectorcall(get(call.callable), arguments, positional, call.keywords.get()));
+  return Ref::steal(
+      PyObject_Vectorcall(get(call.callable), arguments, positional, call.keywords.get()));
 }
 
 // Cycles close through mutable objects, which are registered while they are still empty.
@@ -84,33 +88,40 @@ Ref Builder::allocate(const ObjectPlan& plan) {
   const auto item = [&](size_t index) { return get(plan.items[index]); };
   const auto call = [&](PyObject* callable, size_t first) {
     const std::vector<Ref> arguments = get_all(std::span(plan.items).subspan(first));
-    return checked(PyObject_Vectorcall(callable, as_arguments(arguments.data()), arguments.size(), nullptr));
+    return checked(
+        PyObject_Vectorcall(callable, as_arguments(arguments.data()), arguments.size(), nullptr));
   };
   switch (plan.kind) {
     case ObjectKind::Instance: return make_instance(type, get_all(plan.items));
     case ObjectKind::Tuple: return make_tuple(type, get_all(plan.items));
-    case ObjectKind::List: return type == &PyList_Type ? checked(PyList_New(0)) : make_instance(type, {});
-    case ObjectKind::Dict: return type == &PyDict_Type ? checked(PyDict_New()) : make_instance(type, {});
+    case ObjectKind::List:
+      return type == &PyList_Type ? checked(PyList_New(0)) : make_instance(type, {});
+    case ObjectKind::Dict:
+      return type == &PyDict_Type ? checked(PyDict_New()) : make_instance(type, {});
     case ObjectKind::Set: return checked(PyObject_Call(item(0), item(1), nullptr));
     case ObjectKind::Cell: return checked(PyCell_New(nullptr));
     case ObjectKind::Function: return make_function(get_all(plan.items));
     case ObjectKind::Method: return make_method(type, item(0), item(1));
     case ObjectKind::Made: {
       if (plan.extent == 0) return call(item(0), 1);
-      const Ref positional = make_tuple(&PyTuple_Type, get_all(std::span(plan.items).subspan(1, plan.items.size() - 2)));
+      const Ref positional = make_tuple(
+          &PyTuple_Type, get_all(std::span(plan.items).subspan(1, plan.items.size() - 2)));
       return checked(PyObject_Call(item(0), positional.get(), get(plan.items.back())));
     }
     case ObjectKind::Iterator: return make_iterator(item(0), plan.position);
     case ObjectKind::Reversed: {
       Ref iterator = call(as_object(&PyReversed_Type), 0);
-      checked(PyObject_CallMethod(iterator.get(), "__setstate__", "L", static_cast<long long>(plan.position)));
+      checked(PyObject_CallMethod(iterator.get(), "__setstate__", "L",
+                                  static_cast<long long>(plan.position)));
       return iterator;
     }
     case ObjectKind::Count: return make_iterator(call(as_object(&PyRange_Type), 0).get(), 0);
     case ObjectKind::Generator:
-      return make_generator(item(kFrameCode), item(kFrameGlobals), item(kFrameName), item(kFrameQualifiedName));
+      return make_generator(item(kFrameCode), item(kFrameGlobals), item(kFrameName),
+                            item(kFrameQualifiedName));
     case ObjectKind::Activation:
-      return make_frame(item(kFrameCode), item(kFrameGlobals), resume_offset(item(kFrameCode), plan) - 1,
+      return make_frame(item(kFrameCode), item(kFrameGlobals),
+                        resume_offset(item(kFrameCode), plan) - 1,
                         get_all(std::span(plan.items).subspan(kFrameHeader)));
   }
   return {};
@@ -122,7 +133,8 @@ void Builder::fill(PyObject* object, const ObjectPlan& plan) {
     for (const Operand item : items) checked(PyList_Append(object, get(item)));
   } else if (plan.kind == ObjectKind::Dict) {
     const auto store = PyODict_Check(object) ? PyODict_SetItem : PyDict_SetItem;
-    for (size_t i = 0; i < items.size(); i += 2) checked(store(object, get(items[i]), get(items[i + 1])));
+    for (size_t i = 0; i < items.size(); i += 2)
+      checked(store(object, get(items[i]), get(items[i + 1])));
   } else if (plan.kind == ObjectKind::Set) {
     for (size_t i = 2; i < items.size(); i += 2) {
       checked(PyObject_CallFunctionObjArgs(get(items[i]), object, get(items[i + 1]), nullptr));
@@ -132,7 +144,8 @@ void Builder::fill(PyObject* object, const ObjectPlan& plan) {
   } else if (plan.kind == ObjectKind::Generator) {
     fill_generator(object, plan);
   }
-  if (PyObject* attributes = get(plan.attributes)) checked(PyObject_GenericSetDict(object, attributes, nullptr));
+  if (PyObject* attributes = get(plan.attributes))
+    checked(PyObject_GenericSetDict(object, attributes, nullptr));
   for (size_t i = 0; i < plan.fields.size(); i += 2) {
     PyObject* descriptor = get(plan.fields[i]);
     checked(Py_TYPE(descriptor)->tp_descr_set(descriptor, object, get(plan.fields[i + 1])));
@@ -142,14 +155,16 @@ void Builder::fill(PyObject* object, const ObjectPlan& plan) {
 void Builder::fill_generator(PyObject* generator, const ObjectPlan& plan) {
   const auto state = GeneratorState(plan.extent);
   const bool resumes = state == GeneratorState::Created || state == GeneratorState::Suspended;
-  firesteel::fill_generator(generator, state, resumes ? resume_offset(get(plan.items[kFrameCode]), plan) : 0,
-                            get_all(std::span(plan.items).subspan(kFrameHeader)), get(plan.items[kFrameHandled]));
+  firesteel::fill_generator(
+      generator, state, resumes ? resume_offset(get(plan.items[kFrameCode]), plan) : 0,
+      get_all(std::span(plan.items).subspan(kFrameHeader)), get(plan.items[kFrameHandled]));
 }
 
 PyTypeObject* builtin_base(PyTypeObject* type) {
   // Every class statement gives this deallocator, and C code cannot name it.
   const destructor of_python_classes = as_type("enum:Enum"_object)->tp_dealloc;
-  while (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0 && type->tp_dealloc == of_python_classes &&
+  while (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0 &&
+         type->tp_dealloc == of_python_classes &&
          PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) == 0) {
     type = type->tp_base;
   }
@@ -159,7 +174,9 @@ PyTypeObject* builtin_base(PyTypeObject* type) {
 bool same_value(PyObject* a, PyObject* b) {
   if (a == b) return true;
   if (Py_TYPE(a) != Py_TYPE(b) || PyCode_Check(a)) return false;
-  const auto same_bits = [](double x, double y) { return std::bit_cast<uint64_t>(x) == std::bit_cast<uint64_t>(y); };
+  const auto same_bits = [](double x, double y) {
+    return std::bit_cast<uint64_t>(x) == std::bit_cast<uint64_t>(y);
+  };
   if (PyFloat_Check(a)) return same_bits(PyFloat_AS_DOUBLE(a), PyFloat_AS_DOUBLE(b));
   if (PyTuple_Check(a)) return std::ranges::equal(tuple_items(a), tuple_items(b), same_value);
   if (PyLong_CheckExact(a) || PyUnicode_CheckExact(a) || PyBytes_CheckExact(a) ||
@@ -167,7 +184,9 @@ bool same_value(PyObject* a, PyObject* b) {
     return PyObject_RichCompareBool(a, b, Py_EQ) == 1;
   }
   // Equality would overlook the sign of a zero, or the bounds of an empty range.
-  if (!PyRange_Check(a) && (PyNumber_Check(a) == 0 || PyType_HasFeature(Py_TYPE(a), Py_TPFLAGS_HEAPTYPE) != 0)) return false;
+  if (!PyRange_Check(a) &&
+      (PyNumber_Check(a) == 0 || PyType_HasFeature(Py_TYPE(a), Py_TPFLAGS_HEAPTYPE) != 0))
+    return false;
   return same_value(checked(PyObject_Repr(a)).get(), checked(PyObject_Repr(b)).get());
 }
 

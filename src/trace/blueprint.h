@@ -36,7 +36,16 @@ enum class ObjectKind : uint8_t {
   Activation,  // A frame for CPython to finish, laid out as a generator is.
 };
 
-enum FunctionPart : uint8_t { kCode, kGlobals, kBuiltins, kDefaults, kKeywordDefaults, kClosure, kAnnotations, kFunctionParts };
+enum FunctionPart : uint8_t {
+  kCode,
+  kGlobals,
+  kBuiltins,
+  kDefaults,
+  kKeywordDefaults,
+  kClosure,
+  kAnnotations,
+  kFunctionParts
+};
 
 // The slots of a frame. Its variables follow these, and then its stack.
 enum FrameSlot : uint8_t {
@@ -80,7 +89,8 @@ using Registers = std::vector<Ref>;
 // Gives the objects that operands stand for, building each at most once and running no `__init__`.
 class Builder {
  public:
-  Builder(const Blueprint& blueprint, Registers& registers) : blueprint_(blueprint), registers_(registers) {}
+  Builder(const Blueprint& blueprint, Registers& registers)
+      : blueprint_(blueprint), registers_(registers) {}
 
   // Borrowed; null for a null operand.
   PyObject* get(Operand operand) {

@@ -9,7 +9,8 @@ using enum Check::Kind;
 
 Py_ssize_t size_of(PyObject* container) {
   if (PyDict_Check(container)) return PyDict_GET_SIZE(container);
-  return PyList_Check(container) || PyTuple_Check(container) ? Py_SIZE(container) : PySet_GET_SIZE(container);
+  return PyList_Check(container) || PyTuple_Check(container) ? Py_SIZE(container)
+                                                             : PySet_GET_SIZE(container);
 }
 
 class Checker {
@@ -49,20 +50,28 @@ class Checker {
       case LoadWord: return keep(check, Ref::borrow(word_at(subject, check.number)));
       case LoadItem: {
         const Py_ssize_t index = check.number < 0 ? check.number + Py_SIZE(subject) : check.number;
-        return index >= 0 && index < Py_SIZE(subject) && keep(check, Ref::borrow(PySequence_Fast_GET_ITEM(subject, index)));
+        return index >= 0 && index < Py_SIZE(subject) &&
+               keep(check, Ref::borrow(PySequence_Fast_GET_ITEM(subject, index)));
       }
-      case LoadInstanceDict: return keep_result(check, Ref::steal(PyObject_GenericGetDict(subject, nullptr)));
+      case LoadInstanceDict:
+        return keep_result(check, Ref::steal(PyObject_GenericGetDict(subject, nullptr)));
       case LoadThrough:
-        return keep_result(check, Ref::steal(Py_TYPE(check.object)->tp_descr_get(check.object, subject, nullptr)));
-      case Compute: return keep_result(check, Builder(blueprint_, registers_).invoke(checks_.computations[check.number]));
+        return keep_result(
+            check, Ref::steal(Py_TYPE(check.object)->tp_descr_get(check.object, subject, nullptr)));
+      case Compute:
+        return keep_result(
+            check, Builder(blueprint_, registers_).invoke(checks_.computations[check.number]));
       case Check::Kind::Probe: return probe(checks_.probes[check.number], subject);
       case Absent: return subject == nullptr;
       case TypeIs: return subject != nullptr && as_object(Py_TYPE(subject)) == check.object;
-      case TypeIsWeak: return subject != nullptr && as_object(Py_TYPE(subject)) == PyWeakref_GET_OBJECT(check.object);
+      case TypeIsWeak:
+        return subject != nullptr &&
+               as_object(Py_TYPE(subject)) == PyWeakref_GET_OBJECT(check.object);
       case Is: return subject == check.object;
       case IsWeak: return subject != Py_None && subject == PyWeakref_GET_OBJECT(check.object);
       case IsRegister: return subject == registers_[check.number].get();
-      case Equals: return subject == check.object || (subject != nullptr && same_value(subject, check.object));
+      case Equals:
+        return subject == check.object || (subject != nullptr && same_value(subject, check.object));
       case WordIs: return word_at(subject, check.number) == check.object;
       case SizeIs: return size_of(subject) == check.number;
       case NotEmpty: return size_of(subject) > 0;
@@ -77,15 +86,19 @@ class Checker {
   }
 
   [[gnu::always_inline]] bool probe(const firesteel::Probe& probe, PyObject* subject) {
-    if (probe.version == 0 || probe.version != version_of(probe, subject)) return look_again(probe, subject);
-    for (size_t i = 0; i < probe.read_later; ++i) registers_[probe.entries[i].out] = Ref::borrow(probe.entries[i].seen);
+    if (probe.version == 0 || probe.version != version_of(probe, subject))
+      return look_again(probe, subject);
+    for (size_t i = 0; i < probe.read_later; ++i)
+      registers_[probe.entries[i].out] = Ref::borrow(probe.entries[i].seen);
     return true;
   }
 
   bool look_again(const firesteel::Probe& probe, PyObject* subject) {
     const uint64_t version = version_of(probe, subject);
-    if (probe.kind == Probe::Kind::Keys && PyDict_GET_SIZE(subject) != std::ssize(probe.entries)) return false;
-    if (probe.kind == Probe::Kind::Attributes && !std::ranges::equal(tuple_items(as_type(subject)->tp_mro), probe.mro)) {
+    if (probe.kind == Probe::Kind::Keys && PyDict_GET_SIZE(subject) != std::ssize(probe.entries))
+      return false;
+    if (probe.kind == Probe::Kind::Attributes &&
+        !std::ranges::equal(tuple_items(as_type(subject)->tp_mro), probe.mro)) {
       return false;
     }
     Py_ssize_t position = 0;
@@ -136,7 +149,9 @@ bool Checks::expired() const {
     return weak && PyWeakref_GET_OBJECT(check.object) == Py_None;
   };
   return std::ranges::any_of(steps, is_dead) ||
-         std::ranges::any_of(probes, [&](const firesteel::Probe& probe) { return std::ranges::any_of(probe.on_change, is_dead); });
+         std::ranges::any_of(probes, [&](const firesteel::Probe& probe) {
+           return std::ranges::any_of(probe.on_change, is_dead);
+         });
 }
 
 void Checks::simplify(std::vector<bool> read) {
@@ -145,7 +160,8 @@ void Checks::simplify(std::vector<bool> read) {
     for (const Probe::Entry& entry : probe.entries) source[entry.out] = &probe;
   }
   std::erase_if(steps, [&](const Check& check) {
-    if (check.subject < 0 || source[check.subject] == nullptr || !depends_only_on_identity(check)) return false;
+    if (check.subject < 0 || source[check.subject] == nullptr || !depends_only_on_identity(check))
+      return false;
     source[check.subject]->on_change.push_back(check);
     return true;
   });
@@ -164,7 +180,8 @@ void Checks::simplify(std::vector<bool> read) {
   for (firesteel::Probe& probe : probes) {
     const auto wanted = [&](const Probe::Entry& entry) { return read[entry.out]; };
     if (probe.kind != Probe::Kind::Keys) std::ranges::stable_partition(probe.entries, wanted);
-    probe.read_later = probe.entries.rend() - std::find_if(probe.entries.rbegin(), probe.entries.rend(), wanted);
+    probe.read_later =
+        probe.entries.rend() - std::find_if(probe.entries.rbegin(), probe.entries.rend(), wanted);
   }
 }
 

@@ -10,27 +10,27 @@ namespace firesteel {
 struct Check {
   enum class Kind : uint8_t {
     // These fill the register `out`.
-    LoadConstant,      // `object`.
-    LoadWeak,          // The referent of `object`.
-    LoadWord,          // What lies `number` bytes into the subject; may be null.
-    LoadItem,          // Item `number` of a list or tuple.
+    LoadConstant,  // `object`.
+    LoadWeak,      // The referent of `object`.
+    LoadWord,      // What lies `number` bytes into the subject; may be null.
+    LoadItem,      // Item `number` of a list or tuple.
     LoadInstanceDict,
-    LoadThrough,       // What the descriptor `object` gives for the subject.
-    Compute,           // The result of computation `number`.
-    Probe,             // Runs probe `number` on the subject.
+    LoadThrough,  // What the descriptor `object` gives for the subject.
+    Compute,      // The result of computation `number`.
+    Probe,        // Runs probe `number` on the subject.
     // These guard the subject.
     Absent,
-    TypeIs,            // `object`.
-    TypeIsWeak,        // The referent of `object`.
-    Is,                // `object`.
-    IsWeak,            // The referent of `object`.
-    IsRegister,        // `number`.
-    Equals,            // `object`.
-    WordIs,            // The word `number` bytes into it is the address `object`.
-    SizeIs,            // `number`, for a list, tuple, dict or set.
+    TypeIs,      // `object`.
+    TypeIsWeak,  // The referent of `object`.
+    Is,          // `object`.
+    IsWeak,      // The referent of `object`.
+    IsRegister,  // `number`.
+    Equals,      // `object`.
+    WordIs,      // The word `number` bytes into it is the address `object`.
+    SizeIs,      // `number`, for a list, tuple, dict or set.
     NotEmpty,
     NoInstanceDict,
-    TensorMatches,     // Tensor guard `number`.
+    TensorMatches,  // Tensor guard `number`.
   };
   Kind kind;
   int32_t subject = -1;
@@ -49,7 +49,7 @@ struct Probe {
   };
   Kind kind = Kind::Values;
   std::vector<Entry> entries;
-  size_t read_later = 0;        // The first so many entries are wanted beyond `on_change`.
+  size_t read_later = 0;         // The first so many entries are wanted beyond `on_change`.
   std::vector<Check> on_change;  // Guards that depend on nothing but which objects were found.
   std::vector<PyObject*> mro;    // Addresses only.
   mutable uint64_t version = 0;
@@ -67,8 +67,8 @@ struct Checks {
   bool pass(const Blueprint& blueprint, Registers& registers) const;
   // Whether something that they refer to has died, so that they can never pass again.
   [[nodiscard]] bool expired() const;
-  // Moves guards into probes, and spares those the loads that nothing reads. `read` marks, by register, what
-  // the rest of the segment reads.
+  // Moves guards into probes, and spares those the loads that nothing reads. `read` marks, by
+  // register, what the rest of the segment reads.
   void simplify(std::vector<bool> read);
 };
 

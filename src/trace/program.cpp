@@ -63,7 +63,8 @@ class WarningCollector : public c10::WarningHandler {
   }
   void process(const c10::Warning& warning) override { messages_.push_back(warning.msg()); }
   void issue() const {
-    for (const std::string& message : messages_) checked(PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1));
+    for (const std::string& message : messages_)
+      checked(PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1));
   }
 
  private:
@@ -72,12 +73,15 @@ class WarningCollector : public c10::WarningHandler {
 };
 
 bool has_irreversible_step(const Plan& plan, size_t steps) {
-  return std::any_of(plan.steps.begin(), plan.steps.begin() + static_cast<ptrdiff_t>(steps), [&](const PlanStep& step) {
-    if (const auto* dispatched = std::get_if<DispatchedNode>(&step.work)) {
-      return effects_of(plan.graph, plan.graph.nodes[dispatched->node]).irreversible;
-    }
-    return std::ranges::any_of(step.modified, [&](ValueId value) { return plan.graph.is_external(value); });
-  });
+  return std::any_of(
+      plan.steps.begin(), plan.steps.begin() + static_cast<ptrdiff_t>(steps),
+      [&](const PlanStep& step) {
+        if (const auto* dispatched = std::get_if<DispatchedNode>(&step.work)) {
+          return effects_of(plan.graph, plan.graph.nodes[dispatched->node]).irreversible;
+        }
+        return std::ranges::any_of(step.modified,
+                                   [&](ValueId value) { return plan.graph.is_external(value); });
+      });
 }
 
 }  // namespace
@@ -86,7 +90,8 @@ Program::Program(Graph graph, std::vector<int32_t> inputs, std::vector<int32_t> 
     : inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
   std::vector<bool> written(graph.values.size());
   for (const Node& node : graph.nodes) {
-    for (const ValueId value : effects_of(graph, node).writes) written[graph.values[value].storage] = true;
+    for (const ValueId value : effects_of(graph, node).writes)
+      written[graph.values[value].storage] = true;
   }
   bool shared = false;
   for (const ValueId input : graph.inputs) {
@@ -96,7 +101,8 @@ Program::Program(Graph graph, std::vector<int32_t> inputs, std::vector<int32_t> 
   if (shared) {
     // They overlapped when they were recorded, so plan for any overlap.
     for (GraphValue& value : graph.values) {
-      if (!value.is_number && graph.values[value.storage].producer < 0) value.storage = graph.inputs[0];
+      if (!value.is_number && graph.values[value.storage].producer < 0)
+        value.storage = graph.inputs[0];
     }
   }
   if (shared || std::ranges::find(written_, true) == written_.end()) written_.clear();
@@ -129,7 +135,9 @@ bool Program::written_input_overlaps(const Registers& registers) const {
 
 bool Program::accepts(const Registers& registers) const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (plan_->graph.values[plan_->graph.inputs[i]].is_number && !is_graph_number(registers[inputs_[i]].get())) return false;
+    if (plan_->graph.values[plan_->graph.inputs[i]].is_number &&
+        !is_graph_number(registers[inputs_[i]].get()))
+      return false;
   }
   return written_.empty() || !written_input_overlaps(registers);
 }
@@ -161,12 +169,14 @@ Program::Outcome Program::run(Registers& registers) const {
   } catch (const PythonError&) {
     return Outcome::Raised;
   } catch (const std::exception& error) {
-    if (const auto* changed = dynamic_cast<const LayoutChanged*>(&error)) unstable_ops().insert(changed->op.schema().name());
+    if (const auto* changed = dynamic_cast<const LayoutChanged*>(&error))
+      unstable_ops().insert(changed->op.schema().name());
     if (!has_irreversible_step(plan, progress.started - 1)) return Outcome::Refused;
     torch::translate_exception_to_python(std::current_exception());
     return Outcome::Raised;
   }
-  for (size_t i = 0; i < outputs.size(); ++i) registers[outputs_[i]] = checked(THPVariable_Wrap(std::move(outputs[i])));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    registers[outputs_[i]] = checked(THPVariable_Wrap(std::move(outputs[i])));
   return Outcome::Done;
 }
 
@@ -176,7 +186,9 @@ size_t Program::size() const { return plan_->graph.nodes.size(); }
 
 bool is_graph_number(PyObject* number) {
   // Some ops raise for a finite number that float32 cannot hold, and fused steps would not.
-  if (PyFloat_Check(number)) return !std::isfinite(PyFloat_AS_DOUBLE(number)) || std::abs(PyFloat_AS_DOUBLE(number)) <= FLT_MAX;
+  if (PyFloat_Check(number))
+    return !std::isfinite(PyFloat_AS_DOUBLE(number)) ||
+           std::abs(PyFloat_AS_DOUBLE(number)) <= FLT_MAX;
   int overflow = 0;
   if (PyLong_CheckExact(number)) PyLong_AsLongLongAndOverflow(number, &overflow);
   return PyLong_CheckExact(number) && overflow == 0;

@@ -17,7 +17,9 @@ void apply_effects(const Segment& segment, Builder& builder) {
         }
         break;
       case Effect::Kind::SetCell: checked(PyCell_Set(operand(0), operand(1))); break;
-      case Effect::Kind::SetField: checked(Py_TYPE(operand(0))->tp_descr_set(operand(0), operand(1), operand(2))); break;
+      case Effect::Kind::SetField:
+        checked(Py_TYPE(operand(0))->tp_descr_set(operand(0), operand(1), operand(2)));
+        break;
       case Effect::Kind::FillGenerator:
         builder.fill_generator(operand(0), segment.blueprint.objects[operands[1].index]);
         break;
@@ -33,13 +35,16 @@ std::vector<bool> registers_read(const Segment& segment) {
     }
   };
   for (const ObjectPlan& object : segment.blueprint.objects) {
-    for (const auto& operands : {object.items, object.fields, {object.type, object.attributes}}) mark(operands);
+    for (const auto& operands : {object.items, object.fields, {object.type, object.attributes}})
+      mark(operands);
   }
   for (const Effect& effect : segment.effects) {
-    for (const auto& operands : {effect.operands.arguments, {effect.operands.callable}}) mark(operands);
+    for (const auto& operands : {effect.operands.arguments, {effect.operands.callable}})
+      mark(operands);
   }
   const Exit& exit = segment.exit;
-  for (const auto& operands : {exit.carried, exit.call.arguments, {exit.value, exit.call.callable, exit.handled}}) {
+  for (const auto& operands :
+       {exit.carried, exit.call.arguments, {exit.value, exit.call.callable, exit.handled}}) {
     mark(operands);
   }
   for (const VisibleFrame& frame : exit.frames) {
@@ -54,8 +59,10 @@ std::vector<bool> registers_read(const Segment& segment) {
 std::string to_string(const Segment& segment) {
   constexpr const char* kExits[] = {"return", "raise", "call", "continue"};
   return "segment: " + std::to_string(segment.checks.steps.size()) + " checks, " +
-         std::to_string(segment.effects.size()) + " effects\n" + (segment.program ? segment.program->describe() : "") +
-         "exit: " + kExits[static_cast<size_t>(segment.exit.kind)] + " " + segment.exit.reason + "\n";
+         std::to_string(segment.effects.size()) + " effects\n" +
+         (segment.program ? segment.program->describe() : "") +
+         "exit: " + kExits[static_cast<size_t>(segment.exit.kind)] + " " + segment.exit.reason +
+         "\n";
 }
 
 }  // namespace firesteel

@@ -39,7 +39,7 @@ struct Exit {
     None,
     FillsCache,  // Residual, but it spares later calls, so fullgraph allows it.
     Residual,
-    Fallback,    // It is the whole of the compiled callable.
+    Fallback,  // It is the whole of the compiled callable.
     Forbidden,
   };
   Kind kind = Kind::Return;
@@ -63,7 +63,9 @@ struct Segment {
   Exit exit;
 
   // What it counts against the limit on a trace's size.
-  [[nodiscard]] size_t size() const { return checks.steps.size() + effects.size() + (program ? program->size() : 0); }
+  [[nodiscard]] size_t size() const {
+    return checks.steps.size() + effects.size() + (program ? program->size() : 0);
+  }
 };
 
 void apply_effects(const Segment& segment, Builder& builder);

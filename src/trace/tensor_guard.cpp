@@ -19,7 +19,8 @@ const char* intercepting_mode(c10::DispatchKeySet included) {
   if (included.has(c10::DispatchKey::Python)) return "a torch dispatch mode";
   if ((included | kOrdinary) != kOrdinary) return "a function transform or a tracer";
   if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return "a saved-tensor hook";
-  return torch::autograd::ForwardADLevel::try_get_by_idx(0) ? "forward-mode differentiation" : nullptr;
+  return torch::autograd::ForwardADLevel::try_get_by_idx(0) ? "forward-mode differentiation"
+                                                            : nullptr;
 }
 
 }  // namespace
@@ -27,9 +28,10 @@ const char* intercepting_mode(c10::DispatchKeySet included) {
 bool is_graph_tensor(PyObject* object) {
   if (!THPVariable_CheckExact(object)) return false;
   const at::Tensor& tensor = THPVariable_Unpack(object);
-  constexpr c10::DispatchKeySet kWrappers({c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
-                                           c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper,
-                                           c10::DispatchKey::Batched});
+  constexpr c10::DispatchKeySet kWrappers(
+      {c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
+       c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper,
+       c10::DispatchKey::Batched});
   return tensor.defined() && !tensor.is_nested() && !tensor.is_quantized() && !tensor.is_mkldnn() &&
          !tensor.key_set().has_any(kWrappers);
 }
@@ -46,8 +48,10 @@ TensorGuard::TensorGuard(PyObject* tensor) {
 
 bool TensorGuard::matches(PyObject* tensor) const {
   const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();
-  return impl.key_set().raw_repr() == keys_ && static_cast<int8_t>(impl.dtype().toScalarType()) == dtype_ &&
-         impl.sizes() == c10::IntArrayRef(sizes_) && (strides_.empty() || impl.strides() == c10::IntArrayRef(strides_)) &&
+  return impl.key_set().raw_repr() == keys_ &&
+         static_cast<int8_t>(impl.dtype().toScalarType()) == dtype_ &&
+         impl.sizes() == c10::IntArrayRef(sizes_) &&
+         (strides_.empty() || impl.strides() == c10::IntArrayRef(strides_)) &&
          impl.device().index() == device_index_ && impl.requires_grad() == requires_grad_;
 }
 

@@ -14,7 +14,9 @@ bool ValueHistory::varies(uint64_t route, PyObject* value) {
 Junction& Trace::entry(size_t argument_count, PyObject* keywords) {
   for (const auto& [count, junction] : entries_) {
     PyObject* known = junction->snapshot.keywords.get();
-    if (count == argument_count && (known == keywords || std::ranges::equal(tuple_items(known), tuple_items(keywords), same_value))) {
+    if (count == argument_count &&
+        (known == keywords ||
+         std::ranges::equal(tuple_items(known), tuple_items(keywords), same_value))) {
       return *junction;
     }
   }
@@ -25,7 +27,8 @@ Junction& Trace::entry(size_t argument_count, PyObject* keywords) {
 }
 
 Junction* Trace::find(const Snapshot& snapshot) {
-  for (auto [found, end] = by_position_.equal_range(snapshot.position_hash()); found != end; ++found) {
+  for (auto [found, end] = by_position_.equal_range(snapshot.position_hash()); found != end;
+       ++found) {
     if (found->second->snapshot.same_as(snapshot)) return found->second;
   }
   return nullptr;
@@ -34,7 +37,8 @@ Junction* Trace::find(const Snapshot& snapshot) {
 Junction& Trace::add(Snapshot snapshot) {
   Junction& junction = junctions_.emplace_back(Junction{std::move(snapshot)});
   by_position_.emplace(junction.snapshot.position_hash(), &junction);
-  size_ += junction.snapshot.blueprint.objects.size() + junction.snapshot.blueprint.constants.size();
+  size_ +=
+      junction.snapshot.blueprint.objects.size() + junction.snapshot.blueprint.constants.size();
   return junction;
 }
 
@@ -52,8 +56,11 @@ void Trace::retire(Junction& junction, bool raised, const Segment& segment) {
 }
 
 const char* Trace::exceeded_limit(const Junction& junction) const {
-  if (junction.recordings >= limits::kAlternativesAtJunction) return "too many different paths start at one point";
-  return segments_.size() >= limits::kSegments || size_ >= limits::kTraceSize ? "its trace has grown too large" : nullptr;
+  if (junction.recordings >= limits::kAlternativesAtJunction)
+    return "too many different paths start at one point";
+  return segments_.size() >= limits::kSegments || size_ >= limits::kTraceSize
+             ? "its trace has grown too large"
+             : nullptr;
 }
 
 int Trace::traverse(visitproc visit, void* arg) const {

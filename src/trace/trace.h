@@ -36,7 +36,9 @@ class Trace {
   Junction& entry(size_t argument_count, PyObject* keywords);
   Junction* find(const Snapshot& snapshot);
   Junction& add(Snapshot snapshot);
-  [[nodiscard]] size_t snapshots_at(const Snapshot& snapshot) const { return by_position_.count(snapshot.position_hash()); }
+  [[nodiscard]] size_t snapshots_at(const Snapshot& snapshot) const {
+    return by_position_.count(snapshot.position_hash());
+  }
 
   // A published segment never changes, and lives as long as the trace.
   const Segment& publish(Junction& junction, bool raised, std::unique_ptr<Segment> segment);

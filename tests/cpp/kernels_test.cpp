@@ -37,17 +37,22 @@ TEST_P(Kernels, ElementaryFunctionsKeepTheirErrorBounds) {
     double (*exact)(double);
     double epsilons;  // The bound on the relative error, in units of FLT_EPSILON.
   };
-  const Row rows[] = {{StepKind::Exp, std::exp, 2},   {StepKind::Log, std::log, 2}, {StepKind::Tanh, std::tanh, 4},
-                      {StepKind::Erf, std::erf, 4},   {StepKind::Sin, std::sin, 2}, {StepKind::Cos, std::cos, 2}};
+  const Row rows[] = {{StepKind::Exp, std::exp, 2},   {StepKind::Log, std::log, 2},
+                      {StepKind::Tanh, std::tanh, 4}, {StepKind::Erf, std::erf, 4},
+                      {StepKind::Sin, std::sin, 2},   {StepKind::Cos, std::cos, 2}};
   const std::vector<float> in = sample_of_all_floats();
   for (const Row& row : rows) {
     const std::vector<float> out = run(row.kind, in);
     for (size_t i = 0; i < in.size(); ++i) {
       const double exact = row.exact(in[i]);
       const auto rounded = static_cast<float>(exact);
-      const bool close = std::abs(out[i] - exact) <= row.epsilons * FLT_EPSILON * std::max<double>(std::abs(exact), FLT_MIN);
-      const bool right = std::isnan(exact) ? std::isnan(out[i]) : (out[i] == rounded || close) && std::signbit(out[i]) == std::signbit(exact);
-      ASSERT_TRUE(right) << info(row.kind).name << "(" << in[i] << ") = " << out[i] << ", not " << exact;
+      const bool close = std::abs(out[i] - exact) <=
+                         row.epsilons * FLT_EPSILON * std::max<double>(std::abs(exact), FLT_MIN);
+      const bool right = std::isnan(exact) ? std::isnan(out[i])
+                                           : (out[i] == rounded || close) &&
+                                                 std::signbit(out[i]) == std::signbit(exact);
+      ASSERT_TRUE(right) << info(row.kind).name << "(" << in[i] << ") = " << out[i] << ", not "
+                         << exact;
     }
   }
 }
@@ -71,14 +76,17 @@ TEST_P(Kernels, ProductsOfEveryShapeAndLayout) {
       for (const int64_t k : {1, 33, 300}) {
         std::vector<float> left(m * k), right(k * n), bias(n);
         for (auto* numbers : {&left, &right, &bias}) {
-          for (size_t i = 0; i < numbers->size(); ++i) (*numbers)[i] = static_cast<float>(i * i % 7) - 3;
+          for (size_t i = 0; i < numbers->size(); ++i)
+            (*numbers)[i] = static_cast<float>(i * i % 7) - 3;
         }
         for (const auto& [right_k, right_n] : {std::pair<int64_t, int64_t>(1, k), {n, 1}}) {
           std::vector<float> out(m * n);
-          GetParam()->multiply({left.data(), k, 1, right.data(), right_k, right_n, bias.data(), out.data(), n, m, n, k});
+          GetParam()->multiply({left.data(), k, 1, right.data(), right_k, right_n, bias.data(),
+                                out.data(), n, m, n, k});
           for (int64_t i = 0; i < m * n; ++i) {
             float expected = bias[i % n];
-            for (int64_t j = 0; j < k; ++j) expected += left[i / n * k + j] * right[j * right_k + i % n * right_n];
+            for (int64_t j = 0; j < k; ++j)
+              expected += left[i / n * k + j] * right[j * right_k + i % n * right_n];
             ASSERT_EQ(out[i], expected) << m << "x" << k << "x" << n;
           }
         }
@@ -97,7 +105,8 @@ TEST_P(Kernels, TransfersConvertAndStride) {
   EXPECT_EQ(std::vector(truths, truths + 3), (std::vector<bool>{true, true, false}));
 }
 
-INSTANTIATE_TEST_SUITE_P(EachInstructionSet, Kernels, testing::ValuesIn(available().begin(), available().end()),
+INSTANTIATE_TEST_SUITE_P(EachInstructionSet, Kernels,
+                         testing::ValuesIn(available().begin(), available().end()),
                          [](const auto& test) { return test.param->name; });
 
 }  // namespace

@@ -18,20 +18,24 @@ class Plans : public testing::Test {
     return graph_.add_input(Layout::of(tensor));
   }
 
-  ValueId apply(const char* name, const char* overload, const std::vector<ValueId>& operands, const std::vector<c10::IValue>& constants = {}) {
+  ValueId apply(const char* name, const char* overload, const std::vector<ValueId>& operands,
+                const std::vector<c10::IValue>& constants = {}) {
     Node node = {c10::Dispatcher::singleton().findSchemaOrThrow(name, overload)};
     std::vector<c10::IValue> stack;
     for (const ValueId operand : operands) {
       node.arguments.push_back(Argument::of_value(operand));
       stack.emplace_back(tensors_[operand]);
     }
-    for (const c10::IValue& constant : constants) node.arguments.push_back(Argument::of_constant(stack.emplace_back(constant)));
+    for (const c10::IValue& constant : constants)
+      node.arguments.push_back(Argument::of_constant(stack.emplace_back(constant)));
     node.op.callBoxed(stack);
     const at::Tensor result = stack[0].toTensor();
     ValueId value = operands[0];
     if (!result.is_same(tensors_[value])) {
-      const ValueId storage = result.is_alias_of(tensors_[value]) ? graph_.values[value].storage : kNoValue;
-      value = graph_.add_tensor(Layout::of(result), static_cast<int32_t>(graph_.nodes.size()), storage);
+      const ValueId storage =
+          result.is_alias_of(tensors_[value]) ? graph_.values[value].storage : kNoValue;
+      value =
+          graph_.add_tensor(Layout::of(result), static_cast<int32_t>(graph_.nodes.size()), storage);
       tensors_.push_back(result);
     }
     node.results = {value};
@@ -48,7 +52,8 @@ class Plans : public testing::Test {
     at::Tensor result;
     run_plan(plan, inputs, {&result, 1});
     EXPECT_TRUE(at::allclose(result, tensors_[output], 1e-5, 1e-5));
-    for (size_t i = 0; i < inputs_.size(); ++i) EXPECT_TRUE(at::allclose(inputs_[i], tensors_[graph_.inputs[i]], 1e-5, 1e-5));
+    for (size_t i = 0; i < inputs_.size(); ++i)
+      EXPECT_TRUE(at::allclose(inputs_[i], tensors_[graph_.inputs[i]], 1e-5, 1e-5));
     return plan;
   }
 
@@ -58,7 +63,8 @@ class Plans : public testing::Test {
 
 TEST_F(Plans, AChainAndAReductionAreOneLoopWithNoMemory) {
   const ValueId x = input({5, 33}), bias = input({33});
-  const ValueId sum = apply("aten::add", "Tensor", {apply("aten::mul", "Tensor", {x, x}), bias}, {1});
+  const ValueId sum =
+      apply("aten::add", "Tensor", {apply("aten::mul", "Tensor", {x, x}), bias}, {1});
   const Plan plan = plan_and_check(apply("aten::softmax", "int", {sum}, {-1, {}}));
   EXPECT_NE(to_string(plan).find("loop MulAdd Softmax ->"), std::string::npos) << to_string(plan);
   EXPECT_EQ(plan.steps.size(), 1);

@@ -15,7 +15,9 @@ using Kind = Access::Kind;
 
 Access found(Val value) { return {value ? Kind::Value : Kind::Missing, std::move(value)}; }
 Access found_or_direct(Val value) { return {value ? Kind::Value : Kind::Direct, std::move(value)}; }
-Access by_calling(Val callee, Vals arguments) { return {Kind::Call, {}, {std::move(callee), std::move(arguments)}}; }
+Access by_calling(Val callee, Vals arguments) {
+  return {Kind::Call, {}, {std::move(callee), std::move(arguments)}};
+}
 
 Val class_dict(Recording& heap, PyTypeObject* type) {
   return heap.load_word(heap.constant(type), offsetof(PyTypeObject, tp_dict));
@@ -26,7 +28,8 @@ Access read_tensor_property(Recording& heap, const Val& descriptor, const Val& t
   switch (kind_of_builtin(getter)) {
     case CallKind::LayoutQuery: {
       heap.guard_tensor(tensor);
-      const Ref result = checked(Py_TYPE(getter)->tp_descr_get(getter, tensor->object.get(), nullptr));
+      const Ref result =
+          checked(Py_TYPE(getter)->tp_descr_get(getter, tensor->object.get(), nullptr));
       return found(Peek(heap).adopt(result.get()));
     }
     case CallKind::TensorQuery:
@@ -40,11 +43,13 @@ Access read_tensor_property(Recording& heap, const Val& descriptor, const Val& t
 
 Access read_through_c_descriptor(Recording& heap, const Val& descriptor, const Val& instance) {
   PyObject* name = PyDescr_NAME(descriptor->object.get());
-  if (descriptor->is(PyDict_GetItem(PyBaseObject_Type.tp_dict, "__class__"_id))) return found(heap.constant(instance->type));
+  if (descriptor->is(PyDict_GetItem(PyBaseObject_Type.tp_dict, "__class__"_id)))
+    return found(heap.constant(instance->type));
   if (text_of(name) == "__dict__") {
     PyTypeObject* type = as_class(instance);
     if (type == nullptr) return found_or_direct(instance_dict(heap, instance));
-    return found(heap.make(ObjectKind::Made, &PyDictProxy_Type, {heap.constant(&PyDictProxy_Type), class_dict(heap, type)}));
+    return found(heap.make(ObjectKind::Made, &PyDictProxy_Type,
+                           {heap.constant(&PyDictProxy_Type), class_dict(heap, type)}));
   }
   if (instance->form == Form::Tensor) return read_tensor_property(heap, descriptor, instance);
   if (instance->form == Form::Scalar) {
@@ -55,33 +60,43 @@ Access read_through_c_descriptor(Recording& heap, const Val& descriptor, const V
     // CPython words the error for an empty slot.
     return *field || descriptor->type == &PyMemberDescr_Type ? found(*field) : Access{Kind::Direct};
   }
-  const bool of_python_itself = PyType_HasFeature(PyDescr_TYPE(descriptor->object.get()), Py_TPFLAGS_HEAPTYPE) == 0 &&
-                                std::string_view(PyDescr_TYPE(descriptor->object.get())->tp_name).find('.') == std::string_view::npos;
+  const bool of_python_itself =
+      PyType_HasFeature(PyDescr_TYPE(descriptor->object.get()), Py_TPFLAGS_HEAPTYPE) == 0 &&
+      std::string_view(PyDescr_TYPE(descriptor->object.get())->tp_name).find('.') ==
+          std::string_view::npos;
   return {of_python_itself || instance->is_virtual() ? Kind::Direct : Kind::Unknown};
 }
 
 Access read_tuple_field(Recording& heap, const Val& descriptor, const Val& tuple) {
   const Val recipe = heap.compute(find_in_type(descriptor->type, "__reduce__"_id), {descriptor});
-  const std::optional<int64_t> index = fixed_integer(heap, item_at(heap, item_at(heap, recipe, 1), 0));
-  return found_or_direct(index && tuple->form == Form::Tuple ? item_at(heap, tuple, *index) : Val());
+  const std::optional<int64_t> index =
+      fixed_integer(heap, item_at(heap, item_at(heap, recipe, 1), 0));
+  return found_or_direct(index && tuple->form == Form::Tuple ? item_at(heap, tuple, *index)
+                                                             : Val());
 }
 
-Access instance_attribute(Recording& heap, const Val& owner, const Val& name, const Val& dict_of_thread = {}) {
+Access instance_attribute(Recording& heap, const Val& owner, const Val& name,
+                          const Val& dict_of_thread = {}) {
   const Val attribute = heap.lookup(owner->type, name->object.get());
-  if (attribute && is_data_descriptor(heap, attribute) && heap.lookup(attribute->type, "__get__"_id)) {
+  if (attribute && is_data_descriptor(heap, attribute) &&
+      heap.lookup(attribute->type, "__get__"_id)) {
     return bind_descriptor(heap, attribute, owner, owner->type);
   }
   if (const Val dict = dict_of_thread ? dict_of_thread : instance_dict(heap, owner)) {
-    if (Val own = find_entry(heap, dict, name_key(heap, name->object.get()))) return found(std::move(own));
+    if (Val own = find_entry(heap, dict, name_key(heap, name->object.get())))
+      return found(std::move(own));
   }
   return attribute ? bind_descriptor(heap, attribute, owner, owner->type) : Access{Kind::Missing};
 }
 
 Access class_attribute(Recording& heap, const Val& owner, const Val& name) {
   const Val of_metaclass = heap.lookup(owner->type, name->object.get());
-  if (of_metaclass && is_data_descriptor(heap, of_metaclass)) return bind_descriptor(heap, of_metaclass, owner, owner->type);
-  if (const Val attribute = heap.lookup(as_class(owner), name->object.get())) return bind_descriptor(heap, attribute, {}, as_class(owner));
-  return of_metaclass ? bind_descriptor(heap, of_metaclass, owner, owner->type) : Access{Kind::Missing};
+  if (of_metaclass && is_data_descriptor(heap, of_metaclass))
+    return bind_descriptor(heap, of_metaclass, owner, owner->type);
+  if (const Val attribute = heap.lookup(as_class(owner), name->object.get()))
+    return bind_descriptor(heap, attribute, {}, as_class(owner));
+  return of_metaclass ? bind_descriptor(heap, of_metaclass, owner, owner->type)
+                      : Access{Kind::Missing};
 }
 
 Access module_attribute(Recording& heap, const Val& module, const Val& name) {
@@ -100,47 +115,62 @@ Access super_attribute(Recording& heap, const Val& super, const Val& name) {
   heap.is_subtype(start, &PyBaseObject_Type);
   const auto mro = tuple_items(start->tp_mro);
   for (auto base = std::ranges::find(mro, as_object(after)) + 1; base < mro.end(); ++base) {
-    const Val attribute = heap.constant(*base)->weak ? find_entry(heap, class_dict(heap, as_type(*base)), name_key(heap, name->object.get()))
-                                                     : heap.constant(PyDict_GetItem(as_type(*base)->tp_dict, name->object.get()));
+    const Val attribute =
+        heap.constant(*base)->weak
+            ? find_entry(heap, class_dict(heap, as_type(*base)), name_key(heap, name->object.get()))
+            : heap.constant(PyDict_GetItem(as_type(*base)->tp_dict, name->object.get()));
     if (attribute) return bind_descriptor(heap, attribute, of_class ? Val() : self, start);
   }
   return instance_attribute(heap, super, name);
 }
 
 Access method_attribute(Recording& heap, const Val& method, const Val& name) {
-  if (const Val attribute = heap.lookup(method->type, name->object.get())) return bind_descriptor(heap, attribute, method, method->type);
-  return by_calling(heap.constant("builtins:getattr"_object), {read_field(heap, method, "types:MethodType.__func__"_object), name});
+  if (const Val attribute = heap.lookup(method->type, name->object.get()))
+    return bind_descriptor(heap, attribute, method, method->type);
+  return by_calling(heap.constant("builtins:getattr"_object),
+                    {read_field(heap, method, "types:MethodType.__func__"_object), name});
 }
 
 }  // namespace
 
 bool is_data_descriptor(Recording& heap, const Val& attribute) {
-  return heap.lookup(attribute->type, "__set__"_id) || heap.lookup(attribute->type, "__delete__"_id);
+  return heap.lookup(attribute->type, "__set__"_id) ||
+         heap.lookup(attribute->type, "__delete__"_id);
 }
 
-Access bind_descriptor(Recording& heap, const Val& attribute, const Val& instance, PyTypeObject* type) {
+Access bind_descriptor(Recording& heap, const Val& attribute, const Val& instance,
+                       PyTypeObject* type) {
   const Val get = heap.lookup(attribute->type, "__get__"_id);
   if (!get) return found(attribute);
   const void* slot = wrapped_slot(get);
-  const auto is_like = [&](const PyTypeObject& kind) { return slot == reinterpret_cast<void*>(kind.tp_descr_get); };
-  if (slot == nullptr) return by_calling(get, {attribute, instance ? instance : heap.none(), heap.constant(type)});
-  if (is_like(PyStaticMethod_Type)) return found_or_direct(read_field(heap, attribute, "builtins:staticmethod.__func__"_object));
-  if (is_like(PyClassMethodDescr_Type)) return found(bind_method(heap, attribute, heap.constant(type)));
+  const auto is_like = [&](const PyTypeObject& kind) {
+    return slot == reinterpret_cast<void*>(kind.tp_descr_get);
+  };
+  if (slot == nullptr)
+    return by_calling(get, {attribute, instance ? instance : heap.none(), heap.constant(type)});
+  if (is_like(PyStaticMethod_Type))
+    return found_or_direct(read_field(heap, attribute, "builtins:staticmethod.__func__"_object));
+  if (is_like(PyClassMethodDescr_Type))
+    return found(bind_method(heap, attribute, heap.constant(type)));
   if (is_like(PyClassMethod_Type)) {
     const Val function = read_field(heap, attribute, "builtins:classmethod.__func__"_object);
-    if (heap.lookup(function->type, "__get__"_id)) return bind_descriptor(heap, function, heap.constant(type), type);
+    if (heap.lookup(function->type, "__get__"_id))
+      return bind_descriptor(heap, function, heap.constant(type), type);
     return found(bind_method(heap, function, heap.constant(type)));
   }
   if (is_like(PyInstanceMethod_Type)) {
     const Val function = heap.load_word(attribute, offsetof(PyInstanceMethodObject, func));
-    return found(instance ? heap.make(ObjectKind::Method, &PyMethod_Type, {function, instance}) : function);
+    return found(instance ? heap.make(ObjectKind::Method, &PyMethod_Type, {function, instance})
+                          : function);
   }
   const bool is_compiled = as_object(attribute->type) == "firesteel._native:Compiled"_object;
-  if (is_compiled && read_field(heap, attribute, "firesteel._native:Compiled._target"_object)->type != &PyFunction_Type) {
+  if (is_compiled &&
+      read_field(heap, attribute, "firesteel._native:Compiled._target"_object)->type !=
+          &PyFunction_Type) {
     return found(attribute);
   }
-  const bool binds = is_like(PyFunction_Type) || is_like(PyMethodDescr_Type) || is_like(PyWrapperDescr_Type) ||
-                     is_compiled ||
+  const bool binds = is_like(PyFunction_Type) || is_like(PyMethodDescr_Type) ||
+                     is_like(PyWrapperDescr_Type) || is_compiled ||
                      as_object(attribute->type) == "functools:_lru_cache_wrapper"_object;
   const bool is_field = is_like(PyMemberDescr_Type) || is_like(PyGetSetDescr_Type);
   const bool is_tuple_field = as_object(attribute->type) == "collections:_tuplegetter"_object;
@@ -153,11 +183,18 @@ Access bind_descriptor(Recording& heap, const Val& attribute, const Val& instanc
   return getter->is(Py_None) ? Access{Kind::Direct} : by_calling(getter, {instance});
 }
 
-Access look_up_attribute(Recording& heap, const Val& getattribute, const Val& owner, const Val& name) {
+Access look_up_attribute(Recording& heap, const Val& getattribute, const Val& owner,
+                         const Val& name) {
   const void* slot = wrapped_slot(getattribute);
-  const auto is_like = [&](const PyTypeObject& kind) { return slot == reinterpret_cast<void*>(kind.tp_getattro); };
-  if (slot == nullptr) return getattribute->type == &PyFunction_Type ? by_calling(getattribute, {owner, name}) : Access{Kind::Unknown};
-  if (is_like(PyBaseObject_Type)) return as_class(owner) == nullptr ? instance_attribute(heap, owner, name) : Access{Kind::Unknown};
+  const auto is_like = [&](const PyTypeObject& kind) {
+    return slot == reinterpret_cast<void*>(kind.tp_getattro);
+  };
+  if (slot == nullptr)
+    return getattribute->type == &PyFunction_Type ? by_calling(getattribute, {owner, name})
+                                                  : Access{Kind::Unknown};
+  if (is_like(PyBaseObject_Type))
+    return as_class(owner) == nullptr ? instance_attribute(heap, owner, name)
+                                      : Access{Kind::Unknown};
   if (is_like(PyType_Type)) return class_attribute(heap, owner, name);
   if (is_like(PyModule_Type)) return module_attribute(heap, owner, name);
   if (is_like(PySuper_Type)) return super_attribute(heap, owner, name);
@@ -166,8 +203,11 @@ Access look_up_attribute(Recording& heap, const Val& getattribute, const Val& ow
     const Val dict = heap.compute({getattribute, {owner, heap.constant("__dict__"_id)}});
     return dict ? instance_attribute(heap, owner, name, dict) : Access{Kind::Unknown};
   }
-  const bool is_annotation = owner->type == &Py_GenericAliasType || as_object(owner->type) == "types:UnionType"_object;
-  const Val part = is_annotation ? heap.compute("builtins:getattr"_object, {owner, name, heap.missing()}) : Val();
+  const bool is_annotation =
+      owner->type == &Py_GenericAliasType || as_object(owner->type) == "types:UnionType"_object;
+  const Val part = is_annotation
+                       ? heap.compute("builtins:getattr"_object, {owner, name, heap.missing()})
+                       : Val();
   if (!part) return {Kind::Unknown};
   return found(part == heap.missing() ? Val() : part);
 }

@@ -20,10 +20,12 @@ struct Access {
 };
 
 // What a class attribute becomes when it is read through `instance`, or with none through `type`.
-Access bind_descriptor(Recording& heap, const Val& attribute, const Val& instance, PyTypeObject* type);
+Access bind_descriptor(Recording& heap, const Val& attribute, const Val& instance,
+                       PyTypeObject* type);
 
 // What `getattribute`, a class's `__getattribute__`, does with the name.
-Access look_up_attribute(Recording& heap, const Val& getattribute, const Val& owner, const Val& name);
+Access look_up_attribute(Recording& heap, const Val& getattribute, const Val& owner,
+                         const Val& name);
 
 bool is_data_descriptor(Recording& heap, const Val& attribute);
 

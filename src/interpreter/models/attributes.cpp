@@ -19,52 +19,65 @@ Val attribute_name(Interpreter& vm, const Val& value) {
 
 bool raise_missing(Interpreter& vm, const Call& call, const Val& name) {
   const Val& owner = call[0];
-  const std::string attribute = "has no attribute '" + std::string(text_of(name->object.get())) + "'";
+  const std::string attribute =
+      "has no attribute '" + std::string(text_of(name->object.get())) + "'";
   constexpr size_t kLongestName = 50;
-  std::string message = "'" + std::string(owner->type->tp_name).substr(0, kLongestName) + "' object " + attribute;
+  std::string message =
+      "'" + std::string(owner->type->tp_name).substr(0, kLongestName) + "' object " + attribute;
   if (const PyTypeObject* type = as_class(owner)) {
-    message = "type object '" + std::string(type->tp_name).substr(0, kLongestName) + "' " + attribute;
+    message =
+        "type object '" + std::string(type->tp_name).substr(0, kLongestName) + "' " + attribute;
   } else if (PyType_IsSubtype(owner->type, &PyModule_Type) != 0) {
     return vm.call_directly(call);
   }
-  const Val error = vm.heap.make(ObjectKind::Instance, as_type(PyExc_AttributeError), {vm.heap.string(message)});
+  const Val error =
+      vm.heap.make(ObjectKind::Instance, as_type(PyExc_AttributeError), {vm.heap.string(message)});
   write_field(vm.heap, error, vm.heap.constant("builtins:AttributeError.name"_object), name);
   write_field(vm.heap, error, vm.heap.constant("builtins:AttributeError.obj"_object), owner);
   return vm.raise(error);
 }
 
 // `hook` is the class's `__getattr__`, and `otherwise` the caller's default. Either may be null.
-bool finish_access(Interpreter& vm, const Call& call, const Val& name, Access access, const Val& hook, const Val& otherwise) {
+bool finish_access(Interpreter& vm, const Call& call, const Val& name, Access access,
+                   const Val& hook, const Val& otherwise) {
   Recording& heap = vm.heap;
   switch (access.kind) {
     case Access::Kind::Value: return vm.give(std::move(access.value));
     case Access::Kind::TensorOp: return vm.call_tensor_op(call);
     case Access::Kind::Direct: return hook ? vm.call_residual(call) : vm.call_directly(call);
-    case Access::Kind::Unknown: return vm.call_residual(call, "for '" + std::string(text_of(name->object.get())) + "' is not captured");
+    case Access::Kind::Unknown:
+      return vm.call_residual(
+          call, "for '" + std::string(text_of(name->object.get())) + "' is not captured");
     case Access::Kind::Missing:
       if (!hook) return otherwise ? vm.give(otherwise) : raise_missing(vm, call, name);
       access.call = {heap.constant(prelude<"ask_hook">()), {call[0], name}};
       if (hook->type == &PyFunction_Type) access.call.callee = hook;
       break;
     case Access::Kind::Call:
-      if (hook) access.call = {heap.constant(prelude<"read_or_ask_hook">()), {access.call.callee, heap.tuple(access.call.arguments), call[0], name}};
+      if (hook)
+        access.call = {heap.constant(prelude<"read_or_ask_hook">()),
+                       {access.call.callee, heap.tuple(access.call.arguments), call[0], name}};
       break;
   }
   if (!otherwise) return vm.call(std::move(access.call));
-  return vm.call(prelude<"read_or_default">(), {access.call.callee, heap.tuple(access.call.arguments), otherwise});
+  return vm.call(prelude<"read_or_default">(),
+                 {access.call.callee, heap.tuple(access.call.arguments), otherwise});
 }
 
 bool get_attribute(Interpreter& vm, const Call& call) {
   const Val name = call.takes(2, 3) ? attribute_name(vm, call[1]) : Val();
   if (!name) return vm.call_directly(call);
-  Access access = look_up_attribute(vm.heap, vm.heap.lookup(call[0]->type, "__getattribute__"_id), call[0], name);
-  const Val hook = access.kind == Access::Kind::Value ? Val() : vm.heap.lookup(call[0]->type, "__getattr__"_id);
+  Access access = look_up_attribute(vm.heap, vm.heap.lookup(call[0]->type, "__getattribute__"_id),
+                                    call[0], name);
+  const Val hook =
+      access.kind == Access::Kind::Value ? Val() : vm.heap.lookup(call[0]->type, "__getattr__"_id);
   return finish_access(vm, call, name, std::move(access), hook, call.optional(2));
 }
 
 bool get_attribute_by_slot(Interpreter& vm, const Call& call) {
   const Val name = call.takes(2) ? attribute_name(vm, call[1]) : Val();
-  return name && finish_access(vm, call, name, look_up_attribute(vm.heap, call.callee, call[0], name), {}, {});
+  return name && finish_access(vm, call, name,
+                               look_up_attribute(vm.heap, call.callee, call[0], name), {}, {});
 }
 
 bool special_method(Interpreter& vm, const Call& call) {
@@ -78,11 +91,14 @@ bool special_method(Interpreter& vm, const Call& call) {
 bool get_through_descriptor(Interpreter& vm, const Call& call) {
   if (!call.takes(2, 3) || vm.heap.lookup(call[0]->type, "__get__"_id) != call.callee) return false;
   const Val instance = call[1]->is(Py_None) ? Val() : call[1];
-  PyTypeObject* type = call.takes(3) && !call[2]->is(Py_None) ? as_class(call[2]) : instance ? instance->type : nullptr;
+  PyTypeObject* type = call.takes(3) && !call[2]->is(Py_None) ? as_class(call[2])
+                       : instance                             ? instance->type
+                                                              : nullptr;
   if (type == nullptr) return false;
   Access access = bind_descriptor(vm.heap, call[0], instance, type);
   if (access.kind == Access::Kind::Value) return vm.give(std::move(access.value));
-  return access.kind == Access::Kind::Call ? vm.call(std::move(access.call)) : vm.call_directly(call);
+  return access.kind == Access::Kind::Call ? vm.call(std::move(access.call))
+                                           : vm.call_directly(call);
 }
 
 bool write_through_descriptor(Interpreter& vm, const Call& call, const Val& descriptor) {
@@ -92,13 +108,17 @@ bool write_through_descriptor(Interpreter& vm, const Call& call, const Val& desc
   const Val set = heap.lookup(descriptor->type, value ? "__set__"_id : "__delete__"_id);
   const void* slot = wrapped_slot(set);
   if (slot == reinterpret_cast<void*>(PyProperty_Type.tp_descr_set)) {
-    const Val setter = read_field(heap, descriptor, value ? "builtins:property.fset"_object : "builtins:property.fdel"_object);
+    const Val setter =
+        read_field(heap, descriptor,
+                   value ? "builtins:property.fset"_object : "builtins:property.fdel"_object);
     return setter->is(Py_None) ? vm.call_directly(call) : vm.call(setter, std::move(arguments));
   }
   if (descriptor->type == &PyMemberDescr_Type || descriptor->type == &PyGetSetDescr_Type) {
-    return write_field(heap, call[0], descriptor, value) ? vm.give(heap.none()) : vm.call_directly(call);
+    return write_field(heap, call[0], descriptor, value) ? vm.give(heap.none())
+                                                         : vm.call_directly(call);
   }
-  return set && slot == nullptr ? call_special(vm, set, {descriptor, std::move(arguments)}) : vm.call_directly(call);
+  return set && slot == nullptr ? call_special(vm, set, {descriptor, std::move(arguments)})
+                                : vm.call_directly(call);
 }
 
 // Sets or, with no third argument, deletes.
@@ -106,7 +126,8 @@ bool write_generically(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   const Val name = call.takes(2, 3) ? attribute_name(vm, call[1]) : Val();
   if (!name || as_class(call[0]) != nullptr) return vm.call_directly(call);
-  if (const Val attribute = heap.lookup(call[0]->type, name->object.get()); attribute && is_data_descriptor(heap, attribute)) {
+  if (const Val attribute = heap.lookup(call[0]->type, name->object.get());
+      attribute && is_data_descriptor(heap, attribute)) {
     return write_through_descriptor(vm, call, attribute);
   }
   const Val dict = instance_dict(heap, call[0]);
@@ -124,19 +145,24 @@ bool write_by_slot(Interpreter& vm, const Call& call) {
 template <size_t Count>
 bool write_attribute(Interpreter& vm, const Call& call) {
   if (!call.takes(Count) || call[1]->type != &PyUnicode_Type) return vm.call_directly(call);
-  const Val method = vm.heap.lookup(call[0]->type, Count == 3 ? "__setattr__"_id : "__delattr__"_id);
+  const Val method =
+      vm.heap.lookup(call[0]->type, Count == 3 ? "__setattr__"_id : "__delattr__"_id);
   const void* slot = wrapped_slot(method);
   if (slot == reinterpret_cast<void*>(PyObject_GenericSetAttr)) return write_generically(vm, call);
-  if (slot == reinterpret_cast<void*>(PyType_Type.tp_setattro) || slot == reinterpret_cast<void*>(as_type("_thread:_local"_object)->tp_setattro)) {
+  if (slot == reinterpret_cast<void*>(PyType_Type.tp_setattro) ||
+      slot == reinterpret_cast<void*>(as_type("_thread:_local"_object)->tp_setattro)) {
     return vm.call_directly(call);
   }
   if (slot != nullptr) return false;
   Vals arguments = call.arguments;
   arguments.insert(arguments.begin(), method);
-  return method->type == &PyFunction_Type && vm.call(prelude<"call_for_effect">(), std::move(arguments));
+  return method->type == &PyFunction_Type &&
+         vm.call(prelude<"call_for_effect">(), std::move(arguments));
 }
 
-bool vars(Interpreter& vm, const Call& call) { return call.takes(1) && in_prelude<"vars_of">(vm, call); }
+bool vars(Interpreter& vm, const Call& call) {
+  return call.takes(1) && in_prelude<"vars_of">(vm, call);
+}
 
 }  // namespace
 
@@ -146,12 +172,15 @@ void add_attribute_models(ModelTable& table) {
   table.add("builtins:", "setattr", write_attribute<3>);
   table.add("builtins:", "delattr", write_attribute<2>);
   table.add("builtins:", "vars", vars);
-  table.add("builtins:", "object.__getattribute__ type.__getattribute__ dict.__getattribute__ list.__getattribute__ tuple.__getattribute__",
+  table.add("builtins:",
+            "object.__getattribute__ type.__getattribute__ dict.__getattribute__ "
+            "list.__getattribute__ tuple.__getattribute__",
             get_attribute_by_slot);
   table.add("types:", "ModuleType.__getattribute__", get_attribute_by_slot);
   table.add("builtins:", "object.__setattr__ BaseException.__setattr__", write_by_slot<3>);
   table.add("builtins:", "object.__delattr__ BaseException.__delattr__", write_by_slot<2>);
-  for (PyTypeObject* descriptor : {&PyFunction_Type, &PyProperty_Type, &PyStaticMethod_Type, &PyClassMethod_Type, &PyMemberDescr_Type, &PyGetSetDescr_Type}) {
+  for (PyTypeObject* descriptor : {&PyFunction_Type, &PyProperty_Type, &PyStaticMethod_Type,
+                                   &PyClassMethod_Type, &PyMemberDescr_Type, &PyGetSetDescr_Type}) {
     table.add(find_in_type(descriptor, "__get__"_id), get_through_descriptor);
   }
   table.add(prelude<"special">(), special_method);

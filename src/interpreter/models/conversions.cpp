@@ -7,7 +7,9 @@
 namespace firesteel {
 namespace {
 
-bool is_container(const Val& value) { return value->form != Form::Opaque && value->form != Form::Scalar && value->form != Form::Tensor; }
+bool is_container(const Val& value) {
+  return value->form != Form::Opaque && value->form != Form::Scalar && value->form != Form::Tensor;
+}
 
 bool truth(Interpreter& vm, const Call& call) {
   if (!call.takes(1)) return false;
@@ -15,37 +17,51 @@ bool truth(Interpreter& vm, const Call& call) {
   if (value->type == &PyBool_Type) return vm.give(value);
   if (value->form == Form::Scalar) return try_fold(vm, call);
   if (const Val method = vm.heap.lookup(value->type, "__bool__"_id)) {
-    return method->fixed ? call_special(vm, method, {value}) : in_prelude<"truth_by_method">(vm, call);
+    return method->fixed ? call_special(vm, method, {value})
+                         : in_prelude<"truth_by_method">(vm, call);
   }
   const Val length = vm.heap.lookup(value->type, "__len__"_id);
   if (!length) return vm.give(vm.heap.boolean(true));
-  if (is_container(value) && wrapped_slot(length) != nullptr) return vm.give(vm.heap.boolean(!is_empty(vm.heap, value)));
+  if (is_container(value) && wrapped_slot(length) != nullptr)
+    return vm.give(vm.heap.boolean(!is_empty(vm.heap, value)));
   return in_prelude<"truth_by_length">(vm, call);
 }
 
 bool length(Interpreter& vm, const Call& call) {
   const Val method = call.takes(1) ? vm.heap.lookup(call[0]->type, "__len__"_id) : Val();
   if (!method) return vm.call_directly(call);
-  return wrapped_slot(method) != nullptr ? vm.call(method, call.arguments) : in_prelude<"length_by_method">(vm, call);
+  return wrapped_slot(method) != nullptr ? vm.call(method, call.arguments)
+                                         : in_prelude<"length_by_method">(vm, call);
 }
 
-bool container_length(Interpreter& vm, const Call& call) { return call.takes(1) && vm.give(length_of(vm.heap, call[0])); }
+bool container_length(Interpreter& vm, const Call& call) {
+  return call.takes(1) && vm.give(length_of(vm.heap, call[0]));
+}
 
 // A number out of a tensor ends the graph, but runs none of the program's Python.
 bool reads_tensor(const Call& call) {
-  return !call.arguments.empty() && std::ranges::all_of(call.arguments, [](const Val& v) { return v->form == Form::Tensor || v->form == Form::Scalar; });
+  return !call.arguments.empty() && std::ranges::all_of(call.arguments, [](const Val& v) {
+    return v->form == Form::Tensor || v->form == Form::Scalar;
+  });
 }
 
-bool number_of_tensor(Interpreter& vm, const Call& call) { return try_fold(vm, call) || (reads_tensor(call) && vm.call_directly(call)); }
+bool number_of_tensor(Interpreter& vm, const Call& call) {
+  return try_fold(vm, call) || (reads_tensor(call) && vm.call_directly(call));
+}
 
 // A conversion that a class may define in Python, and whose result must be of the class `Result`.
 template <Literal Method, Literal Result>
 bool convert(Interpreter& vm, const Call& call) {
-  const Val method = call.positional() > 0 && !call.keywords ? vm.heap.lookup(call[0]->type, operator""_id<Method>()) : Val();
+  const Val method = call.positional() > 0 && !call.keywords
+                         ? vm.heap.lookup(call[0]->type, operator""_id < Method>())
+      : Val();
   if (!method || method->type != &PyFunction_Type) return try_fold(vm, call);
   Vals arguments = call.arguments;
-  if (std::string_view(Method.text) == "__format__" && arguments.size() == 1) arguments.push_back(vm.heap.string(""));
-  return vm.call(prelude<"convert">(), {method, vm.heap.tuple(std::move(arguments)), vm.heap.constant(operator""_object<Result>()), vm.heap.string(Method.text)});
+  if (std::string_view(Method.text) == "__format__" && arguments.size() == 1)
+    arguments.push_back(vm.heap.string(""));
+  return vm.call(prelude<"convert">(), {method, vm.heap.tuple(std::move(arguments)),
+                                        vm.heap.constant(operator""_object < Result>()),
+                                        vm.heap.string(Method.text)});
 }
 
 template <Literal Method, Literal Result>
@@ -57,13 +73,18 @@ bool to_number(Interpreter& vm, const Call& call) {
 bool to_string(Interpreter& vm, const Call& call) {
   if (convert<"__str__", "builtins:str">(vm, call)) return true;
   const Val method = call.takes(1) ? vm.heap.lookup(call[0]->type, "__str__"_id) : Val();
-  if (method && method->is("builtins:BaseException.__str__"_object)) return in_prelude<"exception_text">(vm, call);
-  return method && method->is("builtins:object.__str__"_object) && vm.call("builtins:repr"_object, call.arguments);
+  if (method && method->is("builtins:BaseException.__str__"_object))
+    return in_prelude<"exception_text">(vm, call);
+  return method && method->is("builtins:object.__str__"_object) &&
+         vm.call("builtins:repr"_object, call.arguments);
 }
 
 bool format(Interpreter& vm, const Call& call) {
-  const bool no_spec = call.takes(1) || (call.takes(2) && call[1]->type == &PyUnicode_Type && call[1]->fixed && PyUnicode_GET_LENGTH(call[1]->object.get()) == 0);
-  if (no_spec && vm.heap.lookup(call[0]->type, "__format__"_id)->is("builtins:object.__format__"_object)) {
+  const bool no_spec =
+      call.takes(1) || (call.takes(2) && call[1]->type == &PyUnicode_Type && call[1]->fixed &&
+                        PyUnicode_GET_LENGTH(call[1]->object.get()) == 0);
+  if (no_spec &&
+      vm.heap.lookup(call[0]->type, "__format__"_id)->is("builtins:object.__format__"_object)) {
     return vm.call(as_object(&PyUnicode_Type), {call[0]});
   }
   return convert<"__format__", "builtins:str">(vm, call);
@@ -72,7 +93,9 @@ bool format(Interpreter& vm, const Call& call) {
 // Pure callables that take any iterable as their last argument, which must be drained first.
 bool drains_argument(Interpreter& vm, const Call& call) {
   if (try_fold(vm, call)) return true;
-  if (call.arguments.empty() || call.keywords || is_container(call.arguments.back()) || call.arguments.back()->form == Form::Scalar) return false;
+  if (call.arguments.empty() || call.keywords || is_container(call.arguments.back()) ||
+      call.arguments.back()->form == Form::Scalar)
+    return false;
   Vals arguments = call.arguments;
   arguments.insert(arguments.begin(), call.callee);
   return vm.call(prelude<"call_on_drained">(), std::move(arguments));
@@ -85,14 +108,16 @@ void add_conversion_models(ModelTable& table) {
   table.add("operator:", "truth", truth);
   table.add("operator:", "not_", folded_or_in_prelude<"negation">);
   table.add("builtins:", "len", length);
-  table.add("builtins:", "tuple.__len__ list.__len__ dict.__len__ set.__len__ frozenset.__len__", container_length);
+  table.add("builtins:", "tuple.__len__ list.__len__ dict.__len__ set.__len__ frozenset.__len__",
+            container_length);
   table.add("collections:", "deque.__len__", container_length);
   table.add("builtins:", "int", to_number<"__int__", "builtins:int">);
   table.add("builtins:", "float", to_number<"__float__", "builtins:float">);
   table.add("builtins:", "round", to_number<"__round__", "builtins:object">);
   table.add("operator:", "index", to_number<"__index__", "builtins:int">);
   table.add("builtins:", "complex range", number_of_tensor);
-  table.add("math:", "sqrt exp log log2 log10 pow floor ceil sin cos tanh isnan isinf isfinite", number_of_tensor);
+  table.add("math:", "sqrt exp log log2 log10 pow floor ceil sin cos tanh isnan isinf isfinite",
+            number_of_tensor);
   table.add("builtins:", "str", to_string);
   table.add("builtins:", "repr", convert<"__repr__", "builtins:str">);
   table.add("builtins:", "format", format);

@@ -9,7 +9,9 @@ namespace firesteel {
 namespace {
 
 // A key that changes would otherwise cost a recording for each of its values.
-bool is_changing_key_of_external(const Call& call) { return call[1]->varying && !call[0]->is_virtual(); }
+bool is_changing_key_of_external(const Call& call) {
+  return call[1]->varying && !call[0]->is_virtual();
+}
 
 // Empty if the key is not understood; null if it is absent.
 std::optional<Val> find(Interpreter& vm, const Call& call) {
@@ -28,7 +30,9 @@ bool raise_key_error(Interpreter& vm, const Val& key) { return vm.raise(PyExc_Ke
 
 // Such a key's `__hash__` and `__eq__` are the program's, unless it has none and this raises.
 bool unknown_key(Interpreter& vm, const Call& call) {
-  return vm.heap.lookup(call[1]->type, "__hash__"_id)->is(Py_None) || call[1]->form == Form::Scalar ? vm.call_directly(call) : vm.call_residual(call);
+  return vm.heap.lookup(call[1]->type, "__hash__"_id)->is(Py_None) || call[1]->form == Form::Scalar
+             ? vm.call_directly(call)
+             : vm.call_residual(call);
 }
 
 bool get_item(Interpreter& vm, const Call& call) {
@@ -57,7 +61,8 @@ bool contains(Interpreter& vm, const Call& call) {
 template <size_t Count>
 bool write_item(Interpreter& vm, const Call& call) {
   // dict's own method would bypass an OrderedDict's order.
-  const bool bypasses = PyType_IsSubtype(call[0]->type, &PyODict_Type) != 0 && PyDescr_TYPE(call.callee->object.get()) == &PyDict_Type;
+  const bool bypasses = PyType_IsSubtype(call[0]->type, &PyODict_Type) != 0 &&
+                        PyDescr_TYPE(call.callee->object.get()) == &PyDict_Type;
   if (!call.takes(Count) || bypasses || is_changing_key_of_external(call)) return false;
   const std::optional<Key> key = key_of(vm.heap, call[1]);
   if (!key) return unknown_key(vm, call);
@@ -68,7 +73,8 @@ bool write_item(Interpreter& vm, const Call& call) {
 
 bool view(Interpreter& vm, const Call& call) {
   if (!call.takes(1)) return false;
-  const Ref empty = checked(PyObject_CallNoArgs(as_object(PyDescr_TYPE(call.callee->object.get()))));
+  const Ref empty =
+      checked(PyObject_CallNoArgs(as_object(PyDescr_TYPE(call.callee->object.get()))));
   const Ref sample = checked(PyObject_CallOneArg(call.callee->object.get(), empty.get()));
   return vm.give(vm.heap.make(ObjectKind::Made, Py_TYPE(sample.get()), {call.callee, call[0]}));
 }
@@ -85,11 +91,14 @@ bool keys_contain(Interpreter& vm, const Call& call) {
 
 // Whether CPython would read the entries directly, and not through `keys` and `__getitem__`.
 bool is_read_directly(Recording& heap, const Val& source) {
-  return source->form == Form::Dict && heap.lookup(source->type, "__iter__"_id)->is("builtins:dict.__iter__"_object) && complete(heap, source);
+  return source->form == Form::Dict &&
+         heap.lookup(source->type, "__iter__"_id)->is("builtins:dict.__iter__"_object) &&
+         complete(heap, source);
 }
 
 void copy_entries(Recording& heap, const Val& from, const Val& to) {
-  for (const Table::Entry& entry : entries_of(from)) set_entry(heap, to, key_of(heap, entry.key).value(), entry.value);
+  for (const Table::Entry& entry : entries_of(from))
+    set_entry(heap, to, key_of(heap, entry.key).value(), entry.value);
 }
 
 bool copy(Interpreter& vm, const Call& call) {
@@ -100,7 +109,8 @@ bool copy(Interpreter& vm, const Call& call) {
 }
 
 bool copy_into(Interpreter& vm, const Call& call) {
-  const bool direct = is_read_directly(vm.heap, call[1]) && PyType_IsSubtype(call[0]->type, &PyODict_Type) == 0;
+  const bool direct =
+      is_read_directly(vm.heap, call[1]) && PyType_IsSubtype(call[0]->type, &PyODict_Type) == 0;
   if (direct) copy_entries(vm.heap, call[1], call[0]);
   return vm.give(vm.heap.boolean(direct));
 }
@@ -108,7 +118,9 @@ bool copy_into(Interpreter& vm, const Call& call) {
 bool merge_keywords(Interpreter& vm, const Call& call) {
   const Val &source = call[0], &keywords = call[1];
   if (!keywords->is_virtual() || !is_read_directly(vm.heap, source)) return false;
-  const auto is_given = [&](const Table::Entry& entry) { return static_cast<bool>(find_entry(vm.heap, keywords, key_of(vm.heap, entry.key).value())); };
+  const auto is_given = [&](const Table::Entry& entry) {
+    return static_cast<bool>(find_entry(vm.heap, keywords, key_of(vm.heap, entry.key).value()));
+  };
   if (std::ranges::any_of(entries_of(source), is_given)) return false;
   copy_entries(vm.heap, source, keywords);
   return vm.give(vm.heap.none());
@@ -137,18 +149,23 @@ template <bool Equal>
 bool compare(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   if (call[1]->form != Form::Dict) return vm.give(vm.heap.constant(Py_NotImplemented));
-  return try_fold(vm, call) || vm.call(prelude<"compare_dicts">(), {call[0], call[1], vm.heap.boolean(Equal)});
+  return try_fold(vm, call) ||
+         vm.call(prelude<"compare_dicts">(), {call[0], call[1], vm.heap.boolean(Equal)});
 }
 
 bool make_proxy(Interpreter& vm, const Call& call) {
-  return call.takes(1) && call[0]->form == Form::Dict && vm.give(vm.heap.make(ObjectKind::Made, &PyDictProxy_Type, {call.callee, call[0]}));
+  return call.takes(1) && call[0]->form == Form::Dict &&
+         vm.give(vm.heap.make(ObjectKind::Made, &PyDictProxy_Type, {call.callee, call[0]}));
 }
 
 // Each method of a proxy is the same method of the mapping inside.
 bool through_proxy(Interpreter& vm, const Call& call) {
-  const Val mapping = call[0]->is_virtual() ? call[0]->items[1] : vm.heap.load_word(call[0], sizeof(PyObject));
+  const Val mapping =
+      call[0]->is_virtual() ? call[0]->items[1] : vm.heap.load_word(call[0], sizeof(PyObject));
   const Val method = vm.heap.lookup(mapping->type, PyDescr_NAME(call.callee->object.get()));
-  return method && call_special(vm, method, {mapping, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
+  return method &&
+         call_special(vm, method,
+                      {mapping, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
 }
 
 }  // namespace
@@ -179,10 +196,12 @@ void add_dict_models(ModelTable& table) {
   table.add("collections:OrderedDict.", "copy", in_prelude<"copy_ordered_dict">);
   table.add("collections:defaultdict.", "__init__", in_prelude<"initialize_default_dict">);
   table.add("collections:defaultdict.", "__missing__", in_prelude<"fill_default_dict">);
-  table.add("_collections_abc:", "dict_keys.__len__ dict_values.__len__ dict_items.__len__", view_length);
+  table.add("_collections_abc:", "dict_keys.__len__ dict_values.__len__ dict_items.__len__",
+            view_length);
   table.add("_collections_abc:", "dict_keys.__contains__", keys_contain);
   table.add("types:", "MappingProxyType", make_proxy);
-  table.add("types:MappingProxyType.", "__getitem__ __contains__ __len__ __iter__ get keys values items copy", through_proxy);
+  table.add("types:MappingProxyType.",
+            "__getitem__ __contains__ __len__ __iter__ get keys values items copy", through_proxy);
   table.add(prelude<"copy_entries">(), copy_into);
   table.add(prelude<"merge_keywords">(), merge_keywords);
   table.add(prelude<"keyed_dict">(), keyed_dict);

@@ -7,9 +7,13 @@ namespace {
 
 bool is_ours(const Call& call) { return call[0]->is_virtual(ObjectKind::Generator); }
 
-bool send(Interpreter& vm, const Call& call) { return call.takes(2) && is_ours(call) && vm.resume(call[0], call[1], {}); }
+bool send(Interpreter& vm, const Call& call) {
+  return call.takes(2) && is_ours(call) && vm.resume(call[0], call[1], {});
+}
 
-bool next(Interpreter& vm, const Call& call) { return call.takes(1) && is_ours(call) && vm.resume(call[0], vm.heap.none(), {}); }
+bool next(Interpreter& vm, const Call& call) {
+  return call.takes(1) && is_ours(call) && vm.resume(call[0], vm.heap.none(), {});
+}
 
 template <Literal Name>
 bool if_ours(Interpreter& vm, const Call& call) {
@@ -18,10 +22,13 @@ bool if_ours(Interpreter& vm, const Call& call) {
 
 // The instruction after `yield from`'s yield jumps back to the one that sends.
 const Instruction* delegation(const Val& generator) {
-  if (!generator->is_virtual() || GeneratorState(generator->extent) != GeneratorState::Suspended) return nullptr;
-  const std::vector<Instruction>& code = decode(generator->items[kFrameCode]->object.get()).instructions;
+  if (!generator->is_virtual() || GeneratorState(generator->extent) != GeneratorState::Suspended)
+    return nullptr;
+  const std::vector<Instruction>& code =
+      decode(generator->items[kFrameCode]->object.get()).instructions;
   const Instruction& after = code[generator->position];
-  const bool sends = after.op == Op::Jump && code[after.argument].op == Op::Apply && Intrinsic(code[after.argument].argument) == Intrinsic::Send;
+  const bool sends = after.op == Op::Jump && code[after.argument].op == Op::Apply &&
+                     Intrinsic(code[after.argument].argument) == Intrinsic::Send;
   return sends ? &code[generator->position - 2] : nullptr;
 }
 
@@ -37,7 +44,9 @@ bool end_delegation(Interpreter& vm, const Call& call) {
   return vm.resume(call[0], call[1], {});
 }
 
-bool raise_in(Interpreter& vm, const Call& call) { return is_ours(call) && vm.throw_into(call[0], call[1]); }
+bool raise_in(Interpreter& vm, const Call& call) {
+  return is_ours(call) && vm.throw_into(call[0], call[1]);
+}
 
 }  // namespace
 

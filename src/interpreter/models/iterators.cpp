@@ -12,7 +12,8 @@ PyTypeObject* iterator_class(const Val& source) {
   if (source->form == Form::List) return &PyListIter_Type;
   if (source->form == Form::Tuple) return &PyTupleIter_Type;
   if (source->form == Form::Set) return &PySetIter_Type;
-  if (source->form == Form::Scalar) return Py_TYPE(checked(PyObject_GetIter(source->object.get())).get());
+  if (source->form == Form::Scalar)
+    return Py_TYPE(checked(PyObject_GetIter(source->object.get())).get());
   if (source->form == Form::Deque) return as_type("_collections:_deque_iterator"_object);
   const Val dict = viewed_dict(source);
   if (PyType_IsSubtype((dict ? dict : source)->type, &PyODict_Type) != 0) return &PyODictIter_Type;
@@ -22,7 +23,8 @@ PyTypeObject* iterator_class(const Val& source) {
 
 bool count_through(Interpreter& vm, const Val& range) {
   Vals parts;
-  for (PyObject* name : {"start"_id, "stop"_id, "step"_id}) parts.push_back(fold(vm.heap, "builtins:getattr"_object, {range, vm.heap.constant(name)}));
+  for (PyObject* name : {"start"_id, "stop"_id, "step"_id})
+    parts.push_back(fold(vm.heap, "builtins:getattr"_object, {range, vm.heap.constant(name)}));
   vm.heap.fix(parts[2]);
   return vm.give(vm.heap.make(ObjectKind::Count, &PyRangeIter_Type, std::move(parts)));
 }
@@ -50,7 +52,8 @@ bool iterate(Interpreter& vm, const Call& call) {
   if (wrapped_slot(method) == reinterpret_cast<void*>(PyObject_SelfIter)) return vm.give(call[0]);
   if (wrapped_slot(method) != nullptr) return vm.call(method, call.arguments);
   if (method && !method->is(Py_None)) return in_prelude<"iterate_by_method">(vm, call);
-  const bool by_index = !method && vm.heap.lookup(call[0]->type, "__getitem__"_id) && call[0]->form != Form::Scalar;
+  const bool by_index =
+      !method && vm.heap.lookup(call[0]->type, "__getitem__"_id) && call[0]->form != Form::Scalar;
   return by_index ? in_prelude<"iterate_by_index">(vm, call) : vm.call_directly(call);
 }
 
@@ -58,18 +61,23 @@ Val next_entry(Recording& heap, const Val& iterator, const Val& container) {
   const Val& source = iterator->items[0];
   if (container->form != Form::Dict) {
     // The order is worked out once, and kept behind the source.
-    if (iterator->items.size() == 1) std::ranges::copy(elements_of(heap, container), std::back_inserter(iterator->items));
+    if (iterator->items.size() == 1)
+      std::ranges::copy(elements_of(heap, container), std::back_inserter(iterator->items));
     return iterator->items[1 + iterator->position];
   }
-  const Table::Entry& entry = container->table->entries[container->table->order[iterator->position]];
-  if (PyType_IsSubtype(source->type, &PyDictItems_Type) != 0) return heap.tuple({entry.key, entry.value});
+  const Table::Entry& entry =
+      container->table->entries[container->table->order[iterator->position]];
+  if (PyType_IsSubtype(source->type, &PyDictItems_Type) != 0)
+    return heap.tuple({entry.key, entry.value});
   return PyType_IsSubtype(source->type, &PyDictValues_Type) != 0 ? entry.value : entry.key;
 }
 
 const char* changed_size_message(const Val& container) {
   if (container->form == Form::Set) return "Set changed size during iteration";
   if (container->form == Form::Deque) return "deque mutated during iteration";
-  return PyType_IsSubtype(container->type, &PyODict_Type) != 0 ? "OrderedDict mutated during iteration" : "dictionary changed size during iteration";
+  return PyType_IsSubtype(container->type, &PyODict_Type) != 0
+             ? "OrderedDict mutated during iteration"
+             : "dictionary changed size during iteration";
 }
 
 bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise) {
@@ -85,7 +93,8 @@ bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise
   } else {
     const Val container = source->form == Form::Opaque ? viewed_dict(source) : source;
     if (!container || !complete(heap, container)) return false;
-    if (fixed_length_of(heap, container) != iterator->extent) return vm.raise(PyExc_RuntimeError, changed_size_message(container));
+    if (fixed_length_of(heap, container) != iterator->extent)
+      return vm.raise(PyExc_RuntimeError, changed_size_message(container));
     if (iterator->position < iterator->extent) item = next_entry(heap, iterator, container);
   }
   if (item) {
@@ -101,7 +110,10 @@ bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise
 bool advance_count(Interpreter& vm, const Val& count, const Val& otherwise) {
   const Val current = count->items[0];
   const bool upwards = _PyLong_Sign(vm.heap.fix(count->items[2])) > 0;
-  if (!fold(vm.heap, upwards ? "operator:lt"_object : "operator:gt"_object, {current, count->items[1]})->is(Py_True)) return vm.give(otherwise);
+  if (!fold(vm.heap, upwards ? "operator:lt"_object : "operator:gt"_object,
+            {current, count->items[1]})
+           ->is(Py_True))
+    return vm.give(otherwise);
   count->items[0] = fold(vm.heap, "operator:add"_object, {current, count->items[2]});
   return vm.give(current);
 }
@@ -110,35 +122,48 @@ bool advance_adapter(Interpreter& vm, const Val& adapter, const Val& otherwise) 
   Recording& heap = vm.heap;
   Vals& parts = adapter->items;
   if (adapter->type == &PyEnum_Type) {
-    const Val index = std::exchange(parts[2], fold(heap, "operator:add"_object, {parts[2], heap.integer(1)}));
+    const Val index =
+        std::exchange(parts[2], fold(heap, "operator:add"_object, {parts[2], heap.integer(1)}));
     return vm.call(prelude<"next_enumerated">(), {parts[1], index, otherwise});
   }
   if (adapter->type == &PyZip_Type) {
-    return vm.call(prelude<"next_zipped">(), {heap.tuple({parts.begin() + 1, parts.end() - adapter->extent}), heap.boolean(adapter->extent != 0), otherwise});
+    return vm.call(prelude<"next_zipped">(),
+                   {heap.tuple({parts.begin() + 1, parts.end() - adapter->extent}),
+                    heap.boolean(adapter->extent != 0), otherwise});
   }
-  if (adapter->type == &PyMap_Type) return vm.call(prelude<"next_mapped">(), {parts[1], heap.tuple({parts.begin() + 2, parts.end()}), otherwise});
-  if (adapter->type == &PyFilter_Type) return vm.call(prelude<"next_filtered">(), {parts[1], parts[2], otherwise});
-  return adapter->is_made_by("itertools:chain"_object) && vm.call("builtins:next"_object, {parts[1], otherwise});
+  if (adapter->type == &PyMap_Type)
+    return vm.call(prelude<"next_mapped">(),
+                   {parts[1], heap.tuple({parts.begin() + 2, parts.end()}), otherwise});
+  if (adapter->type == &PyFilter_Type)
+    return vm.call(prelude<"next_filtered">(), {parts[1], parts[2], otherwise});
+  return adapter->is_made_by("itertools:chain"_object) &&
+         vm.call("builtins:next"_object, {parts[1], otherwise});
 }
 
 bool only_reads_a_container(PyTypeObject* type) {
-  return type == &PyListIter_Type || type == &PyTupleIter_Type || type == &PyRangeIter_Type || type == &PySetIter_Type ||
-         type == &PyDictIterKey_Type || type == &PyDictIterValue_Type || type == &PyDictIterItem_Type || type == &PyODictIter_Type ||
-         type == &PyListRevIter_Type || as_object(type) == "itertools:count"_object;
+  return type == &PyListIter_Type || type == &PyTupleIter_Type || type == &PyRangeIter_Type ||
+         type == &PySetIter_Type || type == &PyDictIterKey_Type || type == &PyDictIterValue_Type ||
+         type == &PyDictIterItem_Type || type == &PyODictIter_Type || type == &PyListRevIter_Type ||
+         as_object(type) == "itertools:count"_object;
 }
 
 bool next(Interpreter& vm, const Call& call) {
   if (!call.takes(1, 2)) return vm.call_directly(call);
   const Val& iterator = call[0];
   const Val otherwise = call.optional(1);
-  if (iterator->is_virtual(ObjectKind::Generator)) return vm.resume(iterator, vm.heap.none(), otherwise);
+  if (iterator->is_virtual(ObjectKind::Generator))
+    return vm.resume(iterator, vm.heap.none(), otherwise);
   const Val method = vm.heap.lookup(iterator->type, "__next__"_id);
   if (!method) return vm.call_directly(call);
-  if (wrapped_slot(method) == nullptr) return otherwise ? in_prelude<"next_or_default">(vm, call) : call_special(vm, method, {iterator});
+  if (wrapped_slot(method) == nullptr)
+    return otherwise ? in_prelude<"next_or_default">(vm, call)
+                     : call_special(vm, method, {iterator});
   if (iterator->is_virtual()) {
     if (!otherwise) return in_prelude<"next_or_stop">(vm, call);
     if (iterator->kind == ObjectKind::Count) return advance_count(vm, iterator, otherwise);
-    if (iterator->kind == ObjectKind::Made ? advance_adapter(vm, iterator, otherwise) : advance_iterator(vm, iterator, otherwise)) return true;
+    if (iterator->kind == ObjectKind::Made ? advance_adapter(vm, iterator, otherwise)
+                                           : advance_iterator(vm, iterator, otherwise))
+      return true;
   }
   return only_reads_a_container(iterator->type) && vm.call_directly(call);
 }
@@ -146,22 +171,28 @@ bool next(Interpreter& vm, const Call& call) {
 bool reverse(Interpreter& vm, const Call& call) {
   if (!call.takes(1)) return false;
   const Val& source = call[0];
-  if (source->type == &PyList_Type || source->type == &PyTuple_Type || as_object(source->type) == "torch:Size"_object) {
+  if (source->type == &PyList_Type || source->type == &PyTuple_Type ||
+      as_object(source->type) == "torch:Size"_object) {
     const int64_t length = fixed_length_of(vm.heap, source);
-    const Val iterator = vm.heap.make(ObjectKind::Reversed, source->form == Form::List ? &PyListRevIter_Type : &PyReversed_Type, {source});
+    const Val iterator =
+        vm.heap.make(ObjectKind::Reversed,
+                     source->form == Form::List ? &PyListRevIter_Type : &PyReversed_Type, {source});
     iterator->position = length - 1;
     return vm.give(iterator);
   }
   const Val method = vm.heap.lookup(source->type, "__reversed__"_id);
   if (source->type == &PyRange_Type) return in_prelude<"reverse_range">(vm, call);
   if (method && method->type == &PyFunction_Type) return vm.call(method, call.arguments);
-  const bool by_index = !method && source->form != Form::Dict && vm.heap.lookup(source->type, "__getitem__"_id) && vm.heap.lookup(source->type, "__len__"_id);
+  const bool by_index = !method && source->form != Form::Dict &&
+                        vm.heap.lookup(source->type, "__getitem__"_id) &&
+                        vm.heap.lookup(source->type, "__len__"_id);
   return by_index ? in_prelude<"reverse_by_index">(vm, call) : vm.call_directly(call);
 }
 
 // adapter(class, *iterators, **keywords), once the prelude has made the iterators.
 bool make_adapter(Interpreter& vm, const Call& call) {
-  Vals parts(call.arguments.begin(), call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
+  Vals parts(call.arguments.begin(),
+             call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
   if (call.keywords) parts.push_back(keywords_of(vm.heap, call));
   const Val adapter = vm.heap.make(ObjectKind::Made, as_class(call[0]), std::move(parts));
   adapter->extent = call.keywords ? 1 : 0;
@@ -174,10 +205,13 @@ bool sort(Interpreter& vm, const Call& call) {
 }
 
 bool can_iterate(Interpreter& vm, const Call& call) {
-  return vm.give(vm.heap.boolean(vm.heap.lookup(call[0]->type, "__iter__"_id) || vm.heap.lookup(call[0]->type, "__getitem__"_id)));
+  return vm.give(vm.heap.boolean(vm.heap.lookup(call[0]->type, "__iter__"_id) ||
+                                 vm.heap.lookup(call[0]->type, "__getitem__"_id)));
 }
 
-bool is_plain(Interpreter& vm, const Call& call) { return vm.give(vm.heap.boolean(plainness_of(vm.heap, call.arguments).plain)); }
+bool is_plain(Interpreter& vm, const Call& call) {
+  return vm.give(vm.heap.boolean(plainness_of(vm.heap, call.arguments).plain));
+}
 
 }  // namespace
 
@@ -185,9 +219,13 @@ void add_iterator_models(ModelTable& table) {
   table.add("builtins:", "iter", iterate);
   table.add("builtins:", "next", next);
   table.add("builtins:", "reversed", reverse);
-  table.add("builtins:", "tuple.__iter__ list.__iter__ dict.__iter__ set.__iter__ frozenset.__iter__ range.__iter__ str.__iter__ bytes.__iter__", iterate_container);
+  table.add("builtins:",
+            "tuple.__iter__ list.__iter__ dict.__iter__ set.__iter__ frozenset.__iter__ "
+            "range.__iter__ str.__iter__ bytes.__iter__",
+            iterate_container);
   table.add("collections:", "OrderedDict.__iter__ deque.__iter__", iterate_container);
-  for (PyTypeObject* view : {&PyDictKeys_Type, &PyDictValues_Type, &PyDictItems_Type, &PyODictKeys_Type, &PyODictValues_Type, &PyODictItems_Type}) {
+  for (PyTypeObject* view : {&PyDictKeys_Type, &PyDictValues_Type, &PyDictItems_Type,
+                             &PyODictKeys_Type, &PyODictValues_Type, &PyODictItems_Type}) {
     table.add(find_in_type(view, "__iter__"_id), iterate_container);
   }
   table.add("builtins:", "enumerate", in_prelude<"new_enumerate">);

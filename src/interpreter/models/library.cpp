@@ -14,9 +14,11 @@ namespace firesteel {
 namespace {
 
 bool make_partial(Interpreter& vm, const Call& call) {
-  if (call.positional() == 0 || !vm.heap.lookup(call[0]->type, "__call__"_id)) return vm.call_directly(call);
+  if (call.positional() == 0 || !vm.heap.lookup(call[0]->type, "__call__"_id))
+    return vm.call_directly(call);
   Vals parts = {call.callee};
-  parts.insert(parts.end(), call.arguments.begin(), call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
+  parts.insert(parts.end(), call.arguments.begin(),
+               call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
   parts.push_back(keywords_of(vm.heap, call));
   const Val partial = vm.heap.make(ObjectKind::Made, as_class(call.callee), std::move(parts));
   partial->extent = 1;
@@ -37,8 +39,10 @@ bool call_partial(Interpreter& vm, const Call& call) {
     inner = {read_field(heap, partial, "functools:partial.func"_object), bound->items};
     keywords = read_field(heap, partial, "functools:partial.keywords"_object);
   }
-  inner.arguments.insert(inner.arguments.end(), call.arguments.begin() + 1, call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
-  return add_keywords(heap, inner, keywords) && add_keywords(heap, inner, keywords_of(heap, call)) && vm.call(std::move(inner));
+  inner.arguments.insert(inner.arguments.end(), call.arguments.begin() + 1,
+                         call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
+  return add_keywords(heap, inner, keywords) &&
+         add_keywords(heap, inner, keywords_of(heap, call)) && vm.call(std::move(inner));
 }
 
 // A hit is guarded. The real call follows with the effects, for the cache's statistics and order.
@@ -53,7 +57,9 @@ bool call_cached(Interpreter& vm, const Call& call) {
   const Val result = heap.compute(peek);
   if (!result) return false;
   if (result == heap.missing()) {
-    return vm.call_residual({call[0], {call.arguments.begin() + 1, call.arguments.end()}, call.keywords}, "misses its cache", Exit::Count::FillsCache);
+    return vm.call_residual(
+        {call[0], {call.arguments.begin() + 1, call.arguments.end()}, call.keywords},
+        "misses its cache", Exit::Count::FillsCache);
   }
   heap.add_effect(Effect::Kind::Call, call.arguments, call.keywords);
   return vm.give(result);
@@ -78,14 +84,16 @@ void set_context_value(Recording& heap, const Val& variable, const Val& value) {
 bool get_context(Interpreter& vm, const Call& call) {
   if (!call.takes(1, 2)) return false;
   const Val value = context_value(vm.heap, call[0]);
-  if (value != vm.heap.missing() || call.takes(2)) return vm.give(value != vm.heap.missing() ? value : call[1]);
+  if (value != vm.heap.missing() || call.takes(2))
+    return vm.give(value != vm.heap.missing() ? value : call[1]);
   const Val fallback = vm.heap.compute(call);
   return fallback && vm.give(fallback);
 }
 
 bool set_context(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
-  const Val token = vm.heap.make(ObjectKind::Made, &PyContextToken_Type, {call.callee, call[0], call[1]});
+  const Val token =
+      vm.heap.make(ObjectKind::Made, &PyContextToken_Type, {call.callee, call[0], call[1]});
   token->fields.push_back({kContextValue, {}, context_value(vm.heap, call[0])});
   set_context_value(vm.heap, call[0], call[1]);
   vm.heap.add_effect(Effect::Kind::Build, {token});
@@ -93,14 +101,17 @@ bool set_context(Interpreter& vm, const Call& call) {
 }
 
 bool reset_context(Interpreter& vm, const Call& call) {
-  if (!call.takes(2) || call[1]->type != &PyContextToken_Type || !call[1]->is_virtual() || call[1]->items[1] != call[0] || call[1]->fields.empty()) return false;
+  if (!call.takes(2) || call[1]->type != &PyContextToken_Type || !call[1]->is_virtual() ||
+      call[1]->items[1] != call[0] || call[1]->fields.empty())
+    return false;
   set_context_value(vm.heap, call[0], std::exchange(call[1]->fields, {})[0].value);
   vm.heap.add_effect(Effect::Kind::Call, {call.callee, call[0], call[1]});
   return vm.give(vm.heap.none());
 }
 
 Val loaded_module(Recording& heap, std::string_view name) {
-  const Val module = find_entry(heap, heap.constant(PyImport_GetModuleDict()), name_key(heap, heap.string(name)->object.get()));
+  const Val module = find_entry(heap, heap.constant(PyImport_GetModuleDict()),
+                                name_key(heap, heap.string(name)->object.get()));
   return module && PyType_IsSubtype(module->type, &PyModule_Type) != 0 ? module : Val();
 }
 
@@ -110,7 +121,8 @@ std::string absolute_name(Interpreter& vm, int64_t level, std::string_view name)
   const Val package = find_entry(vm.heap, vm.globals(), name_key(vm.heap, "__package__"_id));
   if (!package || package->type != &PyUnicode_Type) return {};
   std::string base(text_of(vm.heap.fix(package)));
-  for (; level > 1 && !base.empty(); --level) base.resize(base.rfind('.') == std::string::npos ? 0 : base.rfind('.'));
+  for (; level > 1 && !base.empty(); --level)
+    base.resize(base.rfind('.') == std::string::npos ? 0 : base.rfind('.'));
   return base.empty() || name.empty() ? base : base + "." + std::string(name);
 }
 
@@ -121,24 +133,37 @@ bool import_name(Interpreter& vm, const Call& call) {
   if (!hook) return vm.raise(PyExc_ImportError, "__import__ not found");
   const Call real = {hook, {call[2], vm.globals(), heap.none(), call[1], call[0]}};
   if (hook->type != &PyCFunction_Type) return vm.call_residual(real);
-  const std::string name = absolute_name(vm, fixed_integer(heap, call[0]).value(), text_of(heap.fix(call[2])));
+  const std::string name =
+      absolute_name(vm, fixed_integer(heap, call[0]).value(), text_of(heap.fix(call[2])));
   Val module = loaded_module(heap, name);
-  if (module && call[1]->is(Py_None)) module = loaded_module(heap, std::string_view(name).substr(0, name.find('.')));
+  if (module && call[1]->is(Py_None))
+    module = loaded_module(heap, std::string_view(name).substr(0, name.find('.')));
   bool ready = static_cast<bool>(module);
   if (ready && !call[1]->is(Py_None) && complete(heap, call[1])) {
     const Val contents = instance_dict(heap, module);
-    const auto has = [&](PyObject* attribute) { return static_cast<bool>(find_entry(heap, contents, name_key(heap, attribute))); };
+    const auto has = [&](PyObject* attribute) {
+      return static_cast<bool>(find_entry(heap, contents, name_key(heap, attribute)));
+    };
     // Only a package may have to import what it lacks.
-    ready = std::ranges::all_of(call[1]->items, [&](const Val& wanted) { return has(heap.fix(wanted)); }) || !has("__path__"_id);
+    ready = std::ranges::all_of(call[1]->items,
+                                [&](const Val& wanted) { return has(heap.fix(wanted)); }) ||
+            !has("__path__"_id);
   }
-  return ready ? vm.give(module) : vm.call_residual(real, "has yet to import " + name, Exit::Count::FillsCache);
+  return ready ? vm.give(module)
+               : vm.call_residual(real, "has yet to import " + name, Exit::Count::FillsCache);
 }
 
-bool dereference(Interpreter& vm, const Call& call) { return call.takes(1) && vm.give(vm.heap.load_word(call[0], offsetof(PyWeakReference, wr_object))); }
+bool dereference(Interpreter& vm, const Call& call) {
+  return call.takes(1) && vm.give(vm.heap.load_word(call[0], offsetof(PyWeakReference, wr_object)));
+}
 
 bool make_getter(Interpreter& vm, const Call& call) {
   const bool of_attributes = call.callee->is("operator:attrgetter"_object);
-  if (!call.takes(1, SIZE_MAX) || (of_attributes && !std::ranges::all_of(call.arguments, [](const Val& name) { return name->type == &PyUnicode_Type; }))) return false;
+  if (!call.takes(1, SIZE_MAX) ||
+      (of_attributes && !std::ranges::all_of(call.arguments, [](const Val& name) {
+         return name->type == &PyUnicode_Type;
+       })))
+    return false;
   Vals parts = call.arguments;
   parts.insert(parts.begin(), call.callee);
   return vm.give(vm.heap.make(ObjectKind::Made, as_class(call.callee), std::move(parts)));
@@ -149,16 +174,19 @@ bool call_getter(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   if (!call.takes(2)) return false;
   const Val& getter = call[0];
-  const Val keys = getter->is_virtual() ? heap.tuple({getter->items.begin() + 1, getter->items.end()})
-                                        : item_at(heap, heap.compute(find_in_type(getter->type, "__reduce__"_id), {getter}), 1);
+  const Val keys =
+      getter->is_virtual()
+          ? heap.tuple({getter->items.begin() + 1, getter->items.end()})
+          : item_at(heap, heap.compute(find_in_type(getter->type, "__reduce__"_id), {getter}), 1);
   return vm.call(prelude<Name>(), {keys, call[1]});
 }
 
 // Objects that only pass a call on to one of their fields.
 template <Literal Field>
 bool call_field(Interpreter& vm, const Call& call) {
-  const Val target = read_field(vm.heap, call[0], operator""_object<Field>());
-  return target && vm.call({target, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
+  const Val target = read_field(vm.heap, call[0], operator""_object < Field>());
+  return target &&
+         vm.call({target, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
 }
 
 bool natively(Interpreter& vm, const Call& call) { return vm.call_directly(call); }
@@ -166,8 +194,11 @@ bool natively(Interpreter& vm, const Call& call) { return vm.call_directly(call)
 }  // namespace
 
 bool call_for_constant(Interpreter& vm, const Call& call) {
-  const auto is_real = [&](const Val& value) { return !value->is_virtual() || plainness_of(vm.heap, {&value, 1}).plain; };
-  if (call.callee->is_virtual() || !std::ranges::all_of(call.arguments, is_real)) return vm.call_directly(call);
+  const auto is_real = [&](const Val& value) {
+    return !value->is_virtual() || plainness_of(vm.heap, {&value, 1}).plain;
+  };
+  if (call.callee->is_virtual() || !std::ranges::all_of(call.arguments, is_real))
+    return vm.call_directly(call);
   for (const Val& argument : call.arguments) {
     if (argument->form == Form::Scalar) vm.heap.fix(argument);
   }
@@ -182,10 +213,14 @@ bool call_numpy(Interpreter& vm, const Call& call) {
   // With strings a function might name a file.
   const auto is_numeric = [&](const auto& self, const Val& value) -> bool {
     if (value->form == Form::Scalar) return PyNumber_Check(value->object.get()) != 0;
-    return value->is_sequence() && std::ranges::all_of(value->items, [&](const Val& item) { return self(self, item); });
+    return value->is_sequence() &&
+           std::ranges::all_of(value->items, [&](const Val& item) { return self(self, item); });
   };
   const Plainness operands = plainness_of(vm.heap, call.arguments);
-  if (!operands.plain || !std::ranges::all_of(call.arguments, [&](const Val& value) { return is_numeric(is_numeric, value); })) return false;
+  if (!operands.plain || !std::ranges::all_of(call.arguments, [&](const Val& value) {
+        return is_numeric(is_numeric, value);
+      }))
+    return false;
   vm.heap.fix(call.callee);
   // NumPy warns where a result is not finite.
   if (operands.varying) return vm.call_directly(call);
@@ -195,8 +230,12 @@ bool call_numpy(Interpreter& vm, const Call& call) {
     result = Peek(vm.heap, Peek::Externals::Copied).call(call);
   }
   if (!result) return vm.call_has_ended(call, take_exception(), true);
-  if (!is_value_type(Py_TYPE(result.get()))) return vm.call_has_ended(call, result, false, "gives an array", Exit::Count::Residual);
-  const bool finite = std::isfinite(PyComplex_Check(result.get()) ? PyComplex_RealAsDouble(result.get()) : PyFloat_AsDouble(result.get())) && PyErr_Occurred() == nullptr;
+  if (!is_value_type(Py_TYPE(result.get())))
+    return vm.call_has_ended(call, result, false, "gives an array", Exit::Count::Residual);
+  const bool finite =
+      std::isfinite(PyComplex_Check(result.get()) ? PyComplex_RealAsDouble(result.get())
+                                                  : PyFloat_AsDouble(result.get())) &&
+      PyErr_Occurred() == nullptr;
   PyErr_Clear();
   return finite ? vm.give(vm.heap.constant(result)) : vm.call_has_ended(call, result, false);
 }
@@ -213,9 +252,11 @@ void add_library_models(ModelTable& table) {
   table.add("operator:", "itemgetter.__call__", call_getter<"get_items">);
   table.add("operator:", "attrgetter.__call__", call_getter<"get_attributes">);
   table.add("builtins:", "staticmethod.__call__", call_field<"builtins:staticmethod.__func__">);
-  table.add("firesteel._native:", "Compiled.__call__", call_field<"firesteel._native:Compiled._target">);
+  table.add("firesteel._native:", "Compiled.__call__",
+            call_field<"firesteel._native:Compiled._target">);
   table.add(prelude<"import_name">(), import_name);
-  table.add(FIRESTEEL_PRELUDE, "call_natively call_with_both import_natively report_unraisable", natively);
+  table.add(FIRESTEEL_PRELUDE, "call_natively call_with_both import_natively report_unraisable",
+            natively);
 }
 
 }  // namespace firesteel

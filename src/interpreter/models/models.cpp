@@ -10,8 +10,10 @@ void ModelTable::add(std::string_view prefix, std::string_view names, Model mode
   for_each_word(names, [&](std::string_view name) {
     PyObject* callable = find_object(std::string(prefix) + std::string(name));
     // A class method arrives unbound, with its class as an argument.
-    if (PyObject* owner = owner_of(callable); PyCFunction_Check(callable) && owner != nullptr && PyType_Check(owner)) {
-      PyObject* raw = PyDict_GetItemString(as_type(owner)->tp_dict, reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name);
+    if (PyObject* owner = owner_of(callable);
+        PyCFunction_Check(callable) && owner != nullptr && PyType_Check(owner)) {
+      PyObject* raw = PyDict_GetItemString(
+          as_type(owner)->tp_dict, reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name);
       if (raw != nullptr && Py_TYPE(raw) == &PyClassMethodDescr_Type) callable = raw;
     }
     add(callable, model);
@@ -31,9 +33,10 @@ Model find_model(PyObject* key) {
   static const ModelTable* table = nullptr;
   if (table == nullptr) {
     ModelTable models;
-    for (const auto add : {add_attribute_models, add_operator_models, add_conversion_models, add_object_models,
-                           add_sequence_models, add_dict_models, add_set_models, add_iterator_models,
-                           add_generator_models, add_library_models, add_torch_models}) {
+    for (const auto add :
+         {add_attribute_models, add_operator_models, add_conversion_models, add_object_models,
+          add_sequence_models, add_dict_models, add_set_models, add_iterator_models,
+          add_generator_models, add_library_models, add_torch_models}) {
       add(models);
     }
     table = new ModelTable(std::move(models));
@@ -47,11 +50,14 @@ bool try_fold(Interpreter& vm, const Call& call) {
   return failure == FoldFailure::Raises && vm.call_directly(call);
 }
 
-bool call_pure(Interpreter& vm, const Call& call) { return try_fold(vm, call) || vm.call_residual(call); }
+bool call_pure(Interpreter& vm, const Call& call) {
+  return try_fold(vm, call) || vm.call_residual(call);
+}
 
 bool call_special(Interpreter& vm, const Val& method, Call call) {
   const Access bound = bind_descriptor(vm.heap, method, call.callee, call.callee->type);
-  if (bound.kind == Access::Kind::Value) return vm.call({bound.value, std::move(call.arguments), std::move(call.keywords)});
+  if (bound.kind == Access::Kind::Value)
+    return vm.call({bound.value, std::move(call.arguments), std::move(call.keywords)});
   call.arguments.insert(call.arguments.begin(), {method, call.callee});
   return vm.forward(prelude<"call_through_descriptor">(), call);
 }

@@ -9,19 +9,28 @@ namespace firesteel {
 namespace {
 
 bool is_simple_exception(PyTypeObject* base) {
-  if (!PyExceptionClass_Check(as_object(base)) || base->tp_new != as_type(PyExc_BaseException)->tp_new) return false;
-  return std::ranges::any_of(std::initializer_list<PyObject*>{PyExc_BaseException, PyExc_StopIteration, PyExc_AttributeError, PyExc_NameError, PyExc_ImportError},
-                             [&](PyObject* simple) { return base->tp_init == as_type(simple)->tp_init; });
+  if (!PyExceptionClass_Check(as_object(base)) ||
+      base->tp_new != as_type(PyExc_BaseException)->tp_new)
+    return false;
+  return std::ranges::any_of(
+      std::initializer_list<PyObject*>{PyExc_BaseException, PyExc_StopIteration,
+                                       PyExc_AttributeError, PyExc_NameError, PyExc_ImportError},
+      [&](PyObject* simple) { return base->tp_init == as_type(simple)->tp_init; });
 }
 
 // How instances of the class can be virtual, if they can.
 std::optional<ObjectKind> virtual_kind(Recording& heap, PyTypeObject* type) {
   PyTypeObject* base = builtin_base(type);
-  if (PyType_HasFeature(type, Py_TPFLAGS_IS_ABSTRACT) != 0 || heap.lookup(type, "__del__"_id)) return std::nullopt;
+  if (PyType_HasFeature(type, Py_TPFLAGS_IS_ABSTRACT) != 0 || heap.lookup(type, "__del__"_id))
+    return std::nullopt;
   if (base == &PyTuple_Type) return ObjectKind::Tuple;
   if (base == &PyList_Type) return ObjectKind::List;
-  if (base == &PyDict_Type || base == &PyODict_Type || as_object(base) == "collections:defaultdict"_object) return ObjectKind::Dict;
-  if (base == &PyBaseObject_Type || as_object(base) == "types:SimpleNamespace"_object || is_simple_exception(base)) return ObjectKind::Instance;
+  if (base == &PyDict_Type || base == &PyODict_Type ||
+      as_object(base) == "collections:defaultdict"_object)
+    return ObjectKind::Dict;
+  if (base == &PyBaseObject_Type || as_object(base) == "types:SimpleNamespace"_object ||
+      is_simple_exception(base))
+    return ObjectKind::Instance;
   return std::nullopt;
 }
 
@@ -34,14 +43,17 @@ bool allocate(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   PyTypeObject* type = call.positional() > 0 ? as_class(call[0]) : nullptr;
   const std::optional<ObjectKind> kind = type == nullptr ? std::nullopt : virtual_kind(heap, type);
-  if (!kind || builtin_base(type)->tp_new != as_type(PyCFunction_GET_SELF(call.callee->object.get()))->tp_new) return false;
+  if (!kind || builtin_base(type)->tp_new !=
+                   as_type(PyCFunction_GET_SELF(call.callee->object.get()))->tp_new)
+    return false;
   Vals items;
   if (*kind == ObjectKind::Tuple) {
     if (!call.takes(1, 2)) return false;
     if (call.takes(2) && call[1]->type != &PyTuple_Type) return in_prelude<"new_tuple">(vm, call);
     if (call.takes(2) && complete(heap, call[1])) items = call[1]->items;
   } else if (PyExceptionClass_Check(as_object(type))) {
-    items.assign(call.arguments.begin() + 1, call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
+    items.assign(call.arguments.begin() + 1,
+                 call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
   } else if (builtin_base(type) == &PyBaseObject_Type && call.arguments.size() > 1 &&
              (overrides(heap, type, "__new__"_id) || !overrides(heap, type, "__init__"_id))) {
     return vm.call_directly(call);
@@ -54,7 +66,8 @@ bool construct(Interpreter& vm, const Call& call) {
   if (type == nullptr) return false;
   const Val make = vm.heap.lookup(type, "__new__"_id);
   const bool made_in_python = make->type == &PyStaticMethod_Type;
-  if (made_in_python || (make->fixed && find_model(make->object.get()) == allocate && virtual_kind(vm.heap, type))) {
+  if (made_in_python ||
+      (make->fixed && find_model(make->object.get()) == allocate && virtual_kind(vm.heap, type))) {
     return in_prelude<"construct">(vm, call);
   }
   return false;
@@ -67,12 +80,14 @@ bool construct_builtin(Interpreter& vm, const Call& call) {
 }
 
 bool construct_exception(Interpreter& vm, const Call& call) {
-  return !call.keywords && vm.give(vm.heap.make(ObjectKind::Instance, as_class(call.callee), call.arguments));
+  return !call.keywords &&
+         vm.give(vm.heap.make(ObjectKind::Instance, as_class(call.callee), call.arguments));
 }
 
 bool initialize_object(Interpreter& vm, const Call& call) {
   PyTypeObject* type = call[0]->type;
-  const bool refuses = call.arguments.size() > 1 && (overrides(vm.heap, type, "__init__"_id) || !overrides(vm.heap, type, "__new__"_id));
+  const bool refuses = call.arguments.size() > 1 && (overrides(vm.heap, type, "__init__"_id) ||
+                                                     !overrides(vm.heap, type, "__new__"_id));
   return refuses ? vm.call_directly(call) : vm.give(vm.heap.none());
 }
 
@@ -82,23 +97,30 @@ bool initialize_exception(Interpreter& vm, const Call& call) {
   return vm.give(vm.heap.none());
 }
 
-bool type_of(Interpreter& vm, const Call& call) { return call.takes(1) && vm.give(vm.heap.constant(call[0]->type)); }
+bool type_of(Interpreter& vm, const Call& call) {
+  return call.takes(1) && vm.give(vm.heap.constant(call[0]->type));
+}
 
 bool is_subtype(Interpreter& vm, const Call& call) {
-  return as_class(call[0]) != nullptr && as_class(call[1]) != nullptr && vm.give(vm.heap.boolean(vm.heap.is_subtype(as_class(call[0]), as_class(call[1]))));
+  return as_class(call[0]) != nullptr && as_class(call[1]) != nullptr &&
+         vm.give(vm.heap.boolean(vm.heap.is_subtype(as_class(call[0]), as_class(call[1]))));
 }
 
 bool default_instance_check(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   if (!call.takes(2)) return false;
   if (heap.is_subtype(call[1]->type, as_class(call[0]))) return vm.give(heap.boolean(true));
-  const bool may_claim_another_class = overrides(heap, call[1]->type, "__class__"_id) || wrapped_slot(heap.lookup(call[1]->type, "__getattribute__"_id)) == nullptr ||
-                                       PyWeakref_CheckProxy(call[1]->object ? call[1]->object.get() : Py_None);
-  return may_claim_another_class ? in_prelude<"claims_class">(vm, call) : vm.give(heap.boolean(false));
+  const bool may_claim_another_class =
+      overrides(heap, call[1]->type, "__class__"_id) ||
+      wrapped_slot(heap.lookup(call[1]->type, "__getattribute__"_id)) == nullptr ||
+      PyWeakref_CheckProxy(call[1]->object ? call[1]->object.get() : Py_None);
+  return may_claim_another_class ? in_prelude<"claims_class">(vm, call)
+                                 : vm.give(heap.boolean(false));
 }
 
 bool default_subclass_check(Interpreter& vm, const Call& call) {
-  return (call.takes(2) && is_subtype(vm, {call.callee, {call[1], call[0]}})) || vm.call_directly(call);
+  return (call.takes(2) && is_subtype(vm, {call.callee, {call[1], call[0]}})) ||
+         vm.call_directly(call);
 }
 
 template <bool OfInstance>
@@ -109,9 +131,11 @@ bool check_class(Interpreter& vm, const Call& call) {
   if (classes->form == Form::Tuple || as_object(classes->type) == "types:UnionType"_object) {
     return vm.call(prelude<"is_any_of">(), {call.callee, subject, classes});
   }
-  const Val check = vm.heap.lookup(classes->type, OfInstance ? "__instancecheck__"_id : "__subclasscheck__"_id);
+  const Val check =
+      vm.heap.lookup(classes->type, OfInstance ? "__instancecheck__"_id : "__subclasscheck__"_id);
   if (!check) return vm.call_directly(call);
-  return check->fixed ? vm.call(check, {classes, subject}) : vm.call(prelude<"ask_class">(), {check, classes, subject});
+  return check->fixed ? vm.call(check, {classes, subject})
+                      : vm.call(prelude<"ask_class">(), {check, classes, subject});
 }
 
 // An abstract class caches its answers until the next registration anywhere.
@@ -121,8 +145,11 @@ bool check_abstract_class(Interpreter& vm, const Call& call) {
   PyTypeObject* type = !call.takes(2) ? nullptr : OfInstance ? call[1]->type : as_class(call[1]);
   if (type == nullptr || (OfInstance && overrides(heap, type, "__class__"_id))) return false;
   heap.fix(heap.compute("abc:get_cache_token"_object, {}));
-  const Ref answer = Ref::steal(OfInstance ? PyObject_CallMethodOneArg(call[0]->object.get(), "__subclasscheck__"_id, as_object(type))
-                                           : PyObject_CallFunctionObjArgs(call.callee->object.get(), call[0]->object.get(), type, nullptr));
+  const Ref answer =
+      Ref::steal(OfInstance ? PyObject_CallMethodOneArg(call[0]->object.get(),
+                                                        "__subclasscheck__"_id, as_object(type))
+                            : PyObject_CallFunctionObjArgs(call.callee->object.get(),
+                                                           call[0]->object.get(), type, nullptr));
   PyErr_Clear();
   return answer && PyBool_Check(answer.get()) && vm.give(heap.constant(answer));
 }
@@ -133,22 +160,27 @@ bool super(Interpreter& vm, const Call& call) {
     return call.takes(0) && vm.raise(PyExc_RuntimeError, "super(): no arguments");
   }
   PyTypeObject *after = as_class(arguments[0]), *self = as_class(arguments[1]);
-  if (!(self != nullptr && vm.heap.is_subtype(self, after)) && !vm.heap.is_subtype(arguments[1]->type, after)) {
+  if (!(self != nullptr && vm.heap.is_subtype(self, after)) &&
+      !vm.heap.is_subtype(arguments[1]->type, after)) {
     return vm.call_directly({call.callee, arguments});
   }
-  return vm.give(vm.heap.make(ObjectKind::Made, &PySuper_Type, {call.callee, arguments[0], arguments[1]}));
+  return vm.give(
+      vm.heap.make(ObjectKind::Made, &PySuper_Type, {call.callee, arguments[0], arguments[1]}));
 }
 
 bool is_callable(Interpreter& vm, const Call& call) {
-  return call.takes(1) && vm.give(vm.heap.boolean(static_cast<bool>(vm.heap.lookup(call[0]->type, "__call__"_id))));
+  return call.takes(1) &&
+         vm.give(vm.heap.boolean(static_cast<bool>(vm.heap.lookup(call[0]->type, "__call__"_id))));
 }
 
 bool address_of(Interpreter& vm, const Call& call) {
-  return call.takes(1) && vm.give(vm.heap.make(ObjectKind::Made, &PyLong_Type, {call.callee, call[0]}));
+  return call.takes(1) &&
+         vm.give(vm.heap.make(ObjectKind::Made, &PyLong_Type, {call.callee, call[0]}));
 }
 
 bool make_method(Interpreter& vm, const Call& call) {
-  return call.takes(2) && call[0]->type == &PyFunction_Type && !call[1]->is(Py_None) && vm.give(bind_method(vm.heap, call[0], call[1]));
+  return call.takes(2) && call[0]->type == &PyFunction_Type && !call[1]->is(Py_None) &&
+         vm.give(bind_method(vm.heap, call[0], call[1]));
 }
 
 // What copying a plain instance asks for. Any class that takes a hand in it is left to CPython.
@@ -156,35 +188,51 @@ bool reduce(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   PyTypeObject* type = call[0]->type;
   constexpr int64_t kFirstModernProtocol = 2;
-  if (!call.takes(2) || fixed_integer(heap, call[1]).value_or(0) < kFirstModernProtocol || builtin_base(type) != &PyBaseObject_Type) return false;
+  if (!call.takes(2) || fixed_integer(heap, call[1]).value_or(0) < kFirstModernProtocol ||
+      builtin_base(type) != &PyBaseObject_Type)
+    return false;
   if (overrides(heap, type, "__reduce__"_id)) return in_prelude<"reduce_by_method">(vm, call);
-  if (heap.lookup(type, "__getnewargs__"_id) || heap.lookup(type, "__getnewargs_ex__"_id) || !can_have_instance_dict(type)) return false;
+  if (heap.lookup(type, "__getnewargs__"_id) || heap.lookup(type, "__getnewargs_ex__"_id) ||
+      !can_have_instance_dict(type))
+    return false;
   for (PyObject* base : tuple_items(type->tp_mro)) {
-    if (Py_SIZE(base) != 0 && PyType_HasFeature(as_type(base), Py_TPFLAGS_HEAPTYPE) != 0) return false;  // It has slots.
+    if (Py_SIZE(base) != 0 && PyType_HasFeature(as_type(base), Py_TPFLAGS_HEAPTYPE) != 0)
+      return false;  // It has slots.
   }
-  return vm.call(prelude<"reduce_instance">(), {call[0], heap.boolean(overrides(heap, type, "__getstate__"_id))});
+  return vm.call(prelude<"reduce_instance">(),
+                 {call[0], heap.boolean(overrides(heap, type, "__getstate__"_id))});
 }
 
 bool exception_matches(Interpreter& vm, const Call& call) {
-  const Vals classes = call[1]->form == Form::Tuple && complete(vm.heap, call[1]) ? call[1]->items : Vals{call[1]};
+  const Vals classes =
+      call[1]->form == Form::Tuple && complete(vm.heap, call[1]) ? call[1]->items : Vals{call[1]};
   bool matches = false;
   for (const Val& candidate : classes) {
     if (as_class(candidate) == nullptr || !PyExceptionClass_Check(candidate->object.get())) {
-      return vm.raise(PyExc_TypeError, "catching classes that do not inherit from BaseException is not allowed");
+      return vm.raise(PyExc_TypeError,
+                      "catching classes that do not inherit from BaseException is not allowed");
     }
     matches = matches || vm.heap.is_subtype(call[0]->type, as_class(candidate));
   }
   return vm.give(vm.heap.boolean(matches));
 }
 
-bool to_exception(Interpreter& vm, const Call& call) { return PyExceptionClass_Check(as_object(call[0]->type)) && vm.give(call[0]); }
+bool to_exception(Interpreter& vm, const Call& call) {
+  return PyExceptionClass_Check(as_object(call[0]->type)) && vm.give(call[0]);
+}
 
-bool handled_exception(Interpreter& vm, const Call& call) { return call.takes(0) && vm.give(vm.handled_exception()); }
+bool handled_exception(Interpreter& vm, const Call& call) {
+  return call.takes(0) && vm.give(vm.handled_exception());
+}
 
-bool type_name(Interpreter& vm, const Call& call) { return vm.give(vm.heap.string(as_class(call[0])->tp_name)); }
+bool type_name(Interpreter& vm, const Call& call) {
+  return vm.give(vm.heap.string(as_class(call[0])->tp_name));
+}
 
 bool set_exception_field(Interpreter& vm, const Call& call) {
-  return write_field(vm.heap, call[0], vm.heap.constant("builtins:BaseException.__cause__"_object), call[1]) && vm.give(vm.heap.none());
+  return write_field(vm.heap, call[0], vm.heap.constant("builtins:BaseException.__cause__"_object),
+                     call[1]) &&
+         vm.give(vm.heap.none());
 }
 
 }  // namespace
@@ -199,8 +247,12 @@ void add_object_models(ModelTable& table) {
   table.add("builtins:", "object.__init__", initialize_object);
   table.add("types:", "SimpleNamespace.__init__", in_prelude<"initialize_namespace">);
   PyObject* exception = nullptr;
-  for (Py_ssize_t position = 0; PyDict_Next("builtins:__dict__"_object, &position, nullptr, &exception) != 0;) {
-    if (!PyExceptionClass_Check(exception) || builtin_base(as_type(exception)) != as_type(exception) || !is_simple_exception(as_type(exception))) continue;
+  for (Py_ssize_t position = 0;
+       PyDict_Next("builtins:__dict__"_object, &position, nullptr, &exception) != 0;) {
+    if (!PyExceptionClass_Check(exception) ||
+        builtin_base(as_type(exception)) != as_type(exception) ||
+        !is_simple_exception(as_type(exception)))
+      continue;
     table.add(exception, construct_exception);
     table.add(find_in_type(as_type(exception), "__new__"_id), allocate);
     table.add(find_in_type(as_type(exception), "__init__"_id), initialize_exception);

@@ -19,49 +19,70 @@ template <Literal Name>
 PyObject* special_name(std::string_view prefix) {
   static std::unordered_map<std::string_view, PyObject*> names;
   PyObject*& name = names[prefix];
-  if (name == nullptr) name = PyUnicode_InternFromString(("__" + std::string(prefix) + Name.text + "__").c_str());
+  if (name == nullptr)
+    name = PyUnicode_InternFromString(("__" + std::string(prefix) + Name.text + "__").c_str());
   return name;
 }
 
-bool is_tensor_method(const Val& method) { return method->fixed && owner_of(method->object.get()) == "torch._C:TensorBase"_object; }
+bool is_tensor_method(const Val& method) {
+  return method->fixed && owner_of(method->object.get()) == "torch._C:TensorBase"_object;
+}
 
 // `+` and `*` of a built-in sequence, which come after all numeric methods and never decline.
 bool is_sequence_method(const Val& method) {
   const void* slot = wrapped_slot(method);
-  const PySequenceMethods* methods = slot == nullptr ? nullptr : PyDescr_TYPE(method->object.get())->tp_as_sequence;
-  return methods != nullptr && (slot == reinterpret_cast<void*>(methods->sq_concat) || slot == reinterpret_cast<void*>(methods->sq_repeat) ||
-                                slot == reinterpret_cast<void*>(methods->sq_inplace_concat) || slot == reinterpret_cast<void*>(methods->sq_inplace_repeat));
+  const PySequenceMethods* methods =
+      slot == nullptr ? nullptr : PyDescr_TYPE(method->object.get())->tp_as_sequence;
+  return methods != nullptr && (slot == reinterpret_cast<void*>(methods->sq_concat) ||
+                                slot == reinterpret_cast<void*>(methods->sq_repeat) ||
+                                slot == reinterpret_cast<void*>(methods->sq_inplace_concat) ||
+                                slot == reinterpret_cast<void*>(methods->sq_inplace_repeat));
 }
 
 // Whether a C method of a number or a string is sure to answer NotImplemented.
 bool is_bound_to_decline(const Attempt& attempt) {
-  if (wrapped_slot(attempt.method) == nullptr || attempt.self->form != Form::Scalar || attempt.other->form == Form::Scalar) return false;
-  if (is_sequence_method(attempt.method) || text_of(PyDescr_NAME(attempt.method->object.get())) == "__mod__") return PyLong_Check(attempt.self->object.get()) || PyFloat_Check(attempt.self->object.get());
+  if (wrapped_slot(attempt.method) == nullptr || attempt.self->form != Form::Scalar ||
+      attempt.other->form == Form::Scalar)
+    return false;
+  if (is_sequence_method(attempt.method) ||
+      text_of(PyDescr_NAME(attempt.method->object.get())) == "__mod__")
+    return PyLong_Check(attempt.self->object.get()) || PyFloat_Check(attempt.self->object.get());
   const bool of_numpy = std::string_view(attempt.self->type->tp_name).starts_with("numpy.");
-  return of_numpy ? attempt.other->form == Form::Tensor : builtin_base(attempt.other->type) == &PyBaseObject_Type || attempt.other->form != Form::Opaque;
+  return of_numpy ? attempt.other->form == Form::Tensor
+                  : builtin_base(attempt.other->type) == &PyBaseObject_Type ||
+                        attempt.other->form != Form::Opaque;
 }
 
 bool is_understood(const Val& method) {
   if (method->type == &PyFunction_Type) return true;
-  return method->fixed && (find_model(method->object.get()) != nullptr || kind_of_builtin(method->object.get()) != CallKind::Residual);
+  return method->fixed && (find_model(method->object.get()) != nullptr ||
+                           kind_of_builtin(method->object.get()) != CallKind::Residual);
 }
 
 // Calls the methods until one answers. If none does, `otherwise` is the result or an error's text.
-bool try_in_turn(Interpreter& vm, const Call& call, std::vector<Attempt> attempts, const std::function<Val()>& otherwise) {
-  std::erase_if(attempts, [](const Attempt& attempt) { return !attempt.method || is_bound_to_decline(attempt); });
-  std::ranges::stable_partition(attempts, [](const Attempt& attempt) { return !is_sequence_method(attempt.method); });
+bool try_in_turn(Interpreter& vm, const Call& call, std::vector<Attempt> attempts,
+                 const std::function<Val()>& otherwise) {
+  std::erase_if(attempts, [](const Attempt& attempt) {
+    return !attempt.method || is_bound_to_decline(attempt);
+  });
+  std::ranges::stable_partition(
+      attempts, [](const Attempt& attempt) { return !is_sequence_method(attempt.method); });
   if (!attempts.empty() && is_tensor_method(attempts[0].method) &&
-      (attempts[0].other->form == Form::Tensor || attempts[0].other->type == &PyLong_Type || attempts[0].other->type == &PyFloat_Type)) {
+      (attempts[0].other->form == Form::Tensor || attempts[0].other->type == &PyLong_Type ||
+       attempts[0].other->type == &PyFloat_Type)) {
     return vm.call(attempts[0].method, {attempts[0].self, attempts[0].other});
   }
   // The operator and the method word a bad count of repetitions differently.
-  if (!attempts.empty() && is_sequence_method(attempts[0].method) && attempts[0].other->type != &PyLong_Type &&
+  if (!attempts.empty() && is_sequence_method(attempts[0].method) &&
+      attempts[0].other->type != &PyLong_Type &&
       text_of(PyDescr_NAME(attempts[0].method->object.get())).ends_with("mul__")) {
     return vm.call_directly(call);
   }
-  if (!std::ranges::all_of(attempts, is_understood, &Attempt::method)) return vm.call_residual(call);
+  if (!std::ranges::all_of(attempts, is_understood, &Attempt::method))
+    return vm.call_residual(call);
   Vals list;
-  for (const Attempt& attempt : attempts) list.push_back(vm.heap.tuple({attempt.method, attempt.self, attempt.other}));
+  for (const Attempt& attempt : attempts)
+    list.push_back(vm.heap.tuple({attempt.method, attempt.self, attempt.other}));
   return vm.call(prelude<"first_implemented">(), {vm.heap.tuple(std::move(list)), otherwise()});
 }
 
@@ -69,21 +90,30 @@ std::string operand_types(const Call& call) {
   return "'" + std::string(call[0]->type->tp_name) + "' and '" + call[1]->type->tp_name + "'";
 }
 
-bool is_mutable_container(const Val& value) { return value->form == Form::List || value->form == Form::Dict || value->form == Form::Set; }
+bool is_mutable_container(const Val& value) {
+  return value->form == Form::List || value->form == Form::Dict || value->form == Form::Set;
+}
 
-bool binary(Interpreter& vm, const Call& call, PyObject* name, PyObject* reflected, PyObject* in_place, const std::string& symbol) {
+bool binary(Interpreter& vm, const Call& call, PyObject* name, PyObject* reflected,
+            PyObject* in_place, const std::string& symbol) {
   if (!call.takes(2)) return vm.call_directly(call);
   const Val &a = call[0], &b = call[1];
   Recording& heap = vm.heap;
-  const bool may_be_plain = a->form != Form::Tensor && b->form != Form::Tensor && a->form != Form::List && !(in_place != nullptr && is_mutable_container(a));
+  const bool may_be_plain = a->form != Form::Tensor && b->form != Form::Tensor &&
+                            a->form != Form::List &&
+                            !(in_place != nullptr && is_mutable_container(a));
   if (may_be_plain && try_fold(vm, call)) return true;
 
   const Attempt left = {heap.lookup(a->type, name), a, b};
   const Attempt right = {a->type == b->type ? Val() : heap.lookup(b->type, reflected), b, a};
-  const bool right_first = right.method && heap.is_subtype(b->type, a->type) && right.method != heap.lookup(a->type, reflected);
+  const bool right_first = right.method && heap.is_subtype(b->type, a->type) &&
+                           right.method != heap.lookup(a->type, reflected);
   std::vector<Attempt> attempts = {right_first ? right : left, right_first ? left : right};
-  if (in_place != nullptr) attempts.insert(attempts.begin(), {heap.lookup(a->type, in_place), a, b});
-  return try_in_turn(vm, call, std::move(attempts), [&] { return heap.string("unsupported operand type(s) for " + symbol + ": " + operand_types(call)); });
+  if (in_place != nullptr)
+    attempts.insert(attempts.begin(), {heap.lookup(a->type, in_place), a, b});
+  return try_in_turn(vm, call, std::move(attempts), [&] {
+    return heap.string("unsupported operand type(s) for " + symbol + ": " + operand_types(call));
+  });
 }
 
 template <Literal Name, Literal Symbol>
@@ -95,12 +125,16 @@ bool arithmetic(Interpreter& vm, const Call& call) {
 template <Literal Name, Literal Symbol>
 bool arithmetic_in_place(Interpreter& vm, const Call& call) {
   static const std::string symbol = std::string(Symbol.text) + "=";
-  return binary(vm, call, special_name<Name>(""), special_name<Name>("r"), special_name<Name>("i"), symbol);
+  return binary(vm, call, special_name<Name>(""), special_name<Name>("r"), special_name<Name>("i"),
+                symbol);
 }
 
-bool power(Interpreter& vm, const Call& call) { return call.takes(2) && arithmetic<"pow", "**">(vm, call); }
+bool power(Interpreter& vm, const Call& call) {
+  return call.takes(2) && arithmetic<"pow", "**">(vm, call);
+}
 
-bool compare(Interpreter& vm, const Call& call, PyObject* name, PyObject* reflected, std::string_view symbol) {
+bool compare(Interpreter& vm, const Call& call, PyObject* name, PyObject* reflected,
+             std::string_view symbol) {
   if (!call.takes(2)) return vm.call_directly(call);
   const Val &a = call[0], &b = call[1];
   Recording& heap = vm.heap;
@@ -110,10 +144,13 @@ bool compare(Interpreter& vm, const Call& call, PyObject* name, PyObject* reflec
   }
   // Comparing a container with None need not load it.
   if (a->form == b->form && a->form != Form::Tensor && try_fold(vm, call)) return true;
-  const Attempt left = {heap.lookup(a->type, name), a, b}, right = {heap.lookup(b->type, reflected), b, a};
+  const Attempt left = {heap.lookup(a->type, name), a, b},
+                right = {heap.lookup(b->type, reflected), b, a};
   const bool right_first = a->type != b->type && heap.is_subtype(b->type, a->type);
   return try_in_turn(vm, call, {right_first ? right : left, right_first ? left : right}, [&] {
-    if (!is_equality) return heap.string("'" + std::string(symbol) + "' not supported between instances of " + operand_types(call));
+    if (!is_equality)
+      return heap.string("'" + std::string(symbol) + "' not supported between instances of " +
+                         operand_types(call));
     return heap.tuple({a, b, heap.boolean(symbol == "==")});
   });
 }
@@ -124,14 +161,19 @@ bool comparison(Interpreter& vm, const Call& call) {
 }
 
 bool identity_equals(Interpreter& vm, const Call& call) {
-  return call.takes(2) && vm.give(vm.heap.constant(are_identical(vm.heap, call[0], call[1]) ? Py_True : Py_NotImplemented));
+  return call.takes(2) &&
+         vm.give(vm.heap.constant(are_identical(vm.heap, call[0], call[1]) ? Py_True
+                                                                           : Py_NotImplemented));
 }
 
-bool not_implemented(Interpreter& vm, const Call& call) { return call.takes(2) && vm.give(vm.heap.constant(Py_NotImplemented)); }
+bool not_implemented(Interpreter& vm, const Call& call) {
+  return call.takes(2) && vm.give(vm.heap.constant(Py_NotImplemented));
+}
 
 template <bool Same>
 bool identity(Interpreter& vm, const Call& call) {
-  return call.takes(2) && vm.give(vm.heap.boolean(are_identical(vm.heap, call[0], call[1]) == Same));
+  return call.takes(2) &&
+         vm.give(vm.heap.boolean(are_identical(vm.heap, call[0], call[1]) == Same));
 }
 
 // An operator that is one special method of its first operand.
@@ -140,13 +182,17 @@ bool by_special_method(Interpreter& vm, const Call& call) {
   if (!call.takes(Count)) return vm.call_directly(call);
   if (call[0]->form == Form::Scalar && try_fold(vm, call)) return true;
   const Val method = vm.heap.lookup(call[0]->type, special_name<Name>(""));
-  return method ? call_special(vm, method, {call[0], {call.arguments.begin() + 1, call.arguments.end()}}) : vm.call_directly(call);
+  return method ? call_special(vm, method,
+                               {call[0], {call.arguments.begin() + 1, call.arguments.end()}})
+                : vm.call_directly(call);
 }
 
 bool get_item(Interpreter& vm, const Call& call) {
-  if (call.takes(2) && as_class(call[0]) != nullptr && !vm.heap.lookup(call[0]->type, "__getitem__"_id)) {
+  if (call.takes(2) && as_class(call[0]) != nullptr &&
+      !vm.heap.lookup(call[0]->type, "__getitem__"_id)) {
     if (!call[0]->weak && try_fold(vm, call)) return true;
-    if (vm.heap.lookup(as_class(call[0]), "__class_getitem__"_id)) return in_prelude<"subscript_class">(vm, call);
+    if (vm.heap.lookup(as_class(call[0]), "__class_getitem__"_id))
+      return in_prelude<"subscript_class">(vm, call);
   }
   return by_special_method<"getitem", 2>(vm, call);
 }
@@ -155,14 +201,15 @@ bool contains(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return vm.call_directly(call);
   const Val method = vm.heap.lookup(call[0]->type, "__contains__"_id);
   if (!method) return in_prelude<"contains_by_iteration">(vm, call);
-  return wrapped_slot(method) != nullptr || method->type == &PyMethodDescr_Type ? vm.call(method, call.arguments)
-                                                                                : in_prelude<"contains_by_method">(vm, call);
+  return wrapped_slot(method) != nullptr || method->type == &PyMethodDescr_Type
+             ? vm.call(method, call.arguments)
+             : in_prelude<"contains_by_method">(vm, call);
 }
 
 }  // namespace
 
 void add_operator_models(ModelTable& table) {
-#define FIRESTEEL_OPERATOR(name, method, symbol)                   \
+#define FIRESTEEL_OPERATOR(name, method, symbol)                     \
   table.add(object_of(Intrinsic::name), arithmetic<method, symbol>); \
   table.add(object_of(Intrinsic::name##InPlace), arithmetic_in_place<method, symbol>);
   FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_OPERATOR)

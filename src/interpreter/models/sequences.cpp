@@ -43,7 +43,8 @@ class Rearrangement {
 
   [[nodiscard]] Vals items(PyObject* sequence) const {
     Vals result;
-    for (Py_ssize_t i = 0; i < Py_SIZE(sequence); ++i) result.push_back(values_[PyLong_AsSize_t(PySequence_Fast_GET_ITEM(sequence, i))]);
+    for (Py_ssize_t i = 0; i < Py_SIZE(sequence); ++i)
+      result.push_back(values_[PyLong_AsSize_t(PySequence_Fast_GET_ITEM(sequence, i))]);
     return result;
   }
 
@@ -68,15 +69,19 @@ bool rearrange(Interpreter& vm, const Call& call, std::string_view roles, bool m
   for (size_t i = 1; i < call.arguments.size(); ++i) {
     const char role = roles[i - 1];
     if (role == 's' && !call[i]->is_sequence()) return vm.call_directly(call);
-    if (!arguments.emplace_back(role == 'p' ? stand.position(call[i]) : role == 'i' ? stand.stand_in(call[i]) : stand.stand_ins(call[i]))) {
+    if (!arguments.emplace_back(role == 'p'   ? stand.position(call[i])
+                                : role == 'i' ? stand.stand_in(call[i])
+                                              : stand.stand_ins(call[i]))) {
       return call[i]->form == Form::Tensor ? vm.call_directly(call) : vm.call_residual(call);
     }
   }
-  const Ref result = Ref::steal(PyObject_Vectorcall(call.callee->object.get(), as_arguments(arguments.data()), arguments.size(), nullptr));
+  const Ref result = Ref::steal(PyObject_Vectorcall(
+      call.callee->object.get(), as_arguments(arguments.data()), arguments.size(), nullptr));
   PyErr_Clear();
   if (!result) return vm.call_directly(call);
   if (mutates) set_items(vm.heap, call[0], stand.items(arguments[0].get()));
-  const bool is_itself = result.get() == arguments[0].get() && (mutates || call[0]->type == &PyTuple_Type);
+  const bool is_itself =
+      result.get() == arguments[0].get() && (mutates || call[0]->type == &PyTuple_Type);
   return vm.give(is_itself ? call[0] : stand.value(result.get()));
 }
 
@@ -103,14 +108,18 @@ bool get_item(Interpreter& vm, const Call& call) {
     return item ? vm.give(std::move(item)) : vm.call_directly(call);
   }
   if (sequence->form == Form::Deque) return false;
-  return as_object(sequence->type) == "torch:Size"_object ? try_fold(vm, call) : reads<"p">(vm, call);
+  return as_object(sequence->type) == "torch:Size"_object ? try_fold(vm, call)
+                                                          : reads<"p">(vm, call);
 }
 
 bool set_item(Interpreter& vm, const Call& call) {
   if (!call.takes(3)) return false;
-  if (call[1]->type == &PySlice_Type) return call[2]->is_sequence() ? mutates<"ps">(vm, call) : in_prelude<"assign_slice">(vm, call);
-  const std::optional<int64_t> index = call[1]->varying && !call[0]->is_virtual() ? std::nullopt : fixed_integer(vm.heap, call[1]);
-  if (!index || !complete(vm.heap, call[0]) || !item_at(vm.heap, call[0], *index)) return vm.call_directly(call);
+  if (call[1]->type == &PySlice_Type)
+    return call[2]->is_sequence() ? mutates<"ps">(vm, call) : in_prelude<"assign_slice">(vm, call);
+  const std::optional<int64_t> index =
+      call[1]->varying && !call[0]->is_virtual() ? std::nullopt : fixed_integer(vm.heap, call[1]);
+  if (!index || !complete(vm.heap, call[0]) || !item_at(vm.heap, call[0], *index))
+    return vm.call_directly(call);
   set_item_at(vm.heap, call[0], *index, call[2]);
   return vm.give(vm.heap.none());
 }
@@ -130,7 +139,8 @@ bool extend(Interpreter& vm, const Call& call) {
 }
 
 bool pop(Interpreter& vm, const Call& call) {
-  if (!call.takes(1) || !call[0]->is_virtual() || call[0]->items.empty()) return mutates<"p">(vm, call);
+  if (!call.takes(1) || !call[0]->is_virtual() || call[0]->items.empty())
+    return mutates<"p">(vm, call);
   Val last = std::move(call[0]->items.back());
   call[0]->items.pop_back();
   return vm.give(std::move(last));
@@ -142,7 +152,8 @@ bool make_sequence(Interpreter& vm, const Call& call) {
   Vals items;
   if (call.takes(1)) {
     if (Tuple && call[0]->type == &PyTuple_Type) return vm.give(call[0]);
-    if (!iterates_plainly(vm.heap, call[0])) return Tuple ? in_prelude<"tuple_of">(vm, call) : in_prelude<"list_of">(vm, call);
+    if (!iterates_plainly(vm.heap, call[0]))
+      return Tuple ? in_prelude<"tuple_of">(vm, call) : in_prelude<"list_of">(vm, call);
     complete(vm.heap, call[0]);
     items = call[0]->items;
   }
@@ -158,7 +169,9 @@ bool make_slice(Interpreter& vm, const Call& call) {
 
 bool unpack(Interpreter& vm, const Call& call) {
   const Val& source = call[0];
-  if (!iterates_plainly(vm.heap, source) || !complete(vm.heap, source) || std::ssize(source->items) != fixed_integer(vm.heap, call[1])) return false;
+  if (!iterates_plainly(vm.heap, source) || !complete(vm.heap, source) ||
+      std::ssize(source->items) != fixed_integer(vm.heap, call[1]))
+    return false;
   return vm.give(vm.heap.tuple(source->items));
 }
 
@@ -166,18 +179,23 @@ bool star_arguments(Interpreter& vm, const Call& call) {
   return iterates_plainly(vm.heap, call[0]) && make_sequence<true>(vm, {call.callee, {call[0]}});
 }
 
-bool extend_display(Interpreter& vm, const Call& call) { return iterates_plainly(vm.heap, call[1]) && extend(vm, call); }
+bool extend_display(Interpreter& vm, const Call& call) {
+  return iterates_plainly(vm.heap, call[1]) && extend(vm, call);
+}
 
 template <Literal Name>
 bool compare_sequences(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   if (call[0]->form != call[1]->form) return vm.give(vm.heap.constant(Py_NotImplemented));
   return try_fold(vm, call) ||
-         vm.call(prelude<"compare_sequences">(), {call[0], call[1], vm.heap.constant(operator""_object<Name>())});
+         vm.call(prelude<"compare_sequences">(),
+                 {call[0], call[1], vm.heap.constant(operator""_object < Name>())});
 }
 
 // The items of a tuple or a list, whatever its class overrides.
-bool raw_items(Interpreter& vm, const Call& call) { return complete(vm.heap, call[0]) && vm.give(vm.heap.tuple(call[0]->items)); }
+bool raw_items(Interpreter& vm, const Call& call) {
+  return complete(vm.heap, call[0]) && vm.give(vm.heap.tuple(call[0]->items));
+}
 
 }  // namespace
 
@@ -185,11 +203,15 @@ void add_sequence_models(ModelTable& table) {
   table.add("builtins:", "tuple", make_sequence<true>);
   table.add("builtins:", "list", make_sequence<false>);
   table.add("builtins:", "slice", make_slice);
-  table.add("", "builtins:tuple.__getitem__ builtins:list.__getitem__ torch:Size.__getitem__ collections:deque.__getitem__", get_item);
+  table.add("",
+            "builtins:tuple.__getitem__ builtins:list.__getitem__ torch:Size.__getitem__ "
+            "collections:deque.__getitem__",
+            get_item);
   table.add("", "builtins:list.append collections:deque.append", append);
   table.add("builtins:", "tuple.__add__ list.__add__", reads<"s">);
   table.add("builtins:", "tuple.__mul__ tuple.__rmul__ list.__mul__ list.__rmul__", reads<"p">);
-  table.add("builtins:", "tuple.__contains__ list.__contains__", folded_or_in_prelude<"sequence_contains">);
+  table.add("builtins:", "tuple.__contains__ list.__contains__",
+            folded_or_in_prelude<"sequence_contains">);
   table.add("builtins:", "tuple.index list.index", folded_or_in_prelude<"sequence_index">);
   table.add("builtins:", "tuple.count list.count", folded_or_in_prelude<"sequence_count">);
   table.add("builtins:", "tuple.__eq__ list.__eq__", compare_sequences<"operator:eq">);

@@ -14,7 +14,8 @@ bool contains(Interpreter& vm, const Call& call) {
     if (Val answer = vm.heap.compute(call)) return vm.give(std::move(answer));
   }
   const std::optional<Key> key = key_of(vm.heap, call[1]);
-  return key ? vm.give(vm.heap.boolean(static_cast<bool>(find_entry(vm.heap, call[0], *key)))) : vm.call_residual(call);
+  return key ? vm.give(vm.heap.boolean(static_cast<bool>(find_entry(vm.heap, call[0], *key))))
+             : vm.call_residual(call);
 }
 
 template <bool Member>
@@ -31,8 +32,11 @@ bool update(Interpreter& vm, const Call& call) {
   const Val& source = call[1];
   // Only the real method grows a set's table, and so orders it, as eager does.
   if (source->form == Form::Set || source->form == Form::Dict) {
-    if (!call[0]->is_virtual() || (!source->is_virtual() && !source->fixed && source->form == Form::Set)) return false;
-    if (const Plainness found = plainness_of(vm.heap, {&source, 1}); found.plain && !found.varying) {
+    if (!call[0]->is_virtual() ||
+        (!source->is_virtual() && !source->fixed && source->form == Form::Set))
+      return false;
+    if (const Plainness found = plainness_of(vm.heap, {&source, 1});
+        found.plain && !found.varying) {
       add_all(vm.heap, call[0], Peek(vm.heap, Peek::Externals::Copied).object(source).get());
       return vm.give(vm.heap.none());
     }
@@ -46,7 +50,8 @@ bool make_set(Interpreter& vm, const Call& call) {
 
 // The operators of sets decline all but sets, without reading them.
 bool set_operator(Interpreter& vm, const Call& call) {
-  return call.takes(2) && call[1]->form != Form::Set && vm.give(vm.heap.constant(Py_NotImplemented));
+  return call.takes(2) && call[1]->form != Form::Set &&
+         vm.give(vm.heap.constant(Py_NotImplemented));
 }
 
 }  // namespace

@@ -10,7 +10,10 @@ namespace {
 
 // False unless all arguments are tensors that graphs hold, or scalars.
 bool guard_arguments(Recording& heap, const Call& call) {
-  if (!std::ranges::all_of(call.arguments, [](const Val& v) { return v->form == Form::Tensor || v->form == Form::Scalar; })) return false;
+  if (!std::ranges::all_of(call.arguments, [](const Val& v) {
+        return v->form == Form::Tensor || v->form == Form::Scalar;
+      }))
+    return false;
   for (const Val& argument : call.arguments) {
     if (argument->form == Form::Tensor) {
       heap.guard_tensor(argument);
@@ -21,11 +24,15 @@ bool guard_arguments(Recording& heap, const Call& call) {
   return heap.segment().checks.modes.intercepted_by == nullptr;
 }
 
-bool grad_enabled(Interpreter& vm, const Call& call) { return call.takes(0) && vm.give(vm.heap.boolean(Modes::current().grad)); }
+bool grad_enabled(Interpreter& vm, const Call& call) {
+  return call.takes(0) && vm.give(vm.heap.boolean(Modes::current().grad));
+}
 
 // The ops that follow run at once, so the mode changes at once. The segment's end records it.
 bool set_grad_enabled(Interpreter& vm, const Call& call) {
-  if (!call.takes(1) || call[0]->type != &PyBool_Type || vm.heap.segment().checks.modes.intercepted_by != nullptr) return false;
+  if (!call.takes(1) || call[0]->type != &PyBool_Type ||
+      vm.heap.segment().checks.modes.intercepted_by != nullptr)
+    return false;
   checked(Peek(vm.heap).call(call));
   return vm.give(vm.heap.none());
 }
@@ -34,22 +41,29 @@ bool answer_torch_function(Interpreter& vm, const Vals& values) {
   const auto is_ordinary = [&](const Val& value) {
     return value->form == Form::Tensor || !vm.heap.lookup(value->type, "__torch_function__"_id);
   };
-  return vm.heap.segment().checks.modes.intercepted_by == nullptr && std::ranges::all_of(values, is_ordinary) && vm.give(vm.heap.boolean(false));
+  return vm.heap.segment().checks.modes.intercepted_by == nullptr &&
+         std::ranges::all_of(values, is_ordinary) && vm.give(vm.heap.boolean(false));
 }
 
-bool has_torch_function(Interpreter& vm, const Call& call) { return answer_torch_function(vm, call.arguments); }
+bool has_torch_function(Interpreter& vm, const Call& call) {
+  return answer_torch_function(vm, call.arguments);
+}
 
 bool any_has_torch_function(Interpreter& vm, const Call& call) {
-  return call.takes(1) && call[0]->is_sequence() && complete(vm.heap, call[0]) && answer_torch_function(vm, call[0]->items);
+  return call.takes(1) && call[0]->is_sequence() && complete(vm.heap, call[0]) &&
+         answer_torch_function(vm, call[0]->items);
 }
 
 // `torch.ops.namespace.name`, with or without an overload.
 bool call_operator(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   const Val attributes = call.positional() > 0 ? instance_dict(heap, call[0]) : Val();
-  const auto attribute = [&](PyObject* name) { return attributes ? find_entry(heap, attributes, name_key(heap, name)) : Val(); };
+  const auto attribute = [&](PyObject* name) {
+    return attributes ? find_entry(heap, attributes, name_key(heap, name)) : Val();
+  };
   const Val function = attribute("_op"_id);
-  const Val name = attribute("_qualified_op_name"_id) ? attribute("_qualified_op_name"_id) : attribute("_name"_id);
+  const Val name = attribute("_qualified_op_name"_id) ? attribute("_qualified_op_name"_id)
+                                                      : attribute("_name"_id);
   if (!function || !function->fixed || !name || name->type != &PyUnicode_Type) return false;
   const Call inner = {function, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords};
   // Another library's kernel may be Python, which has to see the writes that came before it.
@@ -69,14 +83,16 @@ bool query_layout(Interpreter& vm, const Call& call) {
 
 bool query_tensor(Interpreter& vm, const Call& call) {
   if (!guard_arguments(vm.heap, call)) return vm.call_residual(call);
-  const Val result = call[0]->produced || vm.heap.graph().has_irreversible_work() ? Val() : vm.heap.compute(call);
+  const Val result =
+      call[0]->produced || vm.heap.graph().has_irreversible_work() ? Val() : vm.heap.compute(call);
   return result ? vm.give(result) : vm.call_directly(call);
 }
 
 void add_torch_models(ModelTable& table) {
   table.add("torch._C:", "is_grad_enabled", grad_enabled);
   table.add("torch._C:", "_set_grad_enabled", set_grad_enabled);
-  table.add("torch._C:", "_has_torch_function_unary _has_torch_function_variadic", has_torch_function);
+  table.add("torch._C:", "_has_torch_function_unary _has_torch_function_variadic",
+            has_torch_function);
   table.add("torch._C:", "_has_torch_function", any_has_torch_function);
   table.add("torch._ops:", "OpOverload.__call__ OpOverloadPacket.__call__", call_operator);
 }
