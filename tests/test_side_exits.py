@@ -55,6 +55,32 @@ def test_steady_state(function):
     assert firesteel.stats(compiled).recordings <= 5
 
 
+def selects(x):
+    picked = x[x > 0]
+    if len(picked) == 0:
+        return x
+    weights = torch.ones(picked.shape[0]) / picked.numel()
+    return x * ((picked * 2).softmax(0) + weights).cumsum(0).mean() + 1
+
+
+def routes(x):
+    (rows,) = torch.where(x > 0.5)
+    return torch.zeros_like(x).index_add_(0, rows, x[rows].exp()).tanh()
+
+
+def distinct(x):
+    values, counts = (x * 20).long().unique(return_counts=True)
+    return (values * counts).float()
+
+
+@pytest.mark.parametrize("function", [selects, routes, distinct, lambda x: x[: x.argmax()] * 2 + 1])
+def test_data_dependent_sizes_reach_steady_state(function):
+    compiled = firesteel.compile(function, fullgraph=True)
+    for x in torch.randn(200, 300):
+        torch.testing.assert_close(compiled(x), function(x))
+    assert firesteel.stats(compiled).recordings <= 5
+
+
 def test_python_random_and_a_growing_log_reach_steady_state():
     log = []
 

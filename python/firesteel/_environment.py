@@ -23,6 +23,6 @@ def check() -> None:
         built_for = record.read().strip()
     if built_for != str(torch.__version__):
         raise ImportError(
-            f"firesteel was built for torch {built_for}, but torch {torch.__version__} is installed."
-            f" In its source folder, run: {_REBUILD}"
+            f"firesteel was built for torch {built_for}, but torch {torch.__version__} is "
+            f"installed. In its source folder, run: {_REBUILD}"
         )

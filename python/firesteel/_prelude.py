@@ -20,7 +20,7 @@ from typing import Any
 from firesteel._native import write_unraisable
 
 # A program that patches a built-in must not change what the interpreter means by it.
-__builtins__ = dict(vars(builtins))
+globals()["__builtins__"] = dict(vars(builtins))
 
 MISSING: Any = object()
 FUNCTION_NAME = vars(types.FunctionType)["__name__"]
@@ -28,7 +28,7 @@ FUNCTION_QUALIFIED_NAME = vars(types.FunctionType)["__qualname__"]
 
 _SEQUENCE_FLAG, _MAPPING_FLAG, _MATCHES_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
 _chain, _islice, _exception = itertools.chain, itertools.islice, sys.exception
-_index, _setitem = operator.index, operator.setitem
+_count, _index, _setitem = itertools.count, operator.index, operator.setitem
 _add, _eq, _gt, _lt, _ne = operator.add, operator.eq, operator.gt, operator.lt, operator.ne
 _new_object = copyreg.__newobj__  # type: ignore[attr-defined]
 
@@ -137,6 +137,10 @@ def call_for_effect(function: Function, *arguments: Any) -> None:
 
 def call_through_descriptor(method: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return special(method, "__get__")(owner, type(owner))(*arguments, **keywords)
+
+
+def call_with_index(method: Function, arguments: Arguments) -> Any:
+    return method(arguments[0], _index(arguments[1]), *arguments[2:])
 
 
 def call_on_drained(function: Function, *arguments: Any) -> Any:
@@ -298,6 +302,13 @@ def length_by_method(value: Any) -> int:
     return length
 
 
+def hash_by_method(value: Any) -> int:
+    result = special(value, "__hash__")()
+    if not is_subtype(type(result), int):
+        raise TypeError("__hash__ method should return an integer")
+    return result if -(2**63) <= result < 2**63 and result != -1 else hash(result)
+
+
 def convert(method: Function, arguments: Arguments, kind: type, name: str) -> Any:
     result = method(*arguments)
     if is_subtype(type(result), kind):
@@ -343,6 +354,10 @@ def with_traceback(error: BaseException, traceback: Any, /) -> BaseException:
 def exception_text(error: BaseException) -> str:
     arguments = error.args
     return str(arguments[0] if len(arguments) == 1 else arguments) if arguments else ""
+
+
+def exception_repr(error: BaseException) -> str:
+    return f"{type(error).__name__}({', '.join([repr(argument) for argument in error.args])})"
 
 
 def exception_info() -> Arguments:
@@ -625,6 +640,53 @@ def _padded(iterators: list[Any], filler: Any) -> Iterator[Arguments]:
 
 def zip_longest(*sources: Any, fillvalue: Any = None) -> Any:
     return adapter(_chain, _padded([iter(source) for source in sources], fillvalue))
+
+
+def _counted(number: Any, step: Any) -> Iterator[Any]:
+    while True:
+        yield number
+        number = number + step
+
+
+def count(start: Any = 0, step: Any = 1) -> Any:
+    if type(start) not in (int, float) or type(step) not in (int, float):
+        return call_natively(_count, (start, step), {})
+    return adapter(_chain, _counted(start, step))
+
+
+def _cycled(iterator: Any) -> Iterator[Any]:
+    seen = []
+    for item in iterator:
+        seen.append(item)
+        yield item
+    while seen:
+        yield from seen
+
+
+def cycle(source: Any, /) -> Any:
+    return adapter(_chain, _cycled(iter(source)))
+
+
+def starmap(function: Function, source: Any, /) -> Any:
+    return adapter(_chain, (function(*arguments) for arguments in source))
+
+
+def selections(ordered: bool, size: int, length: int | None) -> Arguments:
+    choose: Any = itertools.permutations if ordered else itertools.combinations
+    return tuple(choose(range(size), length))
+
+
+def _selected(ordered: bool, pool: Arguments, length: int | None) -> Any:
+    chosen = selections(ordered, len(pool), length)
+    return adapter(_chain, (tuple([pool[i] for i in indices]) for indices in chosen))
+
+
+def combinations(iterable: Any, r: int) -> Any:
+    return _selected(False, tuple(iterable), r)
+
+
+def permutations(iterable: Any, r: int | None = None) -> Any:
+    return _selected(True, tuple(iterable), r)
 
 
 # Consumers of iterators
@@ -955,6 +1017,12 @@ def fill_default_dict(table: Any, key: Any, /) -> Any:
         raise KeyError(key)
     table[key] = value = table.default_factory()
     return value
+
+
+def count_elements(counts: Any, source: Any, /) -> None:
+    get = counts.get
+    for item in source:
+        counts[item] = get(item, 0) + 1
 
 
 def set_display(source: Any, /) -> set[Any]:

@@ -161,8 +161,10 @@ bool Interpreter::call_object(Call call) {
     Call unbound = {method, call.arguments, call.keywords};
     unbound.arguments.insert(unbound.arguments.begin(), call.callee);
     const Model model = method->fixed ? find_model(method->object.get()) : nullptr;
-    return (model != nullptr && model(*this, unbound)) || call_numpy(*this, call) ||
-           call_residual(call);
+    if ((model != nullptr && model(*this, unbound)) || call_numpy(*this, call)) return true;
+    const bool direct = as_class(call.callee) != nullptr &&
+                        kind_of_builtin(call.callee->object.get()) == CallKind::Direct;
+    return direct ? call_directly(call) : call_residual(call);
   }
   return call_special(*this, method, std::move(call));
 }

@@ -125,7 +125,7 @@ void Interpreter::add_visible_frames(Serializer& serializer) {
 void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result) {
   Exit& exit = heap.segment().exit;
   const auto take_snapshot = [&](bool numbers_are_inputs) {
-    Snapshot snapshot = {.awaits_result = awaits_result};
+    Snapshot snapshot = {.awaits_result = awaits_result, .result_sizes = result_sizes_};
     exit.carried.clear();
     Serializer state(serializer, snapshot.blueprint, exit.carried, numbers_are_inputs);
     for (Frame& frame : frames_) {
@@ -133,6 +133,7 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result)
       snapshot.frames.push_back(
           {state.operands(frame.slots), frame.next_instruction, frame.discards_result});
     }
+    snapshot.unsized_inputs = state.unsized_inputs();
     return snapshot;
   };
   Snapshot snapshot = take_snapshot(false);

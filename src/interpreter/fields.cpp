@@ -114,7 +114,7 @@ std::optional<Val> read_field(Recording& recording, const Val& owner, const Val&
                               has_quiet_getters(declarer) || is_exception_field(descriptor))) {
     return std::nullopt;
   }
-  const Val value = recording.load_through(descriptor, owner);
+  Val value = recording.load_through(descriptor, owner);
   if (!value) return std::nullopt;
   owner->fields.push_back({key, {}, value});
   return value;

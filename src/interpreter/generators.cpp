@@ -100,7 +100,7 @@ bool Interpreter::close_dropped_generator() {
   const auto dropped = std::ranges::find_if(
       open_generators_, [](const Val& generator) { return generator->references == 1; });
   if (dropped == open_generators_.end()) return false;
-  const Val generator = *dropped;
+  const Val generator = std::move(*dropped);
   open_generators_.erase(dropped);
   call(FIRESTEEL_PRELUDE "finalize_generator"_object, {generator});
   frames_.back().discards_result = true;

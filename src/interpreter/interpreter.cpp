@@ -37,13 +37,17 @@ void Interpreter::restore(bool raised) {
       push_frame(std::move(slots), frame.next_instruction);
       frames_.back().discards_result = frame.discards_result;
     }
+    for (const int32_t index : snapshot.unsized_inputs)
+      heap.leave_unsized(restorer.value(Operand::in_register(index)));
     for (const Val& object : restorer.objects()) watch_generator(object);
+    for (const auto& [index, input] : restorer.inputs()) watch_finalizer(input);
   }
   if (raised) {
     if (!snapshot.awaits_result) ++frames_.back().next_instruction;
     unwind(heap.input(input_count_ - 1), true);
   } else if (snapshot.awaits_result) {
-    give(heap.input(input_count_ - 1));
+    take_result(heap.input(input_count_ - 1), snapshot.result_sizes);
+    watch_finalizer(frames_.back().slots.back());
   }
 }
 
@@ -52,6 +56,7 @@ void Interpreter::step() {
   constexpr size_t kPollInterval = 4096;
   if (++instructions_ % kPollInterval == 0 && interrupted()) return;
   if (!open_generators_.empty() && close_dropped_generator()) return;
+  if (dropped_finalizable()) return exit_before_instruction();
   Frame& frame = frames_.back();
   const Instruction& instruction = frame.code->instructions[frame.next_instruction];
   if (trace_ == nullptr && !frame.hidden && !frame.code->is_generator &&
@@ -67,6 +72,19 @@ void Interpreter::step() {
     same.slots.insert(same.slots.end(), consumed_.rbegin(), consumed_.rend());
     exit_before_instruction();
   }
+}
+
+void Interpreter::watch_finalizer(const Val& input) {
+  const bool has_finalizer =
+      input->type->tp_finalize != nullptr && input->form != Form::Tensor && !input->fixed;
+  if (has_finalizer && std::ranges::find(finalizable_, input) == finalizable_.end())
+    finalizable_.push_back(input);
+}
+
+bool Interpreter::dropped_finalizable() {
+  // The list here and the recording's table have one reference each. The entry is about to return.
+  return frames_.size() > 1 &&
+         std::ranges::any_of(finalizable_, [](const Val& input) { return input->references == 2; });
 }
 
 bool Interpreter::interrupted() {

@@ -97,6 +97,8 @@ class Interpreter {
   Val globals_of(Frame& frame);
   Val builtins_of(Frame& frame);
   bool interrupted();
+  void watch_finalizer(const Val& input);
+  bool dropped_finalizable();
 
   // instructions.cpp
   void execute(const Instruction& instruction);
@@ -109,6 +111,9 @@ class Interpreter {
   void call_unpacked(bool has_keywords);
   Val pop();
   Vals pop(size_t count);
+
+  // tensor_calls.cpp
+  void take_result(const Val& result, ResultSizes sizes);
 
   // calls.cpp
   bool call_function(const Call& call);
@@ -147,7 +152,9 @@ class Interpreter {
   std::vector<Frame> frames_;
   Vals consumed_;  // What the present instruction has popped, last first.
   Vals open_generators_;
+  Vals finalizable_;  // Inputs whose death runs code, and so ends the segment.
   Val ambient_exception_;
+  ResultSizes result_sizes_ = ResultSizes::Fixed;  // Of the exit's call.
   size_t instructions_ = 0;
   bool done_ = false;
   Recorded recorded_;

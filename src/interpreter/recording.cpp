@@ -119,8 +119,8 @@ Val Recording::make(ObjectKind kind, PyTypeObject* type, Vals items) {
   return value;
 }
 
-Val Recording::produced(Ref tensor) {
-  Val value = new_value(Py_TYPE(tensor.get()), tensor.get());
+Val Recording::produced(PyObject* tensor) {
+  Val value = new_value(Py_TYPE(tensor), tensor);
   value->produced = value->guarded = true;
   return value;
 }
@@ -246,8 +246,11 @@ Val Recording::load_item(const Val& sequence, int64_t index) {
   }
   PyObject* item = PySequence_Fast_GET_ITEM(object, index < 0 ? index + size : index);
   if (trusted) return constant(item);
-  return load({LoadItem, register_of(sequence), -1, static_cast<int32_t>(index)}, item,
-              combine_hashes(sequence->route, index));
+  const uint64_t route = combine_hashes(sequence->route, index);
+  if (sequence->unsized) history_.mark_varying(route);
+  Val value = load({LoadItem, register_of(sequence), -1, static_cast<int32_t>(index)}, item, route);
+  if (sequence->unsized && value->route == route) leave_unsized(value);
+  return value;
 }
 
 firesteel::Probe& Recording::probe_of(const Val& subject, Probe::Kind kind) {
@@ -346,6 +349,13 @@ void Recording::guard_tensor(const Val& tensor) {
   if (std::exchange(tensor->guarded, true)) return;
   segment_->checks.tensors.emplace_back(tensor->object.get());
   guard(TensorMatches, tensor, std::ssize(segment_->checks.tensors) - 1);
+}
+
+void Recording::leave_unsized(const Val& value) {
+  if (value->fixed) return;
+  value->unsized =
+      value->is_sequence() ||
+      (value->form == Form::Tensor && PyTuple_GET_SIZE(sizes_of(value->object.get()).get()) > 0);
 }
 
 PyObject* Recording::fix(const Val& value) {

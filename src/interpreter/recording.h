@@ -36,7 +36,7 @@ class Recording {
   Val make(ObjectKind kind, PyTypeObject* type, Vals items = {});
   Val tuple(Vals items) { return make(ObjectKind::Tuple, &PyTuple_Type, std::move(items)); }
   Val list(Vals items) { return make(ObjectKind::List, &PyList_Type, std::move(items)); }
-  Val produced(Ref tensor);
+  Val produced(PyObject* tensor);
 
   // Loads. Each gives null where there is nothing, and guards that as well.
   Val input(int32_t index);
@@ -57,6 +57,8 @@ class Recording {
   // Guards.
   void guard(Check::Kind kind, const Val& subject, int64_t number = 0, PyObject* object = nullptr);
   void guard_tensor(const Val& tensor);
+  // Spares a value that has just been loaded the guards on its sizes.
+  void leave_unsized(const Val& value);
   // Guards a scalar's value, or another object's identity, and gives the object.
   PyObject* fix(const Val& value);
   void guard_apart(const Val& value);

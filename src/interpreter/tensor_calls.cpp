@@ -74,10 +74,29 @@ Val adopt_result(Recording& heap, PyObject* result, Vals& tensors) {
   }
   const auto known = std::ranges::find_if(
       tensors, [&](const Val& tensor) { return tensor->object.get() == result; });
-  return known != tensors.end() ? *known : tensors.emplace_back(heap.produced(Ref::borrow(result)));
+  return known != tensors.end() ? *known : tensors.emplace_back(heap.produced(result));
 }
 
 }  // namespace
+
+// Sizes are guarded until they have been seen to change, because only then can ops be fused.
+void Interpreter::take_result(const Val& result, ResultSizes sizes) {
+  const bool is_operand = result->in_register != input_count_ - 1;
+  if (sizes != ResultSizes::Fixed && !is_operand) {
+    PyObject* object = result->object.get();
+    const std::span<PyObject* const> parts =
+        PyTuple_Check(object) ? tuple_items(object) : std::span(&object, 1);
+    std::vector<Ref> all_sizes;
+    for (PyObject* part : parts) {
+      if (is_graph_tensor(part)) all_sizes.push_back(sizes_of(part));
+    }
+    const bool has_tensors = !all_sizes.empty();
+    const bool varies =
+        heap.varies(~result->route, make_tuple(&PyTuple_Type, std::move(all_sizes)).get());
+    if (has_tensors && (varies || sizes == ResultSizes::Vary)) heap.leave_unsized(result);
+  }
+  give(result);
+}
 
 bool Interpreter::call_tensor_op(const Call& call) {
   if (const char* mode = heap.segment().checks.modes.intercepted_by)
@@ -85,7 +104,12 @@ bool Interpreter::call_tensor_op(const Call& call) {
   ArgumentScan scan(heap, call);
   if (scan.verdict == ArgumentScan::Verdict::Residual)
     return call_residual(call, "has an argument that graphs cannot hold");
-  if (scan.verdict == ArgumentScan::Verdict::Direct) return call_directly(call);
+  const bool unsized =
+      std::ranges::any_of(scan.tensors, [](const Val& tensor) { return tensor->unsized; });
+  if (unsized || scan.verdict == ArgumentScan::Verdict::Direct) {
+    result_sizes_ = unsized ? ResultSizes::Vary : ResultSizes::MayVary;
+    return call_directly(call);
+  }
 
   const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Call recorded = {call.callee->object.get(), arguments, call.keywords.get()};
@@ -106,6 +130,7 @@ bool Interpreter::call_tensor_op(const Call& call) {
   }
   if (outcome.left_out == nullptr)
     return give(adopt_result(heap, outcome.result.get(), scan.tensors));
+  if (outcome.sizes_may_vary) result_sizes_ = ResultSizes::MayVary;
   const bool raised = !outcome.result;
   return call_has_ended(call, raised ? take_exception() : outcome.result, raised,
                         "ends a graph: " + std::string(outcome.left_out));

@@ -72,6 +72,9 @@ struct Value {
   bool fixed = false;
   bool weak = false;     // Fixed, but a trace must not keep it alive.
   bool varying = false;  // A scalar of which only the type is guarded.
+  // An external tensor whose sizes follow its data, or a sequence of such tensors or of their
+  // sizes. It gets no layout guard, and ops on it are direct calls.
+  bool unsized = false;
   bool produced = false;
   bool guarded = false;   // A tensor's layout, or a function's code.
   bool complete = false;  // `items` or `table` has all the contents.
@@ -141,6 +144,6 @@ struct Call {
 
 // Thrown before an instruction has changed anything, where it has to see the segment's writes on
 // the real objects. The segment ends, and the next one starts with that instruction.
-struct NeedsCut {};
+struct NeedsCut : std::exception {};
 
 }  // namespace firesteel

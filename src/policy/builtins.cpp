@@ -21,7 +21,8 @@ constexpr std::pair<CallKind, std::string_view> kOwners[] = {
      "torch:device torch:layout torch:finfo torch:iinfo _collections_abc:dict_keys"},
     {Direct,
      "builtins:list builtins:dict builtins:set collections:OrderedDict collections:defaultdict "
-     "collections:deque builtins:BaseException contextvars:ContextVar"},
+     "collections:deque builtins:BaseException contextvars:ContextVar "
+     "_thread:RLock _thread:LockType"},
 };
 
 struct Row {
@@ -75,6 +76,7 @@ constexpr Row kRows[] = {
      "_InferenceMode _InferenceMode.__enter__ _InferenceMode.__exit__ ScriptFunction.__call__ "
      "ScriptMethod.__call__"},
     {Direct, "collections:", "deque"},
+    {Direct, "_weakref:", "ref"},
 
     {LayoutQuery, "torch._C:TensorBase.",
      "__len__ shape size stride dim ndim ndimension numel nelement dtype device layout itemsize "

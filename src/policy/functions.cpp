@@ -28,7 +28,7 @@ constexpr Row kRows[] = {
     {Residual, "dataclasses", "dataclass make_dataclass _process_class"},
     {Inlined,
      "abc _collections_abc collections contextlib copy copyreg dataclasses enum functools inspect "
-     "numbers operator types typing",
+     "numbers operator types typing weakref _weakrefset",
      ""},
     {Residual, "torch._tensor",
      "Tensor.backward Tensor.register_hook Tensor.register_post_accumulate_grad_hook "

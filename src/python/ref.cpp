@@ -37,6 +37,7 @@ std::string_view text_of(PyObject* string) {
 }
 
 Ref make_string(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
   return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 

@@ -10,6 +10,9 @@
 namespace firesteel {
 namespace {
 
+const char* const kReadsValues = "it reads values out of a tensor";
+const char* const kDataDecides = "the data may decide the shape of its result";
+
 // Finds entries by address. The weak reference keeps the address from being used again, and lets
 // the memory go as soon as eager would.
 template <typename Target>
@@ -55,7 +58,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     if (!outcome.result) {
       leave_out("it raised");
     } else if (!is_traced(outcome.result.get())) {
-      leave_out("it reads values out of a tensor");
+      leave_out(kReadsValues);
     } else if (nodes.empty() && !call.may_do_nothing(call.callable) &&
                outcome.result.get() != Py_NotImplemented) {
       leave_out("it is no ATen op");
@@ -68,6 +71,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       irreversible_ = was_irreversible;
     }
     outcome.left_out = left_out_;
+    outcome.sizes_may_vary =
+        left_out_ == kDataDecides || left_out_ == kReadsValues || !call.varying_numbers.empty();
     return outcome;
   }
 
@@ -86,9 +91,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     }
     const Effects effects = effects_of(graph_, node);
     if (!returns_only_tensors(op.schema())) {
-      leave_out("it reads values out of a tensor");
+      leave_out(kReadsValues);
     } else if (!has_static_results(graph_, node) || has_unstable_layout(op.schema().name())) {
-      leave_out("the data may decide the shape of its result");
+      leave_out(kDataDecides);
     } else if (effects.may_raise && (irreversible_ || effects.irreversible)) {
       // After an error the interpreter starts the segment again, so nothing may show of it yet.
       leave_out("it may raise after work that cannot be repeated");

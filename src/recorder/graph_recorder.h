@@ -27,6 +27,7 @@ class GraphRecorder {
     Ref result;  // Null if the call raised; the error indicator is then set.
     // If not null, why the graph does not hold the call. A replay has to make it again.
     const char* left_out = nullptr;
+    bool sizes_may_vary = false;
   };
 
   GraphRecorder();

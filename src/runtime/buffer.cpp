@@ -2,9 +2,6 @@
 
 #include <c10/core/impl/alloc_cpu.h>
 
-#include <tuple>
-#include <utility>
-
 namespace firesteel {
 namespace {
 
@@ -13,11 +10,14 @@ constexpr int64_t kLargestKept = int64_t{32} << 20;
 // A stack, because buffers nest: a call's arena, then a step's scratch.
 struct SpareBlocks {
   static constexpr int kMost = 3;
-  std::pair<void*, int64_t> blocks[kMost];
+  struct Block {
+    void* data;
+    int64_t capacity;
+  } blocks[kMost] = {};
   int count = 0;
 
   ~SpareBlocks() {
-    while (count > 0) c10::free_cpu(blocks[--count].first);
+    while (count > 0) c10::free_cpu(blocks[--count].data);
   }
 };
 
@@ -29,7 +29,8 @@ Buffer::Buffer(int64_t bytes) {
   if (bytes == 0) return;
   SpareBlocks& kept = spare;
   if (kept.count > 0 && bytes <= kLargestKept) {
-    std::tie(data_, capacity_) = kept.blocks[--kept.count];
+    data_ = kept.blocks[--kept.count].data;
+    capacity_ = kept.blocks[kept.count].capacity;
     if (capacity_ >= bytes) return;
     c10::free_cpu(data_);
   }

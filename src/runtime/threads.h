@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/Parallel.h>
+#include <c10/util/ArrayRef.h>
 
 #include <cstdint>
 

@@ -13,11 +13,16 @@ struct FrameSnapshot {
   bool operator==(const FrameSnapshot&) const = default;
 };
 
+// Whether the sizes of the tensors that a real call gives may change under unchanged operands.
+enum class ResultSizes : uint8_t { Fixed, MayVary, Vary };
+
 struct Snapshot {
   Blueprint blueprint;
   std::vector<FrameSnapshot> frames;  // Outermost first; none at the entry.
   Ref keywords;                       // At the entry, the inputs are a callable and its arguments.
   bool awaits_result = false;
+  ResultSizes result_sizes = ResultSizes::Fixed;
+  std::vector<int32_t> unsized_inputs;
 
   // Equal for snapshots that stand at the same instructions.
   [[nodiscard]] uint64_t position_hash() const;

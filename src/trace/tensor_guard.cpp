@@ -36,6 +36,13 @@ bool is_graph_tensor(PyObject* object) {
          !tensor.key_set().has_any(kWrappers);
 }
 
+Ref sizes_of(PyObject* tensor) {
+  std::vector<Ref> sizes;
+  for (const int64_t size : THPVariable_Unpack(tensor).sizes())
+    sizes.push_back(checked(PyLong_FromLongLong(size)));
+  return make_tuple(&PyTuple_Type, std::move(sizes));
+}
+
 TensorGuard::TensorGuard(PyObject* tensor) {
   const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();
   keys_ = impl.key_set().raw_repr();

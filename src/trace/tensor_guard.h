@@ -11,6 +11,9 @@ namespace firesteel {
 // A Tensor or Parameter, and no subclass, of a kind that graphs can hold.
 bool is_graph_tensor(PyObject* object);
 
+// As a tuple, with no torch function mode asked.
+Ref sizes_of(PyObject* tensor);
+
 // Everything about a tensor that decides what ops on it do, but not its data or its address.
 class TensorGuard {
  public:

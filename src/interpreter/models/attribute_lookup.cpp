@@ -27,6 +27,11 @@ Access read_tensor_property(Recording& heap, const Val& descriptor, const Val& t
   PyObject* getter = descriptor->object.get();
   switch (kind_of_builtin(getter)) {
     case CallKind::LayoutQuery: {
+      if (tensor->unsized) {
+        const Val value = heap.load_through(descriptor, tensor);
+        if (value) heap.leave_unsized(value);
+        return found_or_direct(value);
+      }
       heap.guard_tensor(tensor);
       const Ref result =
           checked(Py_TYPE(getter)->tp_descr_get(getter, tensor->object.get(), nullptr));
@@ -34,7 +39,7 @@ Access read_tensor_property(Recording& heap, const Val& descriptor, const Val& t
     }
     case CallKind::TensorQuery:
       if (tensor->produced || heap.graph().has_irreversible_work()) return {Kind::Direct};
-      heap.guard_tensor(tensor);
+      if (!tensor->unsized) heap.guard_tensor(tensor);
       return found_or_direct(heap.load_through(descriptor, tensor));
     case CallKind::TensorOp: return {Kind::TensorOp};
     default: return {Kind::Unknown};

@@ -79,6 +79,20 @@ bool to_string(Interpreter& vm, const Call& call) {
          vm.call("builtins:repr"_object, call.arguments);
 }
 
+bool represent(Interpreter& vm, const Call& call) {
+  const bool of_exception =
+      call.takes(1) &&
+      vm.heap.lookup(call[0]->type, "__repr__"_id)->is("builtins:BaseException.__repr__"_object);
+  return of_exception ? in_prelude<"exception_repr">(vm, call)
+                      : convert<"__repr__", "builtins:str">(vm, call);
+}
+
+bool convert_hash(Interpreter& vm, const Call& call) {
+  const bool in_python =
+      call.takes(1) && vm.heap.lookup(call[0]->type, "__hash__"_id)->type == &PyFunction_Type;
+  return in_python && call[0]->form != Form::Tensor && in_prelude<"hash_by_method">(vm, call);
+}
+
 bool format(Interpreter& vm, const Call& call) {
   const bool no_spec =
       call.takes(1) || (call.takes(2) && call[1]->type == &PyUnicode_Type && call[1]->fixed &&
@@ -119,7 +133,8 @@ void add_conversion_models(ModelTable& table) {
   table.add("math:", "sqrt exp log log2 log10 pow floor ceil sin cos tanh isnan isinf isfinite",
             number_of_tensor);
   table.add("builtins:", "str", to_string);
-  table.add("builtins:", "repr", convert<"__repr__", "builtins:str">);
+  table.add("builtins:", "repr", represent);
+  table.add("builtins:", "hash", convert_hash);
   table.add("builtins:", "format", format);
   table.add("builtins:", "str.join frozenset bytes", drains_argument);
   table.add("math:", "prod fsum", drains_argument);

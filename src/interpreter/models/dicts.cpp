@@ -28,11 +28,12 @@ std::optional<Val> find(Interpreter& vm, const Call& call) {
 
 bool raise_key_error(Interpreter& vm, const Val& key) { return vm.raise(PyExc_KeyError, {key}); }
 
-// Such a key's `__hash__` and `__eq__` are the program's, unless it has none and this raises.
+// Looking such a key up may run the program's `__hash__` and `__eq__`.
 bool unknown_key(Interpreter& vm, const Call& call) {
-  return vm.heap.lookup(call[1]->type, "__hash__"_id)->is(Py_None) || call[1]->form == Form::Scalar
-             ? vm.call_directly(call)
-             : vm.call_residual(call);
+  const bool hashed_in_c =
+      vm.heap.lookup(call[1]->type, "__hash__"_id)->fixed && call[1]->form != Form::Tuple;
+  return hashed_in_c ? vm.call_directly(call)
+                     : vm.call_residual(call, "has a key with a hash of its own");
 }
 
 bool get_item(Interpreter& vm, const Call& call) {
@@ -199,6 +200,7 @@ void add_dict_models(ModelTable& table) {
   table.add("_collections_abc:", "dict_keys.__len__ dict_values.__len__ dict_items.__len__",
             view_length);
   table.add("_collections_abc:", "dict_keys.__contains__", keys_contain);
+  table.add("collections:", "_count_elements", in_prelude<"count_elements">);
   table.add("types:", "MappingProxyType", make_proxy);
   table.add("types:MappingProxyType.",
             "__getitem__ __contains__ __len__ __iter__ get keys values items copy", through_proxy);

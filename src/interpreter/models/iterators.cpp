@@ -247,6 +247,12 @@ void add_iterator_models(ModelTable& table) {
   table.add("itertools:", "accumulate", in_prelude<"accumulate">);
   table.add("itertools:", "pairwise", in_prelude<"pairwise">);
   table.add("itertools:", "zip_longest", in_prelude<"zip_longest">);
+  table.add("itertools:", "count", in_prelude<"count">);
+  table.add("itertools:", "cycle", in_prelude<"cycle">);
+  table.add("itertools:", "starmap", in_prelude<"starmap">);
+  table.add("itertools:", "combinations", in_prelude<"combinations">);
+  table.add("itertools:", "permutations", in_prelude<"permutations">);
+  table.add(prelude<"selections">(), try_fold);
   table.add(prelude<"adapter">(), make_adapter);
   table.add(prelude<"can_iterate">(), can_iterate);
   table.add(prelude<"is_plain">(), is_plain);

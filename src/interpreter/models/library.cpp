@@ -254,6 +254,8 @@ void add_library_models(ModelTable& table) {
   table.add("builtins:", "staticmethod.__call__", call_field<"builtins:staticmethod.__func__">);
   table.add("firesteel._native:", "Compiled.__call__",
             call_field<"firesteel._native:Compiled._target">);
+  table.add("builtins:", "property property.__new__ property.__init__ staticmethod classmethod",
+            natively);
   table.add(prelude<"import_name">(), import_name);
   table.add(FIRESTEEL_PRELUDE, "call_natively call_with_both import_natively report_unraisable",
             natively);

@@ -45,7 +45,7 @@ bool allocate(Interpreter& vm, const Call& call) {
   const std::optional<ObjectKind> kind = type == nullptr ? std::nullopt : virtual_kind(heap, type);
   if (!kind || builtin_base(type)->tp_new !=
                    as_type(PyCFunction_GET_SELF(call.callee->object.get()))->tp_new)
-    return false;
+    return vm.call_directly(call);
   Vals items;
   if (*kind == ObjectKind::Tuple) {
     if (!call.takes(1, 2)) return false;
@@ -66,8 +66,7 @@ bool construct(Interpreter& vm, const Call& call) {
   if (type == nullptr) return false;
   const Val make = vm.heap.lookup(type, "__new__"_id);
   const bool made_in_python = make->type == &PyStaticMethod_Type;
-  if (made_in_python ||
-      (make->fixed && find_model(make->object.get()) == allocate && virtual_kind(vm.heap, type))) {
+  if (made_in_python || (make->fixed && find_model(make->object.get()) != nullptr)) {
     return in_prelude<"construct">(vm, call);
   }
   return false;

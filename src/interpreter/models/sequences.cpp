@@ -72,7 +72,11 @@ bool rearrange(Interpreter& vm, const Call& call, std::string_view roles, bool m
     if (!arguments.emplace_back(role == 'p'   ? stand.position(call[i])
                                 : role == 'i' ? stand.stand_in(call[i])
                                               : stand.stand_ins(call[i]))) {
-      return call[i]->form == Form::Tensor ? vm.call_directly(call) : vm.call_residual(call);
+      if (call[i]->form == Form::Tensor || call[i]->type == &PySlice_Type ||
+          !vm.heap.lookup(call[i]->type, "__index__"_id))
+        return vm.call_directly(call);
+      return i == 1 &&
+             vm.call(prelude<"call_with_index">(), {call.callee, vm.heap.tuple(call.arguments)});
     }
   }
   const Ref result = Ref::steal(PyObject_Vectorcall(

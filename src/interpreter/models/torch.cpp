@@ -74,6 +74,13 @@ bool call_operator(Interpreter& vm, const Call& call) {
 }  // namespace
 
 bool query_layout(Interpreter& vm, const Call& call) {
+  if (call.positional() > 0 && call[0]->unsized && call[0]->form == Form::Tensor) {
+    const bool computable = std::all_of(call.arguments.begin() + 1, call.arguments.end(),
+                                        [](const Val& v) { return v->form == Form::Scalar; });
+    const Val result = computable ? vm.heap.compute(call, /*route=*/0, /*varying=*/true) : Val();
+    if (result) vm.heap.leave_unsized(result);
+    return result ? vm.give(result) : vm.call_directly(call);
+  }
   if (!guard_arguments(vm.heap, call)) return vm.call_residual(call);
   Peek peek(vm.heap);
   const Ref result = peek.call(call);
