@@ -2,7 +2,6 @@
 
 import copy
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from torch import nn
@@ -15,7 +14,12 @@ class _CompiledForward:
     """Makes `compiled.forward` compiled too, unless the instance has a `forward` of its own."""
 
     def __get__(self, module: Any, kind: Any) -> Any:
-        return kind.__bases__[1].forward if module is None else module._compiled_forward
+        function = kind.__bases__[1].forward
+        if module is None:
+            return function
+        compiled = module._compiled_forward
+        is_current = getattr(compiled._target, "__func__", None) is function
+        return compiled if is_current else original_of(module).forward
 
 
 class CompiledModule:
@@ -23,7 +27,7 @@ class CompiledModule:
 
     # Slots of each subclass. With the call in a slot, no Python runs on the way to it.
     __call__: _native.Compiled
-    _compiled_forward: Callable[..., Any]
+    _compiled_forward: _native.Compiled
     _fullgraph: bool
 
     forward = _CompiledForward()

@@ -53,8 +53,7 @@ void Interpreter::restore(bool raised) {
 
 void Interpreter::step() {
   consumed_.clear();
-  constexpr size_t kPollInterval = 4096;
-  if (++instructions_ % kPollInterval == 0 && interrupted()) return;
+  if (++instructions_ >= next_poll_ && interrupted()) return;
   if (!open_generators_.empty() && close_dropped_generator()) return;
   if (dropped_finalizable()) return exit_before_instruction();
   Frame& frame = frames_.back();
@@ -88,6 +87,11 @@ bool Interpreter::dropped_finalizable() {
 }
 
 bool Interpreter::interrupted() {
+  // Only where CPython too could be between two instructions.
+  const Frame& frame = frames_.back();
+  if (frame.code->instructions[frame.next_instruction].resume_offset < 0) return false;
+  constexpr size_t kPollInterval = 4096;
+  next_poll_ = instructions_ + kPollInterval;
   if (trace_ != nullptr && (instructions_ > limits::kInstructionsInSegment ||
                             heap.graph().size() > limits::kNodesInGraph)) {
     recorded_.exceeded_limit = "it runs for too long without leaving Python";

@@ -156,6 +156,7 @@ class Interpreter {
   Val ambient_exception_;
   ResultSizes result_sizes_ = ResultSizes::Fixed;  // Of the exit's call.
   size_t instructions_ = 0;
+  size_t next_poll_ = 64;  // For signals and limits. Every segment gets some way first.
   bool done_ = false;
   Recorded recorded_;
 };

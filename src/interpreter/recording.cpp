@@ -196,7 +196,7 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
   }
   // A constant tuple that turns up again is read like any other.
   if (permanent || PyType_Check(object) ||
-      (found != known_.end() && found->second->form == Form::Opaque)) {
+      (found != known_.end() && found->second->form != Form::Tuple)) {
     Val value = constant(object);
     emit_for_object(Is, IsWeak, in_register, value);
     return value;

@@ -37,7 +37,7 @@ class ArgumentScan {
       for (const Val& item : value->items) scan(item, depth + 1);
     } else if (value->type == &PySlice_Type) {
       for (const Val& part : slice_parts(heap_, value)) scan(part, depth + 1);
-    } else if (as_object(value->type) == "torch:Generator"_object) {
+    } else if (is_tensor_class(value->type) || as_object(value->type) == "torch:Generator"_object) {
       verdict = std::max(verdict, Verdict::Direct);
     } else if (!plainness_of(heap_, {&value, 1}).plain) {
       verdict = Verdict::Residual;
@@ -128,6 +128,7 @@ bool Interpreter::call_tensor_op(const Call& call) {
     const LinkedFrames frames = innermost_frame();
     outcome = heap.graph().record(recorded);
   }
+  next_poll_ = instructions_;  // An op may take long.
   if (outcome.left_out == nullptr)
     return give(adopt_result(heap, outcome.result.get(), scan.tensors));
   if (outcome.sizes_may_vary) result_sizes_ = ResultSizes::MayVary;

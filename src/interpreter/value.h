@@ -95,9 +95,12 @@ struct Value {
   Value() = default;
   Value(const Value&) = delete;
   Value& operator=(const Value&) = delete;
-  ~Value() {
+  ~Value() { unlink(); }
+
+  void unlink() {
     previous->next = next;
     next->previous = previous;
+    previous = next = this;
   }
 
   [[nodiscard]] bool is_virtual() const { return !object; }
@@ -113,12 +116,14 @@ struct Value {
   }
 };
 
+void destroy(Value* value);
+
 inline Val::Val(Value* value) : value_(value) {
   if (value_ != nullptr) ++value_->references;
 }
 
 inline Val::~Val() {
-  if (value_ != nullptr && --value_->references == 0) delete value_;
+  if (value_ != nullptr && --value_->references == 0) destroy(value_);
 }
 
 // A call. The last arguments are the values of `keywords`.

@@ -71,16 +71,34 @@ Ref Builder::invoke(const Invocation& call) {
 // Cycles close through mutable objects, which are registered while they are still empty.
 PyObject* Builder::build(const ObjectPlan& plan) {
   if (PyObject* built = registers_[plan.home].get()) return built;
+  constexpr int kDeepest = 500;
+  if (++depth_ == kDeepest) build_parts_of(plan);
   const bool needs_parts_first = plan.kind != ObjectKind::List && plan.kind != ObjectKind::Dict &&
                                  plan.kind != ObjectKind::Cell && plan.kind != ObjectKind::Set &&
                                  plan.kind != ObjectKind::Generator;
   if (needs_parts_first) {
     for (const Operand item : plan.items) get(item);
-    if (PyObject* built = registers_[plan.home].get()) return built;
   }
-  PyObject* object = (registers_[plan.home] = allocate(plan)).get();
-  fill(object, plan);
-  return object;
+  if (!registers_[plan.home]) fill((registers_[plan.home] = allocate(plan)).get(), plan);
+  --depth_;
+  return registers_[plan.home].get();
+}
+
+// From the leaves up and without recursion, for a chain that is longer than the stack is deep.
+void Builder::build_parts_of(const ObjectPlan& plan) {
+  std::vector<const ObjectPlan*> order = {&plan};
+  std::vector<bool> seen(blueprint_.objects.size());
+  for (size_t i = 0; i < order.size(); ++i) {
+    for (const auto& parts : {order[i]->items, order[i]->fields, {order[i]->attributes}}) {
+      for (const Operand part : parts) {
+        if (part.kind != Operand::Kind::Object || seen[part.index]) continue;
+        seen[part.index] = true;
+        if (!registers_[blueprint_.objects[part.index].home])
+          order.push_back(&blueprint_.objects[part.index]);
+      }
+    }
+  }
+  for (; order.size() > 1; order.pop_back()) build(*order.back());
 }
 
 Ref Builder::allocate(const ObjectPlan& plan) {

@@ -110,11 +110,13 @@ class Builder {
 
  private:
   PyObject* build(const ObjectPlan& plan);
+  void build_parts_of(const ObjectPlan& plan);
   Ref allocate(const ObjectPlan& plan);
   void fill(PyObject* object, const ObjectPlan& plan);
 
   const Blueprint& blueprint_;
   Registers& registers_;
+  int depth_ = 0;
 };
 
 // The nearest base that is written in C, which decides how an instance is laid out.

@@ -25,6 +25,8 @@ const char* intercepting_mode(c10::DispatchKeySet included) {
 
 }  // namespace
 
+bool is_tensor_class(PyTypeObject* type) { return THPVariable_CheckTypeExact(type); }
+
 bool is_graph_tensor(PyObject* object) {
   if (!THPVariable_CheckExact(object)) return false;
   const at::Tensor& tensor = THPVariable_Unpack(object);

@@ -8,7 +8,9 @@
 
 namespace firesteel {
 
-// A Tensor or Parameter, and no subclass, of a kind that graphs can hold.
+// Tensor or Parameter, and no subclass, whose ops would run Python.
+bool is_tensor_class(PyTypeObject* type);
+// An instance of those, of a kind that graphs can hold.
 bool is_graph_tensor(PyObject* object);
 
 // As a tuple, with no torch function mode asked.

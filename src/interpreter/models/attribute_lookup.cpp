@@ -57,6 +57,7 @@ Access read_through_c_descriptor(Recording& heap, const Val& descriptor, const V
                            {heap.constant(&PyDictProxy_Type), class_dict(heap, type)}));
   }
   if (instance->form == Form::Tensor) return read_tensor_property(heap, descriptor, instance);
+  if (is_tensor_class(instance->type)) return {Kind::Direct};
   if (instance->form == Form::Scalar) {
     const Val value = fold(heap, "builtins:getattr"_object, {instance, heap.constant(name)});
     if (value || !instance->fixed) return found_or_direct(value);

@@ -189,6 +189,8 @@ bool call_field(Interpreter& vm, const Call& call) {
          vm.call({target, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
 }
 
+bool globals(Interpreter& vm, const Call& call) { return call.takes(0) && vm.give(vm.globals()); }
+
 bool natively(Interpreter& vm, const Call& call) { return vm.call_directly(call); }
 
 }  // namespace
@@ -256,6 +258,7 @@ void add_library_models(ModelTable& table) {
             call_field<"firesteel._native:Compiled._target">);
   table.add("builtins:", "property property.__new__ property.__init__ staticmethod classmethod",
             natively);
+  table.add("builtins:", "globals", globals);
   table.add(prelude<"import_name">(), import_name);
   table.add(FIRESTEEL_PRELUDE, "call_natively call_with_both import_natively report_unraisable",
             natively);

@@ -39,7 +39,7 @@ bool set_grad_enabled(Interpreter& vm, const Call& call) {
 
 bool answer_torch_function(Interpreter& vm, const Vals& values) {
   const auto is_ordinary = [&](const Val& value) {
-    return value->form == Form::Tensor || !vm.heap.lookup(value->type, "__torch_function__"_id);
+    return is_tensor_class(value->type) || !vm.heap.lookup(value->type, "__torch_function__"_id);
   };
   return vm.heap.segment().checks.modes.intercepted_by == nullptr &&
          std::ranges::all_of(values, is_ordinary) && vm.give(vm.heap.boolean(false));
@@ -81,7 +81,7 @@ bool query_layout(Interpreter& vm, const Call& call) {
     if (result) vm.heap.leave_unsized(result);
     return result ? vm.give(result) : vm.call_directly(call);
   }
-  if (!guard_arguments(vm.heap, call)) return vm.call_residual(call);
+  if (!guard_arguments(vm.heap, call)) return vm.call_tensor_op(call);
   Peek peek(vm.heap);
   const Ref result = peek.call(call);
   PyErr_Clear();
@@ -89,7 +89,7 @@ bool query_layout(Interpreter& vm, const Call& call) {
 }
 
 bool query_tensor(Interpreter& vm, const Call& call) {
-  if (!guard_arguments(vm.heap, call)) return vm.call_residual(call);
+  if (!guard_arguments(vm.heap, call)) return vm.call_tensor_op(call);
   const Val result =
       call[0]->produced || vm.heap.graph().has_irreversible_work() ? Val() : vm.heap.compute(call);
   return result ? vm.give(result) : vm.call_directly(call);
