@@ -110,6 +110,12 @@ def test_a_replay_runs_no_python():
     assert frames == []
 
 
+def test_a_compiled_callee_is_inlined():
+    compiled = assert_replays(lambda x: doubled(x + 1), randn(3))
+    assert firesteel.stats(compiled).residual_calls == 0
+    assert firesteel.stats(doubled).calls == 2  # Those of the eager side.
+
+
 def test_compiled_module_is_its_original():
     model = nn.Linear(2, 2)
     compiled = firesteel.compile(model)

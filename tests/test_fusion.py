@@ -105,6 +105,14 @@ def test_writes_fuse_and_raise_the_version():
     assert steps(compiled) == ["loop"] and x._version > 0
 
 
+def test_tensors_from_python_numbers_stay_in_the_graph():
+    def f(x):
+        made = torch.tensor([[1.0, 2.0, 3.0]]).add_(x)
+        return made * x.new_tensor(2) + x[[2, 0, 1]]
+
+    assert description(assert_replays(f, randn(3))).count("segment") == 1
+
+
 def test_unused_work_and_parameters_are_left_out():
     model = torch.nn.ModuleList([torch.nn.Linear(4, 4), torch.nn.Linear(4, 5)])
     with torch.no_grad():

@@ -128,9 +128,9 @@ void Interpreter::access_global(const Instruction& instruction) {
   PyObject* name = frame.code->names[instruction.argument].get();
   if (frame.hidden) {
     // The prelude never changes, and keeps its own copy of the built-ins.
-    PyObject* found = PyDict_GetItem(FIRESTEEL_PRELUDE "__dict__"_object, name);
+    PyObject* found = PyDict_GetItem(real_globals(frame.slots[kFrameFunction]), name);
     give(heap.constant(
-        found != nullptr ? found : PyDict_GetItem(FIRESTEEL_PRELUDE "__builtins__"_object, name)));
+        found != nullptr ? found : PyDict_GetItem(FIRESTEEL_PRELUDE "BUILTINS"_object, name)));
     return;
   }
   const Key key = name_key(heap, name);

@@ -53,7 +53,9 @@ class Interpreter {
     return raise(type, {heap.string(message)});
   }
   // End the segment with a real call: one that runs none of the program's Python, or any call.
-  bool call_directly(const Call& call) { return exit_with_call(call, Exit::Count::None, {}); }
+  bool call_directly(const Call& call) {
+    return call_residual(call, "is called directly", Exit::Count::None);
+  }
   bool call_residual(const Call& call, std::string_view why = "is not captured",
                      Exit::Count count = Exit::Count::Residual);
   // The same for a call that has been made already, and has given `outcome`.

@@ -88,6 +88,10 @@ CallKind kind_of_code(PyObject* code, PyObject* globals) {
   return is_standard(module, code) ? Residual : Inlined;
 }
 
-bool is_prelude(PyObject* globals) { return globals == "firesteel._prelude:__dict__"_object; }
+bool is_prelude(PyObject* globals) {
+  PyObject* package = PyDict_GetItem(globals, "__package__"_id);
+  return package != nullptr && PyUnicode_CheckExact(package) &&
+         text_of(package) == "firesteel._prelude";
+}
 
 }  // namespace firesteel

@@ -77,7 +77,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
   void before(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) override {
-    if (left_out_ != nullptr) return;
+    skipping_ = left_out_ != nullptr || is_idle_detach(op, arguments);
+    if (skipping_) return;
     Node node = {.op = op, .grad_enabled = c10::GradMode::is_enabled()};
     // The bindings have just filled this tensor from Python numbers, unseen.
     if (op.schema().name() == "aten::lift_fresh") {
@@ -105,7 +106,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   void after(c10::ArrayRef<c10::IValue> results, bool warned) override {
     if (warned) leave_out("it warns");
     const bool lifting = std::exchange(lifting_, false);
-    if (left_out_ != nullptr) return;
+    if (skipping_ || left_out_ != nullptr) return;
     for (const c10::IValue& result : results) {
       if (result.isTensor()) {
         add_result(result.toTensor(), lifting);
@@ -130,6 +131,16 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
  private:
+  // torch.tensor() ends with this, on a tensor that has no history to lose.
+  [[nodiscard]] bool is_idle_detach(const c10::OperatorHandle& op,
+                                    c10::ArrayRef<c10::IValue> arguments) const {
+    if (op.schema().name() != "aten::detach_") return false;
+    const at::Tensor& tensor = arguments[0].toTensor();
+    const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
+    return value != kNoValue && !graph_.is_external(value) && !tensor.requires_grad() &&
+           !tensor.is_view();
+  }
+
   void leave_out(const char* reason) {
     if (left_out_ == nullptr) left_out_ = reason;
   }
@@ -243,6 +254,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   const char* left_out_ = nullptr;
   bool pending_irreversible_ = false;
   bool lifting_ = false;
+  bool skipping_ = false;
 };
 
 GraphRecorder::GraphRecorder() : state_(std::make_unique<State>()) {}

@@ -83,16 +83,16 @@ def case_bases_changed_whole(jit):
 
 
 def case_abc_register_whole(jit):
-    class I(abc.ABC):
+    class Interface(abc.ABC):
         pass
 
     class C:
         pass
 
     c = C()
-    f = jit(lambda x: x * isinstance(c, I))
+    f = jit(lambda x: x * isinstance(c, Interface))
     yield from thrice(f)
-    I.register(C)
+    Interface.register(C)
     yield from thrice(f)
 
 
@@ -422,11 +422,11 @@ def case_parametrize_whole(jit):
 
 
 def case_packed_sequence(jit):
-    l = nn.LSTM(2, 3)
+    lstm = nn.LSTM(2, 3)
 
     def f(x, n):
         p = nn.utils.rnn.pack_padded_sequence(x, n, enforce_sorted=False)
-        return nn.utils.rnn.pad_packed_sequence(l(p)[0])
+        return nn.utils.rnn.pad_packed_sequence(lstm(p)[0])
 
     f = jit(f)
     for n in ([3, 1], [3, 1], [3, 1], [2, 2], [1, 3], [3, 1], [2, 3]):
