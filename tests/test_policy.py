@@ -90,7 +90,7 @@ def test_rank_and_world_size_are_guarded(tmp_path):
         time.time,
         lambda: np.zeros(3),
         lambda: next(iter(torch.utils.data.DataLoader([1]))),
-        lambda: torch.profiler.record_function("range"),
+        lambda: torch.profiler.profile(),
         firesteel.graph_break,
     ],
 )

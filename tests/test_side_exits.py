@@ -95,6 +95,18 @@ def test_python_random_and_a_growing_log_reach_steady_state():
     assert firesteel.stats(f).recordings <= 5
 
 
+def test_a_changing_number_stays_an_input_across_exits():
+    @firesteel.compile
+    def f(x, n):
+        for _ in range(3):
+            x = (x + n) * random.random() - x.sum().item()
+        return x
+
+    for n in range(20):
+        f(torch.randn(3), n)
+    assert firesteel.stats(f)[:2] == (18, 2)
+
+
 def test_branches_join_again():
     @firesteel.compile(fullgraph=True)
     def f(flags):

@@ -133,7 +133,7 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result)
       snapshot.frames.push_back(
           {state.operands(frame.slots), frame.next_instruction, frame.discards_result});
     }
-    snapshot.unsized_inputs = state.unsized_inputs();
+    snapshot.changing_inputs = state.changing_inputs();
     return snapshot;
   };
   Snapshot snapshot = take_snapshot(false);

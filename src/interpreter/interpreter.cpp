@@ -11,7 +11,8 @@ Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers)
     : heap(registers, junction.history),
       trace_(trace),
       junction_(junction),
-      input_count_(static_cast<int32_t>(registers.size())) {}
+      input_count_(static_cast<int32_t>(registers.size())),
+      gives_float_(junction.snapshot.awaits_result && PyFloat_Check(registers.back().get())) {}
 
 Recorded Interpreter::run(bool raised) {
   restore(raised);
@@ -29,6 +30,9 @@ void Interpreter::restore(bool raised) {
     call(std::move(entry));
     return;
   }
+  for (const int32_t index : snapshot.changing_inputs) heap.expect_change_of_input(index);
+  // A float that a real call gives is hardly ever the same twice.
+  if (gives_float_) heap.expect_change_of_input(input_count_ - 1);
   {
     Restorer restorer(heap, snapshot.blueprint);
     for (const FrameSnapshot& frame : snapshot.frames) {
@@ -37,7 +41,7 @@ void Interpreter::restore(bool raised) {
       push_frame(std::move(slots), frame.next_instruction);
       frames_.back().discards_result = frame.discards_result;
     }
-    for (const int32_t index : snapshot.unsized_inputs)
+    for (const int32_t index : snapshot.changing_inputs)
       heap.leave_unsized(restorer.value(Operand::in_register(index)));
     for (const Val& object : restorer.objects()) watch_generator(object);
     for (const auto& [index, input] : restorer.inputs()) watch_finalizer(input);

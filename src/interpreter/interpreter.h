@@ -151,6 +151,7 @@ class Interpreter {
   Trace* trace_;
   Junction& junction_;
   const int32_t input_count_;
+  const bool gives_float_;
   std::vector<Frame> frames_;
   Vals consumed_;  // What the present instruction has popped, last first.
   Vals open_generators_;

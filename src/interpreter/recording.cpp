@@ -48,6 +48,8 @@ uint64_t route_of(const void* address) {
   return combine_hashes(1, reinterpret_cast<uintptr_t>(address));
 }
 
+uint64_t route_of_input(int32_t index) { return combine_hashes(2, index); }
+
 }  // namespace
 
 PyObject* descriptor_of_bound_builtin(PyObject* builtin) {
@@ -210,7 +212,11 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
   return value;
 }
 
-Val Recording::input(int32_t index) { return admit(index, combine_hashes(2, index)); }
+Val Recording::input(int32_t index) { return admit(index, route_of_input(index)); }
+
+void Recording::expect_change_of_input(int32_t index) {
+  history_.mark_varying(route_of_input(index));
+}
 
 Val Recording::load(Check check, PyObject* object, uint64_t route) {
   check.out = new_register(object);

@@ -40,6 +40,7 @@ class Recording {
 
   // Loads. Each gives null where there is nothing, and guards that as well.
   Val input(int32_t index);
+  void expect_change_of_input(int32_t index);  // Before it is loaded.
   Val load_constant(PyObject* object);  // The trace keeps it alive, but its contents may change.
   Val load_word(const Val& owner, int64_t offset);
   Val load_item(const Val& sequence, int64_t index);

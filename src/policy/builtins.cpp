@@ -74,7 +74,7 @@ constexpr Row kRows[] = {
      "autocast_increment_nesting autocast_decrement_nesting"},
     {Direct, "torch._C:",
      "_InferenceMode _InferenceMode.__enter__ _InferenceMode.__exit__ ScriptFunction.__call__ "
-     "ScriptMethod.__call__"},
+     "ScriptMethod.__call__ _group_tensors_by_device_and_dtype"},
     {Direct, "collections:", "deque"},
     {Direct, "_weakref:", "ref"},
 

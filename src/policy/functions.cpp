@@ -35,6 +35,7 @@ constexpr Row kRows[] = {
      "Tensor.__repr__ Tensor.__deepcopy__ Tensor.__reduce_ex__ Tensor.__array__ Tensor.storage "
      "Tensor.__dlpack__ Tensor.share_memory_"},
     {Residual, "torch.autograd", "backward grad"},
+    {Inlined, "torch.autograd.profiler", "record_function.__init__"},
     {Residual, "torch.autograd.function", "Function.apply"},
     {Inlined, "torch.cuda torch.xpu torch.mps",
      "is_available _is_compiled _nvml_based_avail is_initialized device_count "
@@ -43,7 +44,7 @@ constexpr Row kRows[] = {
      "is_available is_initialized get_rank get_world_size _get_default_group _get_group_size "
      "_rank_not_in_group _WorldMeta.WORLD _World.default_pg"},
     {Inlined, "torch._dynamo",
-     "is_compiling mark_static_address mark_static mark_dynamic maybe_mark_dynamic"},
+     "graph_break is_compiling mark_static_address mark_static mark_dynamic maybe_mark_dynamic"},
     {Inlined, "torch.cuda.amp torch.distributed.tensor", ""},
     {Residual,
      "numpy scipy pandas matplotlib PIL tqdm torch._dynamo torch._inductor torch._functorch "

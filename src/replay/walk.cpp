@@ -90,14 +90,13 @@ const Segment* Walk::replay() {
   const size_t inputs = registers_.size();
   const Modes modes = Modes::current();
   // By index, because a check may let another thread publish.
-  std::vector<const Segment*>& alternatives = junction_->alternatives[raised_ ? 1 : 0];
-  for (size_t i = alternatives.size(); i-- > 0;) {
-    const Segment* segment = i < alternatives.size() ? alternatives[i] : nullptr;
-    if (segment == nullptr || segment->checks.modes != modes) continue;
+  const std::vector<const Segment*>& alternatives = junction_->alternatives[raised_ ? 1 : 0];
+  for (size_t i = 0; i < alternatives.size(); ++i) {
+    const Segment* segment = alternatives[i];
+    if (segment->checks.modes != modes) continue;
     registers_.resize(segment->register_count);
     if (segment->checks.pass(segment->blueprint, registers_) &&
         (!segment->program || segment->program->accepts(registers_))) {
-      if (i + 1 < alternatives.size()) std::swap(alternatives[i], alternatives[i + 1]);
       const Program::Outcome outcome =
           segment->program ? segment->program->run(registers_) : Program::Outcome::Done;
       if (outcome == Program::Outcome::Done) return segment;

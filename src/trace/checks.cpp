@@ -137,6 +137,22 @@ bool depends_only_on_identity(const Check& check) {
   return check.kind == Absent || check.kind == Is || check.kind == IsWeak || check.kind == Equals;
 }
 
+// Alternatives mostly differ in their tensors' shapes, so those should fail early.
+std::vector<Check> with_tensor_guards_hoisted(const std::vector<Check>& steps, size_t registers) {
+  std::vector<const Check*> guard_of(registers);
+  for (const Check& check : steps) {
+    if (check.kind == TensorMatches) guard_of[check.subject] = &check;
+  }
+  std::vector<Check> ordered;
+  for (const Check& check : steps) {
+    if (check.kind != TensorMatches) ordered.push_back(check);
+    const bool is_place = check.kind == TypeIsWeak || check.kind == TensorMatches;
+    if (const Check* guard = is_place ? std::exchange(guard_of[check.subject], nullptr) : nullptr)
+      ordered.push_back(*guard);
+  }
+  return ordered;
+}
+
 }  // namespace
 
 bool Checks::pass(const Blueprint& blueprint, Registers& registers) const {
@@ -155,6 +171,7 @@ bool Checks::expired() const {
 }
 
 void Checks::simplify(std::vector<bool> read) {
+  steps = with_tensor_guards_hoisted(steps, read.size());
   std::vector<firesteel::Probe*> source(read.size());
   for (firesteel::Probe& probe : probes) {
     for (const Probe::Entry& entry : probe.entries) source[entry.out] = &probe;

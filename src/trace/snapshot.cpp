@@ -15,7 +15,7 @@ uint64_t Snapshot::position_hash() const {
 bool Snapshot::same_as(const Snapshot& other) const {
   const auto same = [](const Ref& a, const Ref& b) { return same_value(a.get(), b.get()); };
   return awaits_result == other.awaits_result && result_sizes == other.result_sizes &&
-         unsized_inputs == other.unsized_inputs && frames == other.frames &&
+         changing_inputs == other.changing_inputs && frames == other.frames &&
          blueprint.objects == other.blueprint.objects &&
          std::ranges::equal(blueprint.constants, other.blueprint.constants, same);
 }

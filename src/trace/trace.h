@@ -25,7 +25,8 @@ class ValueHistory {
 
 struct Junction {
   Snapshot snapshot;
-  // Newest last, for a call that returned and for one that raised.
+  // For a call that returned and for one that raised. They are tried oldest first: a newer one may
+  // accept the same state, and a path has to stay on the segments that it has recorded.
   std::vector<const Segment*> alternatives[2];
   size_t recordings = 0;
   ValueHistory history;

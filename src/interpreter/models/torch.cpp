@@ -54,13 +54,16 @@ bool any_has_torch_function(Interpreter& vm, const Call& call) {
          answer_torch_function(vm, call[0]->items);
 }
 
+Val own_attribute(Recording& heap, const Val& owner, PyObject* name) {
+  const Val attributes = instance_dict(heap, owner);
+  return attributes ? find_entry(heap, attributes, name_key(heap, name)) : Val();
+}
+
 // `torch.ops.namespace.name`, with or without an overload.
 bool call_operator(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
-  const Val attributes = call.positional() > 0 ? instance_dict(heap, call[0]) : Val();
-  const auto attribute = [&](PyObject* name) {
-    return attributes ? find_entry(heap, attributes, name_key(heap, name)) : Val();
-  };
+  if (call.positional() == 0) return false;
+  const auto attribute = [&](PyObject* name) { return own_attribute(heap, call[0], name); };
   const Val function = attribute("_op"_id);
   const Val name = attribute("_qualified_op_name"_id) ? attribute("_qualified_op_name"_id)
                                                       : attribute("_name"_id);
@@ -69,6 +72,24 @@ bool call_operator(Interpreter& vm, const Call& call) {
   // Another library's kernel may be Python, which has to see the writes that came before it.
   if (text_of(heap.fix(name)).starts_with("aten::")) return vm.call_tensor_op(inner);
   return vm.call_directly({call[0], inner.arguments, inner.keywords});
+}
+
+// The wrapper with which torch hides its own functions from Dynamo.
+bool call_behind_marker(Interpreter& vm, const Call& call) {
+  const Val function = own_attribute(vm.heap, call.callee, "__wrapped__"_id);
+  return function && vm.call({function, call.arguments, call.keywords});
+}
+
+bool enter_profiler_range(Interpreter& vm, const Call& call) {
+  return call.takes(1) &&
+         vm.heap.compute("torch._C:_autograd._profiler_enabled"_object, {})->is(Py_False) &&
+         vm.give(call[0]);
+}
+
+// A range that was entered while the profiler was idle has no record.
+bool leave_profiler_range(Interpreter& vm, const Call& call) {
+  const Val record = call.takes(4) ? own_attribute(vm.heap, call[0], "record"_id) : Val();
+  return record && record->is(Py_None) && vm.give(vm.heap.none());
 }
 
 }  // namespace
@@ -101,6 +122,13 @@ void add_torch_models(ModelTable& table) {
   table.add("torch._C:", "_has_torch_function_unary _has_torch_function_variadic",
             has_torch_function);
   table.add("torch._C:", "_has_torch_function", any_has_torch_function);
+  // All of these wrappers share their code.
+  table.add(
+      checked(PyObject_CallOneArg("torch._compile:_disable_dynamo"_object, "builtins:len"_object))
+          .get(),
+      call_behind_marker);
+  table.add("torch.autograd.profiler:", "record_function.__enter__", enter_profiler_range);
+  table.add("torch.autograd.profiler:", "record_function.__exit__", leave_profiler_range);
   table.add("torch._ops:", "OpOverload.__call__ OpOverloadPacket.__call__", call_operator);
 }
 
