@@ -189,9 +189,10 @@ def test_an_op_that_starts_raising_has_eagers_traceback():
     assert firesteel.stats(compiled).replays == 2
 
 
-def test_a_warning_of_an_op_names_the_users_line():
+@pytest.mark.parametrize("warns", [torch.var, torch.tensor])
+def test_a_warning_of_an_op_names_the_users_line(warns):
     def f(x):
-        return x.var()
+        return warns(x)
 
     compiled = firesteel.compile(f)
     with warnings.catch_warnings(record=True) as caught:

@@ -56,6 +56,32 @@ def test_custom_op_runs_on_every_call():
     assert len(calls) == 10
 
 
+def test_a_custom_function_is_inlined_where_it_needs_no_gradient():
+    class Pair(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, gain):
+            ctx.save_for_backward(x)
+            ctx.gain = gain
+            return x * gain + ctx.needs_input_grad[0], x
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad * 7, None
+
+    def f(x):
+        scaled, same = Pair.apply(x, 2)
+        return scaled, same, same is x, same.requires_grad
+
+    assert_replays(f, randn(3))
+    with torch.no_grad():
+        assert_replays(f, lambda: [torch.randn(3, requires_grad=True)])
+    compiled = firesteel.compile(f)
+    for x in (torch.ones(1), *[torch.ones(1, requires_grad=True) for _ in range(2)]):
+        scaled = compiled(x)[0]
+    scaled.backward()
+    assert x.grad == 7
+
+
 def test_a_factory_keeps_requires_grad():
     compiled = assert_replays(lambda x: torch.zeros(3, requires_grad=True) + x, randn(3))
     assert compiled(torch.ones(3)).requires_grad

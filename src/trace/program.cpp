@@ -171,7 +171,8 @@ Program::Outcome Program::run(Registers& registers) const {
   } catch (const std::exception& error) {
     if (const auto* changed = dynamic_cast<const LayoutChanged*>(&error))
       unstable_ops().insert(changed->op.schema().name());
-    if (!has_irreversible_step(plan, progress.started - 1)) return Outcome::Refused;
+    if (!has_irreversible_step(plan, std::max<size_t>(progress.started, 1) - 1))
+      return Outcome::Refused;
     torch::translate_exception_to_python(std::current_exception());
     return Outcome::Raised;
   }

@@ -7,6 +7,7 @@ src/interpreter/models; the others also run for real, inside a generator that ha
 
 # ruff: noqa: F403
 from firesteel._prelude.attributes import *
+from firesteel._prelude.autograd import *
 from firesteel._prelude.calls import *
 from firesteel._prelude.consumers import *
 from firesteel._prelude.exceptions import *

@@ -80,6 +80,31 @@ bool call_behind_marker(Interpreter& vm, const Call& call) {
   return function && vm.call({function, call.arguments, call.keywords});
 }
 
+// With no gradient to record, a custom autograd function is only its `forward`.
+bool apply_custom_function(Interpreter& vm, const Call& call) {
+  Recording& heap = vm.heap;
+  PyTypeObject* type = call.takes(1, SIZE_MAX) ? as_class(call[0]) : nullptr;
+  if (type == nullptr || heap.segment().checks.modes.intercepted_by != nullptr) return false;
+  PyTypeObject* base = as_type("torch.autograd:Function"_object);
+  if (heap.lookup(type, "setup_context"_id) != heap.lookup(base, "setup_context"_id)) return false;
+  for (const Val& argument : call.arguments) {
+    if (argument->form != Form::Tensor) {
+      if (heap.lookup(argument->type, "__torch_function__"_id)) return false;
+    } else if (Modes::current().grad) {
+      heap.guard_tensor(argument);
+      if (checked(PyObject_GetAttr(argument->object.get(), "requires_grad"_id)).get() == Py_True)
+        return false;
+    }
+  }
+  return in_prelude<"apply_without_gradient">(vm, call);
+}
+
+// Given a tensor as their data, these warn before they dispatch, where no graph would repeat it.
+template <size_t Data>
+bool copy_construct(Interpreter& vm, const Call& call) {
+  return call.positional() > Data && call[Data]->form == Form::Tensor && vm.call_directly(call);
+}
+
 bool enter_profiler_range(Interpreter& vm, const Call& call) {
   return call.takes(1) &&
          vm.heap.compute("torch._C:_autograd._profiler_enabled"_object, {})->is(Py_False) &&
@@ -129,6 +154,9 @@ void add_torch_models(ModelTable& table) {
       call_behind_marker);
   table.add("torch.autograd.profiler:", "record_function.__enter__", enter_profiler_range);
   table.add("torch.autograd.profiler:", "record_function.__exit__", leave_profiler_range);
+  table.add("torch.autograd:", "Function.apply.__func__", apply_custom_function);
+  table.add("torch:", "tensor", copy_construct<0>);
+  table.add("torch:", "Tensor.new_tensor", copy_construct<1>);
   table.add("torch._ops:", "OpOverload.__call__ OpOverloadPacket.__call__", call_operator);
 }
 
