@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import os
 import random
 import signal
@@ -205,7 +204,7 @@ def test_a_warning_of_an_op_names_the_users_line(warns):
 
 
 def interrupt_soon():
-    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
     timer.start()
     return timer
 
@@ -229,19 +228,23 @@ def test_ctrl_c_interrupts_the_interpreter():
 
 
 def test_ctrl_c_interrupts_a_long_replay():
+    log = []
+
     @firesteel.compile(fullgraph=True)
     def f(x, progress):
-        for _ in range(1000):
-            x = x @ x
-            progress.add_(1)
+        try:
+            for _ in range(1000):
+                x = x @ x * progress.add_(1).sign().expand(400, 400).flip(0)
+        finally:
+            log.append("cleanup")
         return x
 
     f(torch.eye(400), torch.zeros(1))
     progress = torch.zeros(1)
     timer = interrupt_soon()
     with pytest.raises(KeyboardInterrupt):
-        for _ in itertools.count():
-            f(torch.eye(400), progress.zero_())
+        f(torch.eye(400), progress)
     timer.join()
-    assert progress < 1000
+    assert 0 < progress < 1000 and log == ["cleanup"] * 2
     assert torch.equal(f(torch.eye(400), progress), torch.eye(400))
+    assert firesteel.stats(f).replays == 1

@@ -93,7 +93,7 @@ bool Interpreter::call_function(const Call& call) {
       !unsupported.empty()) {
     return call_residual(call, "is not captured, because " + unsupported);
   }
-  if (kind != CallKind::Inlined || trace_ == nullptr) return call_residual(call);
+  if (kind != CallKind::Inlined || leaves_to_cpython()) return call_residual(call);
   if (frames_.size() >= limits::kInliningDepth) return call_residual(call, "is nested too deeply");
   return enter(call, code) || call_directly(call);
 }

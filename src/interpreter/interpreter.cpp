@@ -7,10 +7,11 @@
 
 namespace firesteel {
 
-Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers)
+Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption)
     : heap(registers, junction.history),
       trace_(trace),
       junction_(junction),
+      interruption_(interruption),
       input_count_(static_cast<int32_t>(registers.size())),
       gives_float_(junction.snapshot.awaits_result && PyFloat_Check(registers.back().get())) {}
 
@@ -62,7 +63,7 @@ void Interpreter::step() {
   if (dropped_finalizable()) return exit_before_instruction();
   Frame& frame = frames_.back();
   const Instruction& instruction = frame.code->instructions[frame.next_instruction];
-  if (trace_ == nullptr && !frame.hidden && !frame.code->is_generator &&
+  if (leaves_to_cpython() && !frame.hidden && !frame.code->is_generator &&
       instruction.resume_offset >= 0) {
     return hand_over_frame();
   }

@@ -31,7 +31,8 @@ struct Recorded {
 class Interpreter {
  public:
   // Without a trace nothing is kept: open frames are handed to CPython as soon as they can be.
-  Interpreter(Trace* trace, Junction& junction, Registers& registers);
+  // An `interruption` is taken, and raised in place of the first tensor op.
+  Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption);
 
   // `raised` says that the last input is an exception, not a result.
   Recorded run(bool raised);
@@ -99,6 +100,7 @@ class Interpreter {
   Val globals_of(Frame& frame);
   Val builtins_of(Frame& frame);
   bool interrupted();
+  [[nodiscard]] bool leaves_to_cpython() const { return trace_ == nullptr && !interruption_; }
   void watch_finalizer(const Val& input);
   bool dropped_finalizable();
 
@@ -150,6 +152,7 @@ class Interpreter {
 
   Trace* trace_;
   Junction& junction_;
+  Ref& interruption_;
   const int32_t input_count_;
   const bool gives_float_;
   std::vector<Frame> frames_;

@@ -111,6 +111,8 @@ bool Interpreter::call_tensor_op(const Call& call) {
     return call_directly(call);
   }
 
+  if (interruption_) return call_has_ended(call, std::move(interruption_), true);
+
   const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Call recorded = {call.callee->object.get(), arguments, call.keywords.get()};
   recorded.fixed_numbers = std::move(scan.fixed_numbers);

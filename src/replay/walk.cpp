@@ -63,13 +63,10 @@ Walk::~Walk() {
 
 Ref Walk::run() {
   while (true) {
-    const Segment* segment = replay();
+    const Segment* segment = interruption_ ? nullptr : replay();
     if (segment == nullptr) {
-      const bool at_entry = junction_->snapshot.frames.empty();
-      if (at_entry && raised_) {
-        restore_exception(std::move(registers_.back()));
-        throw PythonError();
-      }
+      const bool at_entry = junction_->snapshot.frames.empty() && !interruption_;
+
       if (const char* limit = trace_->exceeded_limit(*junction_)) give_up(limit);
       if (const char* mode = at_entry ? Modes::current().intercepted_by : nullptr)
         return fall_back("it was called under " + std::string(mode));
@@ -100,31 +97,26 @@ const Segment* Walk::replay() {
       const Program::Outcome outcome =
           segment->program ? segment->program->run(registers_) : Program::Outcome::Done;
       if (outcome == Program::Outcome::Done) return segment;
-      Ref exception = outcome == Program::Outcome::Raised ? take_exception() : Ref();
-      registers_.resize(inputs);
-      if (!exception) {
+      if (outcome == Program::Outcome::Raised) {
+        interruption_ = take_exception();
+      } else {
         // The interpreter meets the error again, and records that op as a call that may raise.
         Trace::retire(*junction_, raised_, *segment);
-        return nullptr;
       }
-      raise_at_junction(std::move(exception));
-      return replay();
+      registers_.resize(inputs);
+      return nullptr;
     }
     registers_.resize(inputs);
   }
   return nullptr;
 }
 
-void Walk::raise_at_junction(Ref exception) {
-  if (junction_->snapshot.awaits_result || raised_) registers_.pop_back();
-  registers_.push_back(std::move(exception));
-  raised_ = true;
-}
-
 const Segment* Walk::record() {
   served_ = std::max(served_, Served::Recording);
-  const bool keeps = function_.exceeded_limit_ == nullptr && junction_ != loose_junction_.get();
-  recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_).run(raised_);
+  const bool keeps =
+      function_.exceeded_limit_ == nullptr && junction_ != loose_junction_.get() && !interruption_;
+  recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
+                  .run(raised_);
   if (recorded_.exceeded_limit != nullptr) give_up(recorded_.exceeded_limit);
   return recorded_.replayable ? &trace_->publish(*junction_, raised_, std::move(recorded_.segment))
                               : recorded_.segment.get();
@@ -207,6 +199,7 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
 
 Ref Walk::finish(const Exit& exit, Builder& builder) {
   Ref value = Ref::borrow(builder.get(exit.value));
+  if (interruption_) refusal_ = std::move(interruption_);
   if (!refusal_ && function_.fullgraph_ && recorded_.segment &&
       function_.exceeded_limit_ != nullptr) {
     refusal_ = capture_error("fullgraph=True, but " + name_of(target_) +

@@ -28,7 +28,6 @@ class Walk {
   void pass_exit(const Exit& exit, Builder& builder);
   Ref finish(const Exit& exit, Builder& builder);
   bool refuse(const Exit& exit);
-  void raise_at_junction(Ref exception);
 
   CompiledFunction& function_;
   const std::shared_ptr<Trace> trace_;
@@ -40,6 +39,7 @@ class Walk {
   Junction* junction_;
   bool raised_ = false;  // The last register holds an exception.
   Registers registers_;
+  Ref interruption_;  // What stopped a plan. The interpreter raises it at the plan's first op.
   Recorded recorded_;
   std::unique_ptr<Junction> loose_junction_;
   Served served_ = Served::Replay;

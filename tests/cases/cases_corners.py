@@ -19,16 +19,16 @@ import torch.nn.functional as F
 from torch import nn
 
 
-def thrice(f, *a, **k):
+def thrice(function, *args, **kwargs):
     for _ in range(3):
-        yield attempt(f, torch.randn(4), *a, **k)
+        yield function(torch.randn(4), *args, **kwargs)
 
 
-def attempt(f, *a, **k):
+def attempt(function, *args):
     try:
-        return f(*a, **k)
-    except Exception as e:
-        return e
+        return function(*args)
+    except Exception as error:
+        return error
 
 
 def case_module_added_and_removed_inside_whole(jit):
@@ -522,7 +522,7 @@ def case_str_varying_whole(jit):
     f = jit(
         lambda x, s: (
             x * len(s),
-            s[0],
+            s[:1],
             s.split("a"),
             [c for c in s],
             s in {"ab": 1},
