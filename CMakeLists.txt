@@ -43,7 +43,7 @@ endfunction()
 add_subdirectory(src/kernels)
 
 # The rooms that know tensors and no Python.
-sources_of(tensor_sources graph ops passes runtime)
+sources_of(tensor_sources graph ops ops/derivatives passes runtime)
 add_library(firesteel_tensors STATIC ${tensor_sources})
 target_link_libraries(firesteel_tensors PUBLIC firesteel_kernels torch_core OpenMP::OpenMP_CXX)
 target_precompile_headers(firesteel_tensors PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>)

@@ -29,8 +29,8 @@ def description(compiled):
 
 
 def steps(compiled):
-    """The kind of each step of each plan: loop, product, attention or dispatch."""
-    words = (line.split()[0] for line in description(compiled).splitlines())
+    """The kind of each step of each plan, backward too: loop, product, attention or dispatch."""
+    words = (line.split()[0] for line in description(compiled).splitlines() if line.strip())
     return [word for word in words if word in ("loop", "product", "attention", "dispatch")]
 
 

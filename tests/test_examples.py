@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -14,6 +16,16 @@ def test_demo():
     output = output_of("demo.py")
     assert float(re.search(r"largest difference +(\S+)", output)[1]) < 1e-4
     assert "1 recorded, 201 replayed" in output
+
+
+@pytest.mark.parametrize("script", ["train_gpt.py", "physics_informed.py"])
+def test_training_follows_eager(script):
+    output = output_of(script, "--steps", "40")
+    rows = re.findall(r"^ *\d+ +(\S+) +(\S+)$", output, re.MULTILINE)
+    compiled, eager = ([float(loss) for loss in side] for side in zip(*rows, strict=True))
+    assert compiled == pytest.approx(eager, rel=1e-2)
+    assert compiled[-1] < compiled[0]
+    assert int(re.search(r"(\d+) replayed", output)[1]) >= 35
 
 
 def test_sentiment():

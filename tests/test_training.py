@@ -1,4 +1,5 @@
 import copy
+import re
 
 import firesteel
 import pytest
@@ -44,7 +45,40 @@ def test_whole_steps_with_a_schedule(name):
     counts = firesteel.stats(step)
     assert counts.recordings <= 5
     assert counts.residual_calls <= 205  # backward(), and little else.
-    assert "loop" in description(step)
+    assert "backward\n" in description(step)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_the_update_of_a_parameter_is_one_pass(name):
+    parameters = [nn.Parameter(torch.randn(50)) for _ in range(3)]
+    optimizer = OPTIMIZERS[name](parameters)
+    step = firesteel.compile(optimizer.step)
+    for count in range(6):
+        optimizer.param_groups[0]["lr"] *= 0.9
+        for parameter in parameters:
+            parameter.grad = torch.randn(50)
+        step() if count > 0 else optimizer.step()
+    assert firesteel.stats(step)[:4] == (3, 2, 0, 0)
+    last_segment = description(step).split("segment:")[-1]
+    passes = re.findall(r"loop (\w+ \w+.*) ->", last_segment)  # Counting a step takes one op.
+    assert len(passes) == 3
+    assert "dispatch" not in last_segment
+
+
+@pytest.mark.parametrize("alias", [False, True])
+def test_counters_in_tensors_are_read_without_ending_the_graph(alias):
+    def function(x, counter, other):
+        counter += 1
+        return x * counter.item() + other.item()
+
+    compiled = firesteel.compile(function, fullgraph=True)
+    for count in range(4):
+        counter = torch.tensor(float(count))
+        other = counter.view(()) if alias and count == 3 else torch.tensor(10.0)
+        result = compiled(torch.ones(2), counter, other)
+        assert result.tolist() == [count + 1 + other.item()] * 2
+    assert firesteel.stats(compiled).replays == (2 if alias else 3)
+    assert alias or description(compiled).count("segment:") == 1
 
 
 def test_profiler_ranges_fold_only_while_idle():

@@ -6,6 +6,7 @@
 #include <c10/util/DimVector.h>
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -21,13 +22,20 @@ struct Layout {
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   // Strided CPU memory whose bytes are its values: the only kind that our kernels touch.
   bool plain = false;
+  c10::Device device = c10::kCPU;
 
   static Layout of(const at::Tensor& tensor);
+  // Of a new tensor on the CPU.
+  static Layout contiguous(c10::IntArrayRef sizes, c10::ScalarType dtype);
   [[nodiscard]] int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
   [[nodiscard]] int64_t numel() const;
   [[nodiscard]] int64_t item_bytes() const;
   // Whether the elements fill their memory with no gap and no overlap, in any order.
   [[nodiscard]] bool dense() const;
+  [[nodiscard]] bool is_contiguous() const;
+  // Whether these sizes and strides address the same elements in the same order.
+  [[nodiscard]] bool matches(c10::IntArrayRef other_sizes, c10::IntArrayRef other_strides) const;
+  bool operator==(const Layout&) const = default;
 };
 
 // A tensor, or a Python number that changes from call to call. An op that returns one of its
@@ -37,6 +45,7 @@ struct GraphValue {
   bool is_number = false;
   int32_t producer = -1;       // A node; -1 for inputs.
   ValueId storage = kNoValue;  // The first of the values that may share this one's memory.
+  bool requires_grad = false;  // After the last write to it.
 };
 
 struct Argument {
@@ -62,12 +71,16 @@ struct Argument {
   [[nodiscard]] bool is_none() const { return kind == Kind::Constant && constant.isNone(); }
 };
 
+struct Region;
+
 struct Node {
   c10::OperatorHandle op;
   std::vector<Argument> arguments;
   c10::SmallVector<ValueId, 1> results;  // Lists are flattened; kNoValue for an undefined tensor.
   bool grad_enabled = false;
   bool taped = false;  // Autograd records this op.
+  // Set on a node that computes nothing, but joins earlier nodes to autograd.
+  std::shared_ptr<const Region> region;
 
   template <typename Visit>
   void for_each_operand(Visit visit) const {
@@ -90,7 +103,11 @@ struct Graph {
   ValueId add_input(Layout layout, ValueId storage = kNoValue);
   ValueId add_number_input(c10::ScalarType dtype);
 
+  // Adds a node, as the producer of those of its results that are not its operands.
+  void append(Node node);
+
   [[nodiscard]] const Layout& layout(ValueId value) const { return values[value].layout; }
+  [[nodiscard]] ValueId storage(ValueId value) const { return values[value].storage; }
   // Whether the value's memory existed before the graph ran.
   [[nodiscard]] bool is_external(ValueId value) const {
     return values[values[value].storage].producer < 0;

@@ -347,6 +347,14 @@ Val Recording::compute(const Call& call, uint64_t route, bool varying) {
               route);
 }
 
+Val Recording::compute_as(const Call& call, PyObject* result) {
+  std::vector<Invocation>& computations = segment_->checks.computations;
+  computations.push_back(Serializer(*this).invocation(call));
+  const uint64_t route = combine_hashes(call.callee->route, call[0]->route);
+  history_.mark_varying(route);
+  return load({Compute, -1, -1, static_cast<int32_t>(computations.size() - 1)}, result, route);
+}
+
 void Recording::guard(Check::Kind kind, const Val& subject, int64_t number, PyObject* object) {
   emit({kind, register_of(subject), -1, static_cast<int32_t>(number), object});
 }

@@ -54,6 +54,8 @@ class Recording {
   Val compute(PyObject* callable, Vals arguments, uint64_t route = 0) {
     return compute({constant(callable), std::move(arguments)}, route);
   }
+  // A varying number that a replay computes with `call`, and that is known to be `result` now.
+  Val compute_as(const Call& call, PyObject* result);
 
   // Guards.
   void guard(Check::Kind kind, const Val& subject, int64_t number = 0, PyObject* object = nullptr);
@@ -80,6 +82,9 @@ class Recording {
   int32_t register_of(const Val& value);
   int32_t new_register(PyObject* object = nullptr);
   Operand hold(PyObject* constant);
+
+  // The effects let go of memory, so they should not wait for more tensor work.
+  bool frees_gradients = false;
 
   Segment& segment() { return *segment_; }
   GraphRecorder& graph() { return graph_; }

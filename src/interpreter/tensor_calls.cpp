@@ -101,6 +101,7 @@ void Interpreter::take_result(const Val& result, ResultSizes sizes) {
 bool Interpreter::call_tensor_op(const Call& call) {
   if (const char* mode = heap.segment().checks.modes.intercepted_by)
     return call_residual(call, "runs under " + std::string(mode));
+  if (heap.frees_gradients) throw NeedsCut();
   ArgumentScan scan(heap, call);
   if (scan.verdict == ArgumentScan::Verdict::Residual)
     return call_residual(call, "has an argument that graphs cannot hold");

@@ -9,6 +9,7 @@ StepKernel pointwise_step(StepKind kind, unsigned splats);
 StepKernel row_step(StepKind kind);
 TransferKernel gather(Element element);
 TransferKernel scatter(Element element);
+void accumulate(Strided totals, Tile tile, int64_t rows, int64_t columns);
 void multiply(const Product& product);
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

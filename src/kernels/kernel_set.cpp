@@ -10,6 +10,6 @@ StepKernel step(StepKind kind, unsigned splats) {
 }  // namespace
 
 extern const KernelSet kKernels;
-const KernelSet kKernels = {FIRESTEEL_ISA_NAME, step, gather, scatter, multiply};
+const KernelSet kKernels = {FIRESTEEL_ISA_NAME, step, gather, scatter, accumulate, multiply};
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

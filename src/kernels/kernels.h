@@ -81,6 +81,7 @@ struct KernelSet {
   StepKernel (*step)(StepKind kind, unsigned splats);
   TransferKernel (*gather)(Element element);
   TransferKernel (*scatter)(Element element);  // Float32 and Bool only.
+  TransferKernel accumulate;                   // Adds to float64 totals, whose strides may be 0.
   void (*multiply)(const Product& product);
 };
 

@@ -83,6 +83,35 @@ void run(const Tile* tiles, StepOperands operands, int64_t rows, int64_t columns
 
 }  // namespace
 
+void accumulate(Strided totals, Tile tile, int64_t rows, int64_t columns) {
+  auto* to = static_cast<double*>(totals.data);
+  if (totals.column_stride == 1 && totals.row_stride == 0) {
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      const int64_t count = smaller(columns - i, kLanes);
+      Floats sum{};
+      for (int64_t row = 0; row < rows; ++row)
+        sum += load_first(tile.data + row * tile.row_stride + i, count);
+      if (count == kLanes) {
+        Doubles wide;
+        __builtin_memcpy(&wide, to + i, sizeof wide);
+        wide += __builtin_convertvector(sum, Doubles);
+        __builtin_memcpy(to + i, &wide, sizeof wide);
+      } else {
+        for (int64_t lane = 0; lane < count; ++lane) to[i + lane] += sum[lane];
+      }
+    }
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row, to += totals.row_stride) {
+    const float* from = tile.data + row * tile.row_stride;
+    if (totals.column_stride == 0) {
+      *to += reduce(from, columns, 0, kSame, kAdd)[0];
+    } else {
+      for (int64_t i = 0; i < columns; ++i) to[i * totals.column_stride] += from[i];
+    }
+  }
+}
+
 StepKernel row_step(StepKind kind) {
   switch (kind) {
 #define FIRESTEEL_CASE(name, arity, reduces) \

@@ -8,6 +8,9 @@ namespace {
 // Longer rows would push a tile out of the cache, and their sums would lose precision.
 constexpr int64_t kLongestRow = 1 << 16;
 
+// Each thread keeps this many running totals.
+constexpr int64_t kMostSums = 1 << 15;
+
 }  // namespace
 
 FormBuilder::FormBuilder(const Graph& graph, const Node& node) : graph_(graph), node_(node) {
@@ -15,7 +18,12 @@ FormBuilder::FormBuilder(const Graph& graph, const Node& node) : graph_(graph), 
 }
 
 Term FormBuilder::term(const Argument& argument) {
-  if (const ValueId value = argument.value(); value != kNoValue) {
+  if (ValueId value = argument.value(); value != kNoValue) {
+    // Steps broadcast by themselves, and reading the source lets them share its loop.
+    for (int32_t producer = 0; (producer = graph_.values[value].producer) >= 0 &&
+                               name_of(graph_.nodes[producer]) == "expand" && may_broadcast_;) {
+      value = graph_.nodes[producer].arguments[0].value();
+    }
     const GraphValue& info = graph_.values[value];
     const bool readable = info.is_number || (info.layout.plain && element_of(info.layout.dtype));
     return readable ? Term(Term::Kind::Value, value) : Term();
@@ -79,11 +87,27 @@ bool FormBuilder::all_operands_are(c10::ScalarType dtype) const {
 bool FormBuilder::over_rows(int64_t dim) {
   const Layout* input = layout(0);
   if (input == nullptr || input->dtype != c10::kFloat || input->rank() == 0) return false;
-  form_.domain = input->sizes;
-  form_.needs_rows = true;
   const int64_t length = input->sizes.back();
-  return (dim == -1 || dim == input->rank() - 1) && length > 1 && length <= kLongestRow &&
-         input->strides.back() == 1 && gives(c10::kFloat);
+  form_.domain = input->sizes;
+  form_.needs_rows = (dim == -1 || dim == input->rank() - 1) && length > 1 &&
+                     length <= kLongestRow && input->strides.back() == 1 && gives(c10::kFloat);
+  may_broadcast_ = false;
+  return form_.needs_rows;
+}
+
+bool FormBuilder::sum_across(bool mean) {
+  const Layout* input = layout(0);
+  const std::optional<c10::DimVector> kept = kept_sizes(graph_, node_);
+  if (!kept || input->dtype != c10::kFloat || input->numel() <= 1 || !gives(c10::kFloat) ||
+      !result().is_contiguous() || result().numel() > kMostSums) {
+    return false;
+  }
+  form_.domain = input->sizes;
+  form_.reshaped = *kept;
+  form_.sum_factor =
+      mean ? static_cast<double>(result().numel()) / static_cast<double>(input->numel()) : 1;
+  emit(kernels::StepKind::Copy, operand(0));
+  return true;
 }
 
 void FormBuilder::result_is_per_row() {

@@ -28,6 +28,9 @@ class FormBuilder {
   // Says that the result holds one number for each row.
   void result_is_per_row();
 
+  // The whole form of a sum or a mean over any dimensions.
+  bool sum_across(bool mean);
+
   std::optional<FusedForm> finish() &&;
 
  private:
@@ -37,6 +40,7 @@ class FormBuilder {
   const Node& node_;
   FusedForm form_;
   bool valid_ = true;
+  bool may_broadcast_ = true;
 };
 
 }  // namespace firesteel

@@ -47,6 +47,20 @@ c10::DimVector broadcast_strides(const Layout& layout, c10::IntArrayRef sizes) {
   return strides;
 }
 
+std::optional<c10::DimVector> kept_sizes(const Graph& graph, const Node& node) {
+  c10::DimVector sizes = graph.layout(node.arguments[0].value()).sizes;
+  const Argument* argument = find_argument(node, "dim");
+  if (argument != nullptr && argument->kind != Argument::Kind::Constant) return std::nullopt;
+  const c10::IValue dim = argument == nullptr ? c10::IValue() : argument->constant;
+  if (!dim.isNone() && !dim.isInt() && !dim.isIntList()) return std::nullopt;
+  c10::DimVector dims = dim.isIntList() ? dim.toDimVector() : c10::DimVector();
+  if (dim.isInt()) dims.push_back(dim.toInt());
+  if (dims.empty() || sizes.empty()) std::ranges::fill(sizes, 1);
+  for (size_t i = 0; i < dims.size() && !sizes.empty(); ++i)
+    sizes[c10::maybe_wrap_dim(dims[i], std::ssize(sizes))] = 1;
+  return sizes;
+}
+
 std::optional<FusedForm> fused_form(const Graph& graph, const Node& node) {
   const auto rule = op_info(node.op).fuse;
   if (rule == nullptr || !has_writable_result(graph, node)) return std::nullopt;

@@ -35,6 +35,8 @@ struct FusedForm {
   c10::DimVector domain;    // The sizes that the steps run over; rows lie along the last.
   c10::DimVector reshaped;  // If not empty, the sizes under which the domain addresses the result.
   bool needs_rows = false;
+  // If set, the result is this factor times the last step's sum where `reshaped` has size 1.
+  std::optional<double> sum_factor;
 };
 
 // A strided matrix, or a batch of them, within a value.
@@ -66,6 +68,9 @@ std::optional<kernels::Element> element_of(c10::ScalarType dtype);
 
 // The strides under which `layout` is read when it is broadcast to `sizes`.
 c10::DimVector broadcast_strides(const Layout& layout, c10::IntArrayRef sizes);
+
+// The sizes that a reduction leaves of its first operand, with each reduced dimension kept.
+std::optional<c10::DimVector> kept_sizes(const Graph& graph, const Node& node);
 
 std::optional<FusedForm> fused_form(const Graph& graph, const Node& node);
 std::optional<ProductForm> product_form(const Graph& graph, const Node& node);

@@ -31,11 +31,13 @@ void add_layout_ops(OpTable& table) {
   table.add(
       "cat concat concatenate stack hstack vstack repeat tile flip roll tril triu pad "
       "constant_pad_nd broadcast_tensors meshgrid pixel_shuffle pixel_unshuffle im2col "
-      "upsample_nearest1d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d",
+      "upsample_nearest1d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d "
+      "slice_backward embedding_dense_backward",
       {.op_class = OpClass::Total});
   table.add(
       "embedding index_select gather take take_along_dim scatter scatter_add scatter_reduce "
-      "index_add index_copy index_fill index_put masked_scatter",
+      "index_add index_copy index_fill index_put masked_scatter index to_dense to_sparse "
+      "to_sparse_csr to_sparse_csc coalesce",
       {.op_class = OpClass::Checked});
 }
 

@@ -1,6 +1,6 @@
 #include "ops/op_info.h"
 
-#include <mutex>
+#include <torch/library.h>
 
 #include "ops/families.h"
 
@@ -17,6 +17,12 @@ const OpTable& table() {
     add_product_ops(ops);
     add_layout_ops(ops);
     add_factory_ops(ops);
+    add_layout_rules(ops);
+    add_rewrites(ops);
+    add_pointwise_derivatives(ops);
+    add_reduction_derivatives(ops);
+    add_product_derivatives(ops);
+    add_layout_derivatives(ops);
     return ops;
   }();
   return table;
@@ -31,8 +37,10 @@ OpInfo describe(const c10::OperatorHandle& op) {
   const bool has_out = std::ranges::any_of(arguments, &c10::Argument::is_out);
   const bool changes_layout =
       op.hasTag(at::Tag::inplace_view) || name == "requires_grad" || name == "set_data";
+  // Only a mask makes the shape of an indexed result follow the data, and graphs hold none.
+  const bool data_decides = op.hasTag(at::Tag::dynamic_output_shape) && name != "index";
   OpInfo info;
-  if (has_out || changes_layout || op.hasTag(at::Tag::dynamic_output_shape)) {
+  if (has_out || changes_layout || data_decides) {
     info.op_class = OpClass::Unknown;
   } else if (const OpInfo* listed = table().find(name)) {
     info = *listed;
@@ -56,12 +64,19 @@ OpInfo describe(const c10::OperatorHandle& op) {
 
 }  // namespace
 
-void OpTable::add(std::string_view names, const OpInfo& info) {
+std::vector<std::string_view> OpTable::split(std::string_view names) {
+  std::vector<std::string_view> words;
   while (!names.empty()) {
-    const size_t end = std::min(names.find(' '), names.size());
-    const bool is_new = by_name_.emplace(names.substr(0, end), info).second;
-    TORCH_INTERNAL_ASSERT(is_new, "op listed twice: ", names.substr(0, end));
-    names.remove_prefix(std::min(end + 1, names.size()));
+    words.push_back(names.substr(0, names.find(' ')));
+    names.remove_prefix(std::min(words.back().size() + 1, names.size()));
+  }
+  return words;
+}
+
+void OpTable::add(std::string_view names, const OpInfo& info) {
+  for (const std::string_view name : split(names)) {
+    const bool is_new = by_name_.emplace(name, info).second;
+    TORCH_INTERNAL_ASSERT(is_new, "op listed twice: ", name);
   }
 }
 
@@ -71,14 +86,35 @@ const OpInfo* OpTable::find(std::string_view name) const {
 }
 
 const OpInfo& op_info(const c10::OperatorHandle& op) {
-  static std::mutex mutex;
-  static std::unordered_map<c10::OperatorHandle, OpInfo> known;
+  thread_local std::unordered_map<c10::OperatorHandle, OpInfo> known;
+  if (const auto found = known.find(op); found != known.end()) return found->second;
   // Other ops can be unregistered, and their handles reused.
   static const OpInfo kForeign = {.foreign = true};
-  if (!op.schema().name().starts_with(kPrefix)) return kForeign;
-  const std::scoped_lock lock(mutex);
-  const auto found = known.find(op);
-  return found != known.end() ? found->second : known.emplace(op, describe(op)).first->second;
+  if (op.schema().name().starts_with(kPrefix)) return known.emplace(op, describe(op)).first->second;
+  if (op != join_op()) return kForeign;
+  return known.emplace(op, OpInfo{.op_class = OpClass::Checked}).first->second;
+}
+
+c10::OperatorHandle aten_op(std::string_view name) {
+  const size_t dot = std::min(name.find('.'), name.size());
+  const std::string overload(name.substr(std::min(dot + 1, name.size())));
+  return c10::Dispatcher::singleton().findSchemaOrThrow(
+      std::string(kPrefix).append(name.substr(0, dot)).c_str(), overload.c_str());
+}
+
+c10::OperatorHandle join_op() {
+  static const c10::OperatorHandle op = [] {
+    auto* library =
+        new torch::Library(torch::Library::FRAGMENT, "firesteel", std::nullopt, __FILE__, __LINE__);
+    library->def("join_autograd(Tensor[] values) -> ()");
+    return c10::Dispatcher::singleton().findSchemaOrThrow("firesteel::join_autograd", "");
+  }();
+  return op;
+}
+
+std::string_view name_of(const Node& node) {
+  const std::string_view name = node.op.schema().name();
+  return name.substr(name.find("::") + 2);
 }
 
 const Argument* find_argument(const Node& node, std::string_view name) {

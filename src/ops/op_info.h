@@ -15,7 +15,9 @@ enum class OpClass : uint8_t {
   Checked,  // As Total, but the op may raise on its data.
 };
 
+class Derivation;
 class FormBuilder;
+class GraphBuilder;
 
 struct OpInfo {
   OpClass op_class = OpClass::Unknown;
@@ -24,6 +26,15 @@ struct OpInfo {
   bool (*fuse)(FormBuilder&) = nullptr;
   std::optional<ProductForm> (*product)(const Graph&, const Node&) = nullptr;
   std::optional<AttentionForm> (*attention)(const Graph&, const Node&) = nullptr;
+
+  // The sizes and strides of the one result. False if it cannot tell, or if the op would raise.
+  bool (*layout)(const Graph&, const Node&, Layout& result) = nullptr;
+  // False, before it has looked at a gradient, if it does not cover the node.
+  bool (*derive)(Derivation&) = nullptr;
+  // These append nodes that replace the given one, or append nothing and return false. The first
+  // brings out what a derivative needs; the second is for the sake of fusion.
+  bool (*expose)(GraphBuilder&, const Node&) = nullptr;
+  bool (*lower)(GraphBuilder&, const Node&) = nullptr;
 
   bool pointwise = false;  // So its number operands decide no layout.
 
@@ -34,6 +45,15 @@ struct OpInfo {
 };
 
 const OpInfo& op_info(const c10::OperatorHandle& op);
+
+// An ATen op by its name, with the overload after a dot.
+c10::OperatorHandle aten_op(std::string_view name);
+
+// The op of the nodes that have a region.
+c10::OperatorHandle join_op();
+
+// Without its namespace and its overload.
+std::string_view name_of(const Node& node);
 
 // The argument that the op's schema calls `name`, if any.
 const Argument* find_argument(const Node& node, std::string_view name);

@@ -44,6 +44,7 @@ bool power(FormBuilder& b) {
   if (b.layout(0) == nullptr || !(exponent->constant.isInt() || exponent->constant.isDouble()))
     return false;
   const double value = exponent->constant.toScalar().toDouble();
+  if (value == 1) return unary<Copy>(b);
   if (value == 2) return square(b);
   if (value == 3) return unary<Cube>(b);
   if (value == 0.5) return unary<Sqrt>(b);
@@ -81,6 +82,22 @@ bool leaky_relu(FormBuilder& b) {
   return gives_float(b, b.emit(Select, positive, x, b.emit(Mul, x, b.operand(1))));
 }
 
+Term above(FormBuilder& b, Term gradient) {
+  return b.emit(Select, b.emit(LessEqual, b.operand(1), b.operand(2)), 0, gradient);
+}
+
+bool threshold_backward(FormBuilder& b) { return gives_float(b, above(b, b.operand(0))); }
+
+bool hardtanh_backward(FormBuilder& b) {
+  const Term too_high = b.emit(LessEqual, b.operand(3), b.operand(1));
+  return gives_float(b, above(b, b.emit(Select, too_high, 0, b.operand(0))));
+}
+
+bool leaky_relu_backward(FormBuilder& b) {
+  const Term g = b.operand(0), positive = b.emit(Less, 0, b.operand(1));
+  return gives_float(b, b.emit(Select, positive, g, b.emit(Mul, g, b.operand(2))));
+}
+
 bool gelu(FormBuilder& b) {
   const bool approximate = b.argument("approximate")->constant.toStringView() == "tanh";
   return approximate ? unary<GeluTanh>(b) : unary<Gelu>(b);
@@ -90,6 +107,26 @@ template <StepKind Kind>
 bool add_scaled_pair(FormBuilder& b) {
   const Term pair = b.emit(Kind, scaled(b, b.operand(1), "value"), b.operand(2));
   return gives_float(b, b.emit(Add, b.operand(0), pair));
+}
+
+// From the nearer end, as ATen does.
+bool lerp(FormBuilder& b) {
+  const Term start = b.operand(0), end = b.operand(1), weight = b.operand(2);
+  const Term distance = b.emit(Sub, end, start);
+  const auto from_start = [&] { return b.emit(Add, b.emit(Mul, distance, weight), start); };
+  const auto from_end = [&] {
+    return b.emit(Add, b.emit(Mul, distance, b.emit(Sub, weight, 1)), end);
+  };
+  if (weight.kind == Term::Kind::Constant)
+    return gives_float(b, std::abs(weight.constant) < 0.5F ? from_start() : from_end());
+  const Term near_start = b.emit(Less, b.emit(Abs, weight), 0.5);
+  const Term early = from_start(), late = from_end();
+  return gives_float(b, b.emit(Select, near_start, early, late));
+}
+
+bool sign(FormBuilder& b) {
+  const Term positive = b.emit(Less, 0, b.operand(0)), negative = b.emit(Less, b.operand(0), 0);
+  return gives_float(b, b.emit(Sub, positive, negative));
 }
 
 bool where(FormBuilder& b) {
@@ -145,9 +182,14 @@ constexpr std::pair<std::string_view, Rule> kFused[] = {
     {"hardsigmoid", hardsigmoid},
     {"hardswish", hardswish},
     {"leaky_relu", leaky_relu},
+    {"threshold_backward", threshold_backward},
+    {"hardtanh_backward", hardtanh_backward},
+    {"leaky_relu_backward", leaky_relu_backward},
     {"gelu", gelu},
     {"addcmul", add_scaled_pair<Mul>},
     {"addcdiv", add_scaled_pair<Div>},
+    {"lerp", lerp},
+    {"sign sgn", sign},
     {"where", where},
     {"masked_fill", masked_fill},
     {"eq", compare<Equal>},
@@ -175,10 +217,16 @@ void add_pointwise_ops(OpTable& table) {
   division.fuse = power;
   table.add("pow", division);
   table.add(
-      "floor ceil round trunc frac sign sgn signbit copysign log1p log2 log10 expm1 exp2 tan asin "
-      "acos atan atan2 sinh cosh erfc isnan isinf isfinite nan_to_num fmax fmin lerp elu selu mish "
+      "floor ceil round trunc frac signbit copysign log1p log2 log10 expm1 exp2 tan asin "
+      "acos atan atan2 sinh cosh erfc isnan isinf isfinite nan_to_num fmax fmin elu selu mish "
       "softplus log_sigmoid threshold __iand__ __ior__ __ixor__ __lshift__ __rshift__",
       {.op_class = OpClass::Total, .pointwise = true});
+  table.add(
+      "_foreach_add _foreach_sub _foreach_mul _foreach_neg _foreach_sqrt _foreach_lerp "
+      "_foreach_addcmul _foreach_addcdiv _foreach_maximum _foreach_zero _foreach_norm "
+      "_foreach_clamp_min _foreach_clamp_max _amp_foreach_non_finite_check_and_unscale",
+      {.op_class = OpClass::Total});
+  table.add("_foreach_div", {.op_class = OpClass::Total, .raises_on_integers = true});
 }
 
 }  // namespace firesteel

@@ -138,10 +138,12 @@ void add_product_ops(OpTable& table) {
   table.add("scaled_dot_product_attention", {.op_class = kTotal, .attention = attention});
   table.add(
       "baddbmm mv dot outer einsum bilinear conv1d conv2d conv3d convolution conv_transpose1d "
-      "conv_transpose2d conv_transpose3d lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
+      "conv_transpose2d conv_transpose3d convolution_backward lstm_cell gru_cell rnn_tanh_cell "
+      "rnn_relu_cell",
       {.op_class = kTotal});
   table.add(
-      "lstm gru rnn_tanh rnn_relu _native_multi_head_attention _transformer_encoder_layer_fwd",
+      "_sparse_mm _sparse_addmm _sparse_sum smm lstm gru rnn_tanh rnn_relu "
+      "_native_multi_head_attention _transformer_encoder_layer_fwd",
       {.op_class = OpClass::Checked});
 }
 

@@ -31,9 +31,14 @@ bool along_rows(FormBuilder& b) {
   return true;
 }
 
-bool mean(FormBuilder& b) {
-  if (!over_named_dim(b)) return false;
-  mean_of_rows(b, b.operand(0));
+template <bool Mean>
+bool sum(FormBuilder& b) {
+  if (!over_named_dim(b)) return b.sum_across(Mean);
+  if (Mean) {
+    mean_of_rows(b, b.operand(0));
+  } else {
+    b.emit(RowSum, b.operand(0));
+  }
   b.result_is_per_row();
   return true;
 }
@@ -67,21 +72,26 @@ bool rms_norm(FormBuilder& b) {
 
 void add_reduction_ops(OpTable& table) {
   constexpr OpClass kTotal = OpClass::Total;
-  table.add("sum", {.op_class = kTotal, .fuse = along_rows<RowSum>});
+  table.add("sum", {.op_class = kTotal, .fuse = sum<false>});
   table.add("amax", {.op_class = kTotal, .fuse = along_rows<RowMax>});
-  table.add("mean", {.op_class = kTotal, .fuse = mean});
+  table.add("mean", {.op_class = kTotal, .fuse = sum<true>});
   table.add("softmax _softmax", {.op_class = kTotal, .fuse = along_rows<Softmax>});
   table.add("log_softmax _log_softmax", {.op_class = kTotal, .fuse = along_rows<LogSoftmax>});
   table.add("layer_norm", {.op_class = kTotal, .fuse = layer_norm});
   table.add("rms_norm", {.op_class = kTotal, .fuse = rms_norm});
-  table.add("batch_norm instance_norm", {.op_class = kTotal, .updates_statistics = true});
+  table.add("batch_norm native_batch_norm instance_norm",
+            {.op_class = kTotal, .updates_statistics = true});
   table.add(
       "max min amin argmax argmin all any prod nansum var std var_mean logsumexp cumsum cumprod "
       "norm linalg_vector_norm linalg_norm sort argsort topk group_norm glu mse_loss l1_loss "
       "smooth_l1_loss binary_cross_entropy_with_logits max_pool1d max_pool2d max_pool3d avg_pool1d "
       "avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d",
       {.op_class = kTotal});
-  table.add("cross_entropy_loss nll_loss nll_loss_nd binary_cross_entropy",
+  table.add(
+      "max_pool2d_with_indices max_pool2d_with_indices_backward avg_pool2d_backward "
+      "_adaptive_avg_pool2d_backward native_batch_norm_backward nll_loss_backward",
+      {.op_class = kTotal});
+  table.add("cross_entropy_loss nll_loss nll_loss_nd nll_loss_forward binary_cross_entropy",
             {.op_class = OpClass::Checked});
 }
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <numeric>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace firesteel {
 namespace {
@@ -50,12 +51,24 @@ void combine_multiply_and_add(Group& group) {
   }
 }
 
+// Puts the sums last, and lets each read the tile of its operand where that is a whole one.
+void sum_in_place(Group& group) {
+  const auto sums = std::ranges::stable_partition(
+      group.definitions, [](const Group::Definition& each) { return !each.sum_factor; });
+  for (Group::Definition& sum : sums) {
+    const Term source = group.steps[sum.step].form.operands[0];
+    if (source.kind == Term::Kind::Step && !group.steps[source.index].per_row)
+      sum.step = source.index;
+  }
+}
+
 class LoopBuilder {
  public:
   LoopBuilder(const Graph& graph, Group group) : graph_(graph), group_(std::move(group)) {}
 
   FusedLoop build() {
     if (group_.definitions.empty()) return {};
+    sum_in_place(group_);
     combine_multiply_and_add(group_);
     readers_ = count_readers(group_);
     add_streams();
@@ -69,6 +82,8 @@ class LoopBuilder {
     for (size_t index = 0; index < group_.steps.size(); ++index) {
       if (readers_[index] > 0) add_instruction(index);
     }
+    for (size_t i = 0; i < loop_.sums.size(); ++i)
+      loop_.sums[i].tile = step_tiles_[group_.definitions[loop_.stores.size() + i].step];
     return std::move(loop_);
   }
 
@@ -81,6 +96,12 @@ class LoopBuilder {
     };
     for (const Group::Definition& definition : group_.definitions) {
       Layout layout = graph_.layout(definition.value);
+      if (definition.sum_factor) {
+        loop_.sums.push_back(
+            stream(definition.value, Layout::contiguous(definition.reshaped, c10::kDouble)));
+        loop_.sums.back().factor = *definition.sum_factor;
+        continue;
+      }
       if (!definition.reshaped.empty()) {
         layout.sizes = definition.reshaped;
         layout.strides.push_back(1);
@@ -88,21 +109,31 @@ class LoopBuilder {
       loop_.stores.push_back(stream(definition.value, layout));
       loop_.stores.back().per_row = group_.steps[definition.step].per_row;
     }
-    for (const ValueId value : group_.loads)
-      loop_.loads.push_back(stream(value, graph_.layout(value)));
+    std::unordered_set<ValueId> read;
+    for (size_t index = 0; index < group_.steps.size(); ++index) {
+      for_each_term(group_.steps[index].form, [&](const Term& term) {
+        if (readers_[index] > 0 && term.kind == Term::Kind::Value) read.insert(term.index);
+      });
+    }
+    for (const ValueId value : group_.loads) {
+      if (read.contains(value)) loop_.loads.push_back(stream(value, graph_.layout(value)));
+    }
   }
 
   void shape_domain() {
     std::vector<FusedLoop::Stream*> streams;
-    for (auto* list : {&loop_.stores, &loop_.loads}) {
+    for (auto* list : {&loop_.stores, &loop_.loads, &loop_.sums}) {
       for (FusedLoop::Stream& stream : *list) streams.push_back(&stream);
     }
+    // The first stream that moves along the most dimensions decides their order.
+    const c10::DimVector lead = (*std::ranges::min_element(streams, {}, [](const auto* stream) {
+                                  return std::ranges::count(stream->outer_strides, 0);
+                                }))->outer_strides;
     c10::DimVector order(group_.domain.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end() - (group_.needs_rows ? 1 : 0),
-                     [&](int64_t a, int64_t b) {
-                       return streams[0]->outer_strides[a] > streams[0]->outer_strides[b];
-                     });
+    std::stable_sort(
+        order.begin(), order.end() - (group_.needs_rows ? 1 : 0),
+        [&](int64_t a, int64_t b) { return lead[b] != 0 && (lead[a] == 0 || lead[a] > lead[b]); });
 
     // Pairs of a size and the dimension that gives its strides, innermost first.
     std::vector<std::pair<int64_t, int64_t>> merged;

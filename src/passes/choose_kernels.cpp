@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/effects.h"
+#include "ops/op_info.h"
 
 namespace firesteel {
 namespace {
@@ -18,6 +19,8 @@ bool reads_its_target_elsewhere(const Graph& graph, const Node& node) {
   return found;
 }
 
+bool is_blank(const Layout& layout) { return layout.plain && layout.dense() && layout.numel() > 0; }
+
 }  // namespace
 
 KernelChoice choose_kernels(const Graph& graph) {
@@ -32,6 +35,8 @@ KernelChoice choose_kernels(const Graph& graph) {
       chosen = FreeView{};
       for (const ValueId result : node.results)
         choice.base[result] = choice.base[node.arguments[0].value()];
+    } else if (name_of(node) == "empty_strided" && is_blank(graph.layout(node.results[0]))) {
+      chosen = Blank{};
     } else if (auto fused = fused_form(graph, node)) {
       if (!reads_its_target_elsewhere(graph, node)) chosen = std::move(*fused);
     } else if (auto product = product_form(graph, node)) {
@@ -47,7 +52,7 @@ KernelChoice choose_kernels(const Graph& graph) {
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     auto& chosen = choice.by_node[index];
-    if (std::holds_alternative<FreeView>(chosen)) {
+    if (std::holds_alternative<FreeView>(chosen) || std::holds_alternative<Blank>(chosen)) {
       if (std::ranges::none_of(node.results, [&](ValueId v) { return choice.needs_tensor[v]; }))
         continue;
       chosen = ByDispatcher{};

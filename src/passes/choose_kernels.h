@@ -10,9 +10,12 @@ namespace firesteel {
 struct ByDispatcher {};
 // A view that only our kernels read. It is an offset and strides, and nothing runs.
 struct FreeView {};
+// A tensor with no contents yet. Its memory is planned like that of a kernel's result.
+struct Blank {};
 
 struct KernelChoice {
-  std::vector<std::variant<ByDispatcher, FreeView, FusedForm, ProductForm, AttentionForm>> by_node;
+  std::vector<std::variant<ByDispatcher, FreeView, Blank, FusedForm, ProductForm, AttentionForm>>
+      by_node;
   std::vector<ValueId> base;       // By value: what it is a view of, or the value itself.
   std::vector<bool> needs_tensor;  // By value: the dispatcher or the caller gets it.
 };

@@ -109,6 +109,17 @@ class Scheduler {
            std::equal(sizes.begin(), sizes.end() - 1, domain.begin());
   }
 
+  [[nodiscard]] bool shares_load(const Group& group, const FusedForm& form) const {
+    const auto is_shared = [&](const Term& term) {
+      return term.kind == Term::Kind::Value && graph_.layout(term.index).sizes == form.domain &&
+             std::ranges::find(group.loads, term.index) != group.loads.end();
+    };
+    return group.domain == form.domain && group.steps.size() < kMostSteps &&
+           std::ranges::any_of(
+               form.steps,
+               [&](const FormStep& step) { return std::ranges::any_of(step.operands, is_shared); });
+  }
+
   // Closes the groups that the node cannot run beside, and merges those that it can run in.
   Group& group_for(const Node& node, const FusedForm& form, bool in_place) {
     auto home = open_.end();
@@ -121,10 +132,10 @@ class Scheduler {
         }
       }
       const bool has_home = home != open_.end();
-      const bool fits =
-          (group->domain == form.domain || (!in_place && is_column_of(form.domain, *group))) &&
-          (!has_home || home->domain == group->domain) &&
-          group->steps.size() + (has_home ? home->steps.size() : 0) < kMostSteps;
+      const bool fits = (group->domain == form.domain ||
+                         (!in_place && !form.sum_factor && is_column_of(form.domain, *group))) &&
+                        (!has_home || home->domain == group->domain) &&
+                        group->steps.size() + (has_home ? home->steps.size() : 0) < kMostSteps;
       if (found == Contact::None) {
         ++group;
       } else if (found == Contact::Overlap || !fits) {
@@ -136,6 +147,10 @@ class Scheduler {
         home = group++;
       }
     }
+    // Sharing a loop with other readers of an operand saves a pass over it.
+    if (home == open_.end())
+      home =
+          std::ranges::find_if(open_, [&](const Group& group) { return shares_load(group, form); });
     if (home != open_.end()) return *home;
     if (open_.size() == kMostOpenGroups) close(open_.begin());
     return open_.emplace_back(Group{.domain = form.domain});
@@ -171,7 +186,8 @@ class Scheduler {
       definition->step = last;
       definition->modified = true;
     } else {
-      group.definitions.push_back({node.results[0], last, form.reshaped, !in_place, in_place});
+      group.definitions.push_back(
+          {node.results[0], last, form.reshaped, !in_place, in_place, form.sum_factor});
     }
   }
 
@@ -188,14 +204,17 @@ class Scheduler {
         return !in_memory_[choice_.base[definition.value]];
       });
       for (const Group::Definition& definition : group.definitions) {
-        if (definition.modified)
-          steps_[position].modified.push_back(choice_.base[definition.value]);
+        const ValueId base = choice_.base[definition.value];
+        const int32_t producer = graph_.values[base].producer;
+        const bool fills_blank =
+            producer >= 0 && name_of(graph_.nodes[producer]) == "empty_strided";
+        if (definition.modified && !fills_blank) steps_[position].modified.push_back(base);
       }
       steps_[position].work = build_loop(graph_, std::move(group));
     }
     std::erase_if(steps_, [](const PlanStep& step) {
       const auto* loop = std::get_if<FusedLoop>(&step.work);
-      return loop != nullptr && loop->stores.empty();
+      return loop != nullptr && loop->stores.empty() && loop->sums.empty();
     });
   }
 

@@ -14,10 +14,11 @@ struct Group {
   };
   struct Definition {
     ValueId value;
-    int32_t step;             // The last one that gives the value.
-    c10::DimVector reshaped;  // As in FusedForm.
-    bool fresh;               // Made here, not only written here.
-    bool modified;            // By an in-place op.
+    int32_t step;                      // The last one that gives the value.
+    c10::DimVector reshaped;           // As in FusedForm.
+    bool fresh;                        // Made here, not only written here.
+    bool modified;                     // By an in-place op.
+    std::optional<double> sum_factor;  // As in FusedForm.
   };
 
   c10::DimVector domain;

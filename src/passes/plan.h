@@ -27,6 +27,7 @@ struct FusedLoop {
     uint16_t tile = 0;
     kernels::TransferKernel transfer = nullptr;  // Null where steps use the memory in place.
     bool per_row = false;
+    double factor = 1;  // Of a sum.
   };
   struct TileHome {
     enum class Kind : uint8_t { Memory, Scratch, Constant, Number };
@@ -48,6 +49,7 @@ struct FusedLoop {
   int64_t tile_rows = 1, tile_columns = 1;
   int64_t scratch_floats = 0;
   std::vector<Stream> loads, stores;
+  std::vector<Stream> sums;  // Their strides are 0 where they add up.
   std::vector<TileHome> tiles;
   std::vector<float> constants;
   std::vector<Instruction> instructions;

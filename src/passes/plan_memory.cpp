@@ -44,7 +44,7 @@ std::vector<ValueId> values_held(const Graph& graph, const KernelChoice& choice,
     return held;
   }
   if (const auto* loop = std::get_if<FusedLoop>(&step.work)) {
-    for (const auto* streams : {&loop->loads, &loop->stores}) {
+    for (const auto* streams : {&loop->loads, &loop->stores, &loop->sums}) {
       for (const FusedLoop::Stream& stream : *streams) hold(stream.value);
     }
   } else if (const auto* p = std::get_if<ProductForm>(&step.work)) {
@@ -76,9 +76,7 @@ void plan_memory(Plan& plan, const KernelChoice& choice) {
       last_step[value] = held.size() - 1;
     }
   }
-  for (const auto* kept : {&graph.inputs, &graph.outputs}) {
-    for (const ValueId value : *kept) last_step[value] = SIZE_MAX;
-  }
+  for (const ValueId output : graph.outputs) last_step[output] = SIZE_MAX;
 
   ArenaLayout arena;
   for (size_t index = 0; index < plan.steps.size(); ++index) {

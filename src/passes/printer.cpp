@@ -1,21 +1,42 @@
 #include <sstream>
 
+#include "passes/build_backward.h"
 #include "passes/plan.h"
 
 namespace firesteel {
+namespace {
+
+void print_region(std::ostream& out, const Region& region) {
+  out << "  region of " << region.nodes.size() << " ops -> %" << region.root << ", saves";
+  for (const ValueId value : region.saved) out << " %" << value;
+  const std::scoped_lock lock(region.mutex);
+  for (const auto& backward : region.backwards) {
+    std::istringstream lines(to_string(backward->plan));
+    out << "\n    backward";
+    for (std::string line; std::getline(lines, line);) out << "\n    " << line;
+  }
+}
+
+}  // namespace
 
 std::string to_string(const Plan& plan) {
   std::ostringstream out;
   out << to_string(plan.graph) << "plan, with an arena of " << plan.arena_bytes << " bytes:\n";
   for (const PlanStep& step : plan.steps) {
     if (const auto* dispatched = std::get_if<DispatchedNode>(&step.work)) {
-      out << "  dispatch " << plan.graph.nodes[dispatched->node].op.operator_name();
+      const Node& node = plan.graph.nodes[dispatched->node];
+      if (node.region) {
+        print_region(out, *node.region);
+      } else {
+        out << "  dispatch " << node.op.operator_name() << (node.taped ? ", taped" : "");
+      }
     } else if (const auto* loop = std::get_if<FusedLoop>(&step.work)) {
       out << "  loop";
       for (const auto& instruction : loop->instructions)
         out << ' ' << kernels::info(instruction.kind).name;
       out << " ->";
       for (const auto& store : loop->stores) out << " %" << store.value;
+      for (const auto& sum : loop->sums) out << " sum %" << sum.value;
     } else if (const auto* product = std::get_if<ProductForm>(&step.work)) {
       out << "  product " << product->m << 'x' << product->k << 'x' << product->n << " -> %"
           << product->out.value;

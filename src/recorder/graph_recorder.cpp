@@ -11,6 +11,7 @@ namespace firesteel {
 namespace {
 
 const char* const kReadsValues = "it reads values out of a tensor";
+const char* const kOverlaps = "it shares memory with another input";
 const char* const kDataDecides = "the data may decide the shape of its result";
 
 // Finds entries by address. The weak reference keeps the address from being used again, and lets
@@ -43,10 +44,10 @@ bool returns_only_tensors(const c10::FunctionSchema& schema) {
 class GraphRecorder::State : public DispatcherHook::Listener {
  public:
   Outcome record(const Call& call) {
+    left_out_ = nullptr;
     for (const Input& input : call.tensors) add_input(input);
     const size_t nodes_before = graph_.nodes.size();
     const bool was_irreversible = irreversible_;
-    left_out_ = nullptr;
     Outcome outcome;
     {
       const DispatcherHook hook(*this);
@@ -100,6 +101,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       leave_out("it may raise after work that cannot be repeated");
     }
     pending_irreversible_ = effects.irreversible;
+    for (const ValueId written : effects.writes)
+      writers_.emplace(graph_.storage(written), graph_.nodes.size());
+    if (reads_ahead_ && shares_written_memory()) leave_out(kOverlaps);
     graph_.nodes.push_back(std::move(node));
   }
 
@@ -115,6 +119,30 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       }
     }
     irreversible_ |= pending_irreversible_ && !is_view(graph_, graph_.nodes.back());
+  }
+
+  std::optional<int64_t> increment_of(const Input& counter) {
+    const at::Tensor& tensor = THPVariable_Unpack(counter.object);
+    const Layout layout = Layout::of(tensor);
+    const bool readable =
+        layout.dtype == c10::kFloat || layout.dtype == c10::kDouble || layout.dtype == c10::kLong;
+    if (!layout.plain || layout.numel() != 1 || !readable || tensor.requires_grad())
+      return std::nullopt;
+    // As an input, it is guarded against overlap with whatever the graph writes.
+    add_input(counter);
+    const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
+    if (value == kNoValue || shares_written_memory()) return std::nullopt;
+    reads_ahead_ |= irreversible_;
+    const auto [first, end] = writers_.equal_range(graph_.storage(value));
+    if (first == end) return 0;
+    if (std::next(first) != end || first->second >= graph_.nodes.size()) return std::nullopt;
+    const Node& node = graph_.nodes[first->second];
+    if (node.op.schema().name() != "aten::add_" || node.arguments[0].value() != value)
+      return std::nullopt;
+    const c10::IValue &step = node.arguments[1].constant, &alpha = node.arguments[2].constant;
+    const c10::IValue amount = step.isTensor() ? step.toTensor().item() : step;
+    const bool is_plain = amount.isInt() && alpha.isInt() && alpha.toInt() == 1;
+    return is_plain ? std::optional(amount.toInt()) : std::nullopt;
   }
 
   void add_output(PyObject* tensor, int32_t to_register) {
@@ -141,6 +169,12 @@ class GraphRecorder::State : public DispatcherHook::Listener {
            !tensor.is_view();
   }
 
+  // A program that was recorded on overlapping inputs accepts any overlap.
+  [[nodiscard]] bool shares_written_memory() const {
+    return std::ranges::any_of(shared_inputs_,
+                               [&](ValueId storage) { return writers_.contains(storage); });
+  }
+
   void leave_out(const char* reason) {
     if (left_out_ == nullptr) left_out_ = reason;
   }
@@ -163,7 +197,10 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   void add_input(const Input& input) {
     const at::Tensor& tensor = THPVariable_Unpack(input.object);
     if (tensors_.find(tensor.unsafeGetTensorImpl()) != kNoValue) return;
-    remember(tensor, graph_.add_input(Layout::of(tensor), storage_of(tensor)));
+    const ValueId storage = storage_of(tensor);
+    if (reads_ahead_ && writers_.contains(storage)) return leave_out(kOverlaps);
+    if (storage != kNoValue) shared_inputs_.push_back(storage);
+    remember(tensor, graph_.add_input(Layout::of(tensor), storage));
     inputs_.push_back(input.in_register);
   }
 
@@ -179,7 +216,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
           graph_.add_tensor(Layout::of(tensor), producer, fresh ? kNoValue : storage_of(tensor));
       remember(tensor, value);
     }
-    if (tensor.defined()) requires_grad_[value] = tensor.requires_grad();
+    if (tensor.defined()) graph_.values[value].requires_grad = tensor.requires_grad();
     graph_.nodes.back().results.push_back(value);
   }
 
@@ -188,6 +225,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     const at::Tensor& tensor = item.toTensor();
     node.taped |= node.grad_enabled && tensor.requires_grad();
     const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
+    if (value != kNoValue) graph_.values[value].requires_grad = tensor.requires_grad();
     // The bindings turn Python numbers into such tensors.
     if (value == kNoValue && !(tensor.dim() == 0 && tensor.is_cpu()))
       leave_out("it makes a tensor unseen");
@@ -219,7 +257,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
       // Factories set `requires_grad` after their op.
       return value != kNoValue && (graph_.values[value].producer < 0 ||
-                                   tensor.requires_grad() == requires_grad_.at(value));
+                                   tensor.requires_grad() == graph_.values[value].requires_grad);
     }
     if (!PyTuple_Check(result) && !PyList_CheckExact(result))
       return result == Py_None || result == Py_NotImplemented;
@@ -248,8 +286,10 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   std::vector<int32_t> inputs_, outputs_;
   WeakTable<c10::TensorImpl> tensors_;
   WeakTable<c10::StorageImpl> storages_;
-  std::unordered_map<ValueId, bool> requires_grad_;  // As the dispatcher left it.
+  std::unordered_multimap<ValueId, size_t> writers_;  // From a storage to nodes.
+  std::vector<ValueId> shared_inputs_;                // Storages that several inputs have.
   bool irreversible_ = false;
+  bool reads_ahead_ = false;  // A check reads a tensor that no earlier write may turn out to reach.
   // Of the call, and of the op, under way.
   const char* left_out_ = nullptr;
   bool pending_irreversible_ = false;
@@ -262,6 +302,9 @@ GraphRecorder::~GraphRecorder() = default;
 GraphRecorder::Outcome GraphRecorder::record(const Call& call) { return state_->record(call); }
 void GraphRecorder::add_output(PyObject* tensor, int32_t to_register) {
   state_->add_output(tensor, to_register);
+}
+std::optional<int64_t> GraphRecorder::increment_of(const Input& counter) {
+  return state_->increment_of(counter);
 }
 bool GraphRecorder::has_irreversible_work() const { return state_->irreversible(); }
 size_t GraphRecorder::size() const { return state_->size(); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "trace/program.h"
 
@@ -35,6 +36,10 @@ class GraphRecorder {
 
   // Makes the call for real.
   Outcome record(const Call& call);
+
+  // For a number in a tensor from outside: the integer that the graph has added to it so far. Empty
+  // if the graph has done anything else to it.
+  std::optional<int64_t> increment_of(const Input& counter);
 
   void add_output(PyObject* tensor, int32_t to_register);
   [[nodiscard]] bool has_irreversible_work() const;

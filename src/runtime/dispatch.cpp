@@ -1,47 +1,12 @@
 // Runs a node through torch's dispatcher, with autograd and autocast as in eager.
-#include <ATen/ScalarOps.h>
 #include <ATen/ops/empty_strided.h>
-#include <c10/core/GradMode.h>
 
+#include "graph/boxing.h"
+#include "ops/op_info.h"
 #include "runtime/workspace.h"
 
 namespace firesteel {
 namespace {
-
-c10::IValue box(const Argument& argument, const Workspace& workspace) {
-  switch (argument.kind) {
-    case Argument::Kind::Constant: return argument.constant;
-    case Argument::Kind::WrappedNumber:
-      return at::native::wrapped_scalar_tensor(workspace.number(argument.value()));
-    case Argument::Kind::Value:
-      if (workspace.plan().graph.values[argument.value()].is_number)
-        return workspace.number(argument.value());
-      return workspace.tensor(argument.value());
-    case Argument::Kind::TensorList: {
-      c10::List<at::Tensor> list;
-      list.reserve(argument.values.size());
-      for (const ValueId value : argument.values) list.push_back(workspace.tensor(value));
-      return list;
-    }
-    case Argument::Kind::OptionalTensorList: {
-      c10::List<std::optional<at::Tensor>> list;
-      for (const ValueId value : argument.values) {
-        list.push_back(value == kNoValue ? std::nullopt : std::optional(workspace.tensor(value)));
-      }
-      return list;
-    }
-  }
-  return {};
-}
-
-bool has_strides(const at::Tensor& tensor, const Layout& layout) {
-  if (!layout.plain || layout.numel() == 0) return true;
-  const c10::IntArrayRef strides = tensor.strides();
-  for (int64_t dim = 0; dim < layout.rank(); ++dim) {
-    if (strides[dim] != layout.strides[dim] && layout.sizes[dim] > 1) return false;
-  }
-  return true;
-}
 
 // Later kernels address the result by its recorded layout, so that must hold.
 void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& workspace) {
@@ -49,17 +14,19 @@ void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& w
   const Node& node = graph.nodes[index];
   if (position >= node.results.size()) throw LayoutChanged(node.op);
   const ValueId result = node.results[position];
-  if (tensor.defined() != (result != kNoValue)) throw LayoutChanged(node.op);
-  if (result == kNoValue) return;
+  // A backward op may give more gradients than it was asked for.
+  if (result == kNoValue && (!tensor.defined() || name_of(node).ends_with("_backward"))) return;
+  if (result == kNoValue || !tensor.defined()) throw LayoutChanged(node.op);
   const GraphValue& value = graph.values[result];
   if (tensor.sizes() != c10::IntArrayRef(value.layout.sizes) ||
       tensor.scalar_type() != value.layout.dtype) {
     throw LayoutChanged(node.op);
   }
   if (value.producer != index) return;
-  if (!has_strides(tensor, value.layout)) {
+  if (value.layout.plain && !value.layout.matches(tensor.sizes(), tensor.strides())) {
     // A backend's setting can change a fresh result's memory format.
     if (value.storage != result || !value.layout.dense()) throw LayoutChanged(node.op);
+    const c10::AutoGradMode grad_mode(node.grad_enabled);
     tensor =
         at::empty_strided(value.layout.sizes, value.layout.strides, tensor.options()).copy_(tensor);
   }
@@ -69,23 +36,33 @@ void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& w
 }  // namespace
 
 void run(const DispatchedNode& step, Workspace& workspace) {
-  const Node& node = workspace.plan().graph.nodes[step.node];
-  std::vector<c10::IValue> stack;
-  stack.reserve(std::max(node.arguments.size(), node.results.size()));
-  for (const Argument& argument : node.arguments) stack.push_back(box(argument, workspace));
-  const c10::AutoGradMode grad_mode(node.grad_enabled);
-  node.op.callBoxed(stack);
+  const Graph& graph = workspace.plan().graph;
+  const Node& node = graph.nodes[step.node];
+  if (node.region) return join_autograd(node.region, workspace);
+  const size_t count = dispatch(graph, node, workspace, [&](size_t position, at::Tensor result) {
+    keep_result(step.node, position, std::move(result), workspace);
+  });
+  if (count != node.results.size()) throw LayoutChanged(node.op);
+}
 
-  size_t position = 0;
-  for (c10::IValue& result : stack) {
-    if (result.isTensor()) {
-      keep_result(step.node, position++, std::move(result).toTensor(), workspace);
-    } else if (result.isTensorList()) {
-      for (const c10::IValue& item : result.toListRef())
-        keep_result(step.node, position++, item.toTensor(), workspace);
-    }
+void run_unfused(const Graph& graph, std::span<const PlanInput> inputs,
+                 std::span<at::Tensor> outputs) {
+  struct Values {
+    [[nodiscard]] at::Tensor tensor(ValueId value) const { return all[value].toTensor(); }
+    [[nodiscard]] c10::Scalar number(ValueId value) const { return all[value].toScalar(); }
+    std::vector<c10::IValue> all;
+  } values = {std::vector<c10::IValue>(graph.values.size())};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    values.all[graph.inputs[i]] =
+        inputs[i].tensor != nullptr ? c10::IValue(*inputs[i].tensor) : inputs[i].number;
   }
-  if (position != node.results.size()) throw LayoutChanged(node.op);
+  for (const Node& node : graph.nodes) {
+    dispatch(graph, node, values, [&](size_t position, at::Tensor result) {
+      if (node.results[position] != kNoValue)
+        values.all[node.results[position]] = std::move(result);
+    });
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = values.tensor(graph.outputs[i]);
 }
 
 }  // namespace firesteel

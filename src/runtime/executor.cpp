@@ -21,11 +21,9 @@ void run_plan(const Plan& plan, std::span<const PlanInput> inputs, std::span<at:
       if (plan.slots[value] < 0 || workspace.tensor(value).is_inference()) continue;
       workspace.tensor(value).unsafeGetTensorImpl()->bump_version();
     }
-    for (const int32_t slot : step.release) workspace.owned_slot(slot).reset();
+    for (const int32_t slot : step.release) workspace.release(slot);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    outputs[i] = std::move(workspace.owned_slot(plan.slots[plan.graph.outputs[i]]));
-  }
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = workspace.tensor(plan.graph.outputs[i]);
 }
 
 }  // namespace firesteel

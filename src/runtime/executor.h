@@ -12,6 +12,7 @@ namespace firesteel {
 struct PlanInput {
   const at::Tensor* tensor = nullptr;
   c10::Scalar number;
+  at::Tensor* disposable = nullptr;  // If set, it is emptied after the last use of the input.
 };
 
 // An op gave a result of another layout than the one that it was recorded with.
@@ -32,5 +33,9 @@ class Interrupter {
 // The inputs must have the graph's layouts, apart from their storage offsets.
 void run_plan(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
               Interrupter* interrupter = nullptr);
+
+// Runs each node through the dispatcher, on tensors of any kind.
+void run_unfused(const Graph& graph, std::span<const PlanInput> inputs,
+                 std::span<at::Tensor> outputs);
 
 }  // namespace firesteel

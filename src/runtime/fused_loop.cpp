@@ -12,8 +12,10 @@ using Addresses = c10::SmallVector<char*, 16>;
 // One thread's pass over a range of tiles.
 class TileRunner {
  public:
-  TileRunner(const FusedLoop& loop, const Workspace& workspace, const Addresses& bases)
-      : loop_(loop), bases_(bases), scratch_(loop.scratch_floats * int64_t{sizeof(float)}) {
+  TileRunner(const FusedLoop& loop, const Workspace& workspace, Addresses bases)
+      : loop_(loop),
+        bases_(std::move(bases)),
+        scratch_(loop.scratch_floats * int64_t{sizeof(float)}) {
     tiles_.resize_for_overwrite(loop.tiles.size());
     numbers_.resize_for_overwrite(loop.tiles.size());
     for (size_t i = 0; i < loop.tiles.size(); ++i) {
@@ -54,7 +56,7 @@ class TileRunner {
  private:
   void move_to(int64_t outer) {
     planes_.clear();
-    for (const auto* streams : {&loop_.stores, &loop_.loads}) {
+    for (const auto* streams : {&loop_.stores, &loop_.loads, &loop_.sums}) {
       for (const Stream& stream : *streams) {
         const int64_t offset = offset_at(outer, loop_.outer, stream.outer_strides);
         planes_.push_back(bases_[planes_.size()] + offset * stream.item_bytes);
@@ -88,6 +90,8 @@ class TileRunner {
       const auto extent = static_cast<size_t>(instruction.extent);
       instruction.kernel(tiles_.data(), instruction.operands, heights[extent], widths[extent]);
     }
+    for (const Stream& sum : loop_.sums)
+      accumulate_(memory(sum, index++), tiles_[sum.tile], rows, columns);
     index = 0;
     for (const Stream& store : loop_.stores) {
       if (store.transfer != nullptr) {
@@ -98,12 +102,68 @@ class TileRunner {
   }
 
   const FusedLoop& loop_;
-  const Addresses& bases_;
+  Addresses bases_;
+  kernels::TransferKernel accumulate_ = kernels::active().accumulate;
   Buffer scratch_;
   c10::SmallVector<kernels::Tile, 32> tiles_;
   c10::SmallVector<float, 32> numbers_;
   Addresses planes_;
   int64_t row_ = 0, column_ = 0;
+};
+
+// The running totals of a loop's sums, for each thread that takes part.
+class Totals {
+ public:
+  Totals(const FusedLoop& loop, Workspace& workspace) : loop_(loop), workspace_(workspace) {
+    for (const Stream& sum : loop.sums) per_thread_ += count(sum);
+    if (per_thread_ == 0) return;
+    per_thread_ = divide_up(per_thread_, kCacheLine) * kCacheLine;
+    used_.resize(at::get_num_threads() + at::get_thread_num());
+    buffer_.emplace(per_thread_ * std::ssize(used_) * int64_t{sizeof(double)});
+  }
+
+  // Appends this thread's totals.
+  Addresses after(Addresses bases) {
+    if (!buffer_) return bases;
+    const int thread = at::get_thread_num();
+    double* own = of_thread(thread);
+    if (!std::exchange(used_[thread], true)) std::fill_n(own, per_thread_, 0);
+    for (const Stream& sum : loop_.sums)
+      bases.push_back(reinterpret_cast<char*>(std::exchange(own, own + count(sum))));
+    return bases;
+  }
+
+  void store() {
+    double* first = nullptr;
+    for (int64_t thread = 0; thread < std::ssize(used_); ++thread) {
+      if (!used_[thread]) continue;
+      double* own = of_thread(thread);
+      if (first != nullptr) std::transform(own, own + per_thread_, first, first, std::plus());
+      if (first == nullptr) first = own;
+    }
+    for (size_t i = 0; i < loop_.sums.size() && first != nullptr; ++i) {
+      const Stream& sum = loop_.sums[i];
+      std::transform(first, first + count(sum), static_cast<float*>(workspace_.write(sum.value)),
+                     [&](double total) { return static_cast<float>(total * sum.factor); });
+      first += count(sum);
+    }
+  }
+
+ private:
+  static constexpr int64_t kCacheLine = 8;
+
+  [[nodiscard]] int64_t count(const Stream& sum) const {
+    return workspace_.plan().graph.layout(sum.value).numel();
+  }
+  double* of_thread(int64_t thread) {
+    return reinterpret_cast<double*>(buffer_->bytes()) + thread * per_thread_;
+  }
+
+  const FusedLoop& loop_;
+  Workspace& workspace_;
+  int64_t per_thread_ = 0;
+  c10::SmallVector<bool, 16> used_;
+  std::optional<Buffer> buffer_;
 };
 
 }  // namespace
@@ -119,9 +179,11 @@ void run(const FusedLoop& loop, Workspace& workspace) {
   const int64_t tiles =
       planes * divide_up(loop.rows, loop.tile_rows) * divide_up(loop.columns, loop.tile_columns);
   const int64_t work = planes * loop.rows * loop.columns * (std::ssize(loop.instructions) + 1);
+  Totals totals(loop, workspace);
   share_out(tiles, work, [&](int64_t begin, int64_t end) {
-    TileRunner(loop, workspace, bases).run(begin, end);
+    TileRunner(loop, workspace, totals.after(bases)).run(begin, end);
   });
+  totals.store();
 }
 
 }  // namespace firesteel

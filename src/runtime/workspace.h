@@ -21,10 +21,15 @@ class Workspace {
   [[nodiscard]] const at::Tensor& tensor(ValueId value) const {
     return in_slot(plan_.slots[value]);
   }
-  [[nodiscard]] bool is_input(ValueId value) const {
-    return plan_.slots[value] < std::ssize(inputs_);
-  }
   at::Tensor& owned_slot(int32_t slot) { return owned_[slot - inputs_.size()]; }
+  void release(int32_t slot) {
+    at::Tensor* tensor = slot < std::ssize(inputs_) ? inputs_[slot].disposable : &owned_slot(slot);
+    if (tensor != nullptr) tensor->reset();
+  }
+  c10::intrusive_ptr<c10::intrusive_ptr_target>& autograd_node(int32_t region) {
+    if (region >= std::ssize(autograd_nodes_)) autograd_nodes_.resize(region + 1);
+    return autograd_nodes_[region];
+  }
 
   [[nodiscard]] const void* read(ValueId value) const {
     const Place place = plan_.places[value];
@@ -49,9 +54,11 @@ class Workspace {
   const Plan& plan_;
   std::span<const PlanInput> inputs_;
   c10::SmallVector<at::Tensor, 8> owned_;
+  std::vector<c10::intrusive_ptr<c10::intrusive_ptr_target>> autograd_nodes_;
   Buffer arena_;
 };
 
+void join_autograd(const std::shared_ptr<const Region>& region, Workspace& workspace);
 void run(const DispatchedNode& step, Workspace& workspace);
 void run(const FusedLoop& loop, Workspace& workspace);
 void run(const ProductForm& product, Workspace& workspace);

@@ -13,6 +13,11 @@ bool is_tensor_class(PyTypeObject* type);
 // An instance of those, of a kind that graphs can hold.
 bool is_graph_tensor(PyObject* object);
 
+bool is_leaf(PyObject* tensor);
+
+// The function (tensor, increment) -> what `tensor.item()` gives after `tensor += increment`.
+PyObject* item_reader();
+
 // As a tuple, with no torch function mode asked.
 Ref sizes_of(PyObject* tensor);
 

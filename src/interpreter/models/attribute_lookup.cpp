@@ -5,6 +5,7 @@
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
+#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
 #include "policy/policy.h"
 
@@ -38,6 +39,9 @@ Access read_tensor_property(Recording& heap, const Val& descriptor, const Val& t
       return found(Peek(heap).adopt(result.get()));
     }
     case CallKind::TensorQuery:
+      if (text_of(PyDescr_NAME(getter)).ends_with("grad") &&
+          getter != "torch:Tensor.retains_grad"_object)
+        return found_or_direct(read_gradient(heap, tensor));
       if (tensor->produced || heap.graph().has_irreversible_work()) return {Kind::Direct};
       if (!tensor->unsized) heap.guard_tensor(tensor);
       return found_or_direct(heap.load_through(descriptor, tensor));

@@ -113,6 +113,10 @@ bool write_through_descriptor(Interpreter& vm, const Call& call, const Val& desc
                    value ? "builtins:property.fset"_object : "builtins:property.fdel"_object);
     return setter->is(Py_None) ? vm.call_directly(call) : vm.call(setter, std::move(arguments));
   }
+  if (descriptor->is("torch:Tensor.grad"_object) && value && value->is(Py_None) &&
+      clear_gradient(heap, call[0])) {
+    return vm.give(heap.none());
+  }
   if (descriptor->type == &PyMemberDescr_Type || descriptor->type == &PyGetSetDescr_Type) {
     return write_field(heap, call[0], descriptor, value) ? vm.give(heap.none())
                                                          : vm.call_directly(call);

@@ -65,5 +65,8 @@ bool call_for_constant(Interpreter& vm, const Call& call);
 bool call_numpy(Interpreter& vm, const Call& call);
 bool query_layout(Interpreter& vm, const Call& call);
 bool query_tensor(Interpreter& vm, const Call& call);
+// `tensor.grad`, and `tensor.grad = None`. Null or false where the real call has to be made.
+Val read_gradient(Recording& heap, const Val& tensor);
+bool clear_gradient(Recording& heap, const Val& tensor);
 
 }  // namespace firesteel

@@ -1,0 +1,58 @@
+"""Peak memory of a warm step, eager and compiled, each in a fresh process. Linux only.
+
+The figure is the most resident memory that the process has during three warm steps, beyond what it
+had before its first step, and without the pages of libraries. So it includes the trace, the plans
+and the arenas. The allocator is told to return freed memory at once.
+
+    memory.py [WORKLOAD ...]
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import firesteel
+from workloads import WORKLOADS
+
+RETURN_AT_ONCE = {"MALLOC_MMAP_THRESHOLD_": "32768", "MALLOC_TRIM_THRESHOLD_": "0"}
+
+
+def mebibytes(field):
+    status = Path("/proc/self/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+
+def peak(name, side):
+    step = WORKLOADS[name][1](
+        firesteel.compile if side == "firesteel" else lambda function: function
+    )
+    before = mebibytes("RssAnon")
+    for _ in range(4):
+        step()
+    Path("/proc/self/clear_refs").write_text("5")
+    for _ in range(3):
+        step()
+    return mebibytes("VmHWM") - mebibytes("RssFile") - mebibytes("RssShmem") - before
+
+
+def main():
+    if sys.argv[1:2] == ["--here"]:
+        print(peak(*sys.argv[2:]))
+        return
+    for name in sys.argv[1:] or WORKLOADS:
+        eager, compiled = (
+            float(
+                subprocess.check_output(
+                    [sys.executable, "-B", __file__, "--here", name, side],
+                    env=os.environ | RETURN_AT_ONCE,
+                )
+            )
+            for side in ("eager", "firesteel")
+        )
+        print(f"{name:20} eager {eager:7.1f} MiB | firesteel {compiled:7.1f} MiB", flush=True)
+
+
+if __name__ == "__main__":
+    main()

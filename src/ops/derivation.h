@@ -1,0 +1,78 @@
+// What a derivative rule works with: one forward node, and the backward graph under construction.
+//
+// A rule reads exactly the tensors that eager saves, and calls `keep` for those that it can do
+// without. That list decides which writes make backward raise. Rules use differentiable ops only,
+// so their graphs can be differentiated again.
+#pragma once
+
+#include "ops/graph_builder.h"
+#include "ops/op_info.h"
+
+namespace firesteel {
+
+class Derivation {
+ public:
+  Derivation(const Graph& forward, const Node& node, GraphBuilder& builder)
+      : builder(builder), forward(forward), node(node) {}
+  virtual ~Derivation() = default;
+  Derivation(const Derivation&) = delete;
+  Derivation& operator=(const Derivation&) = delete;
+
+  // These take no hold of a tensor.
+  [[nodiscard]] bool is_tensor(size_t position) const {
+    const ValueId value = node.arguments[position].value();
+    return value != kNoValue && !forward.values[value].is_number;
+  }
+  [[nodiscard]] const Layout& layout(size_t position) const {
+    return forward.layout(node.arguments[position].value());
+  }
+  [[nodiscard]] const Layout& result_layout(size_t index = 0) const {
+    return forward.layout(node.results[index]);
+  }
+  // None if the op has no such argument, or if it is no constant.
+  [[nodiscard]] c10::IValue constant(std::string_view name) const {
+    const Argument* argument = find_argument(node, name);
+    return argument == nullptr ? c10::IValue() : argument->constant;
+  }
+  [[nodiscard]] bool wants(size_t position) const {
+    return is_tensor(position) && wants_value(node.arguments[position].value());
+  }
+
+  Expr operand(size_t position) { return read(node.arguments[position]); }
+  Expr operand(std::string_view name) {
+    const Argument* argument = find_argument(node, name);
+    return argument == nullptr ? Expr() : read(*argument);
+  }
+  Expr result(size_t index = 0) { return read(Argument::of_value(node.results[index])); }
+  void keep(size_t position) { operand(position); }
+
+  // Calls `make` only if the operand needs a gradient. Broadcasting is undone here.
+  template <typename Make>
+  bool give(size_t position, Make make) {
+    if (wants(position))
+      add(node.arguments[position].value(), make().sum_to(layout(position).sizes));
+    return true;
+  }
+
+  // None where a result of several has no gradient.
+  virtual Expr gradient(size_t index) = 0;
+  Expr gradient() { return gradient(0); }
+  [[nodiscard]] virtual bool wants_value(ValueId operand) const = 0;
+  virtual void add(ValueId operand, const Expr& gradient) = 0;
+  // A gradient for the slice of the first operand that begins at `start`.
+  virtual void add_part(int64_t dim, int64_t start, const Expr& gradient) = 0;
+
+  GraphBuilder& builder;
+  const Graph& forward;
+  const Node& node;
+
+ private:
+  virtual Expr read(const Argument& argument) = 0;
+};
+
+// The layout of a fresh gradient for a tensor, as ATen's backward ops give it.
+inline Layout gradient_layout(const Layout& layout) {
+  return layout.dense() ? layout : Layout::contiguous(layout.sizes, layout.dtype);
+}
+
+}  // namespace firesteel

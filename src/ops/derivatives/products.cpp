@@ -1,0 +1,142 @@
+// Derivatives of matrix products, attention and convolution.
+#include <cmath>
+
+#include "ops/derivation.h"
+#include "ops/families.h"
+
+namespace firesteel {
+namespace {
+
+// Backward holds all scores of one attention at once. Past this, torch's blocked kernel runs.
+constexpr int64_t kMostScores = 1 << 22;
+
+Expr product(const Expr& a, const Expr& b) { return a.call("matmul", {b}); }
+
+Expr as_matrix(const Expr& x) {
+  const Layout layout = x.layout();
+  return x.reshape({layout.numel() / layout.sizes.back(), layout.sizes.back()});
+}
+
+// a @ b, in the memory order of `like`, so that a parameter can take it with no copy.
+Expr product_like(const Layout& like, const Expr& a, const Expr& b) {
+  const bool by_columns = like.rank() == 2 && like.strides[0] == 1 && like.strides[1] > 1;
+  return by_columns ? product(b.transposed(), a.transposed()).transposed() : product(a, b);
+}
+
+bool product_at(Derivation& d, size_t left, size_t right) {
+  if (d.layout(left).rank() < 2 || d.layout(right).rank() < 2) return false;
+  d.give(right, [&] {
+    if (d.layout(right).rank() > 2) return product(d.operand(left).transposed(), d.gradient());
+    return product_like(d.layout(right), as_matrix(d.operand(left)).transposed(),
+                        as_matrix(d.gradient()));
+  });
+  return d.give(left, [&] { return product(d.gradient(), d.operand(right).transposed()); });
+}
+
+bool matmul(Derivation& d) { return product_at(d, 0, 1); }
+
+bool addmm(Derivation& d) {
+  for (const char* name : {"alpha", "beta"}) {
+    if (!d.constant(name).isScalar() || !d.constant(name).toScalar().equal(1)) return false;
+  }
+  d.give(0, [&] { return d.gradient(); });
+  return product_at(d, 1, 2);
+}
+
+bool linear(Derivation& d) {
+  if (d.layout(1).rank() != 2) return false;
+  d.give(2, [&] { return d.gradient(); });
+  d.give(1, [&] {
+    return product_like(d.layout(1), as_matrix(d.gradient()).transposed(), as_matrix(d.operand(0)));
+  });
+  return d.give(0, [&] {
+    if (d.layout(0).rank() > 1) return product(d.gradient(), d.operand(1));
+    return product(as_matrix(d.gradient()), d.operand(1));
+  });
+}
+
+// As eager's kernel does, it computes the weights again rather than save them.
+bool attention(Derivation& d) {
+  const c10::DimVector &queries = d.layout(0).sizes, &keys = d.layout(1).sizes;
+  if (queries.size() != 4 || keys != d.layout(2).sizes || keys.size() != 4 ||
+      keys[0] != queries[0] || queries[1] % keys[1] != 0 || d.wants(3) ||
+      d.constant("dropout_p").toDouble() != 0 ||
+      queries[0] * queries[1] * queries[2] * keys[2] > kMostScores) {
+    return false;
+  }
+  // The heads that share a key become more rows.
+  const c10::DimVector stacked = {keys[0], keys[1], queries[1] / keys[1] * queries[2], keys[3]};
+  const c10::DimVector scores = {keys[0], queries[1], queries[2], keys[2]};
+  const c10::DimVector stacked_scores = {stacked[0], stacked[1], stacked[2], keys[2]};
+  const c10::DimVector last = {-1};
+  const double scale = d.constant("scale").toOptional<double>().value_or(
+      1 / std::sqrt(static_cast<double>(keys[3])));
+  const Expr query = d.operand(0).reshape(stacked), key = d.operand(1), value = d.operand(2);
+  const Expr g = d.gradient().reshape(stacked);
+  d.result();
+
+  Expr mask = d.operand(3);
+  const bool is_given = static_cast<bool>(mask);
+  if (d.constant("is_causal").toBool()) {
+    if (is_given) return false;
+    mask = compare("ge", d.builder.arange(queries[2]).call("unsqueeze", {1}),
+                   d.builder.arange(keys[2]));
+  }
+  const Expr by_weight = product(g, value.transposed()).reshape(scores);
+  Expr logits = product(query, key.transposed()).reshape(scores) * scale;
+  if (mask)
+    logits = mask.layout().dtype == c10::kBool ? where(mask, logits, -INFINITY) : logits + mask;
+  Expr weights;
+  if (is_given) {
+    // A query that may see no key has no weights.
+    const Expr blind = compare("eq", logits.call("amax", {last, true}), -INFINITY);
+    weights = where(blind, 0, where(blind, 0, logits).call("softmax.int", {-1}));
+  } else {
+    weights = logits.call("softmax.int", {-1});
+  }
+  const Expr by_score =
+      (weights * (by_weight - (by_weight * weights).sum(last)) * scale).reshape(stacked_scores);
+  d.give(2, [&] { return product(weights.reshape(stacked_scores).transposed(), g); });
+  d.give(1, [&] { return product(by_score.transposed(), query); });
+  return d.give(0, [&] { return product(by_score, key).reshape(queries); });
+}
+
+bool convolution(Derivation& d) {
+  const int64_t spatial = d.layout(1).rank() - 2;
+  if (!d.constant("padding").isIntList() || d.layout(0).rank() != spatial + 2) return false;
+  const auto per_dim = [&](const char* name) {
+    const c10::IValue given = d.constant(name);
+    const c10::DimVector values = given.isNone() ? c10::DimVector{0} : given.toDimVector();
+    return values.size() == 1 ? c10::DimVector(spatial, values[0]) : values;
+  };
+  const bool transposed = name_of(d.node).starts_with("conv_transpose") ||
+                          (d.constant("transposed").isBool() && d.constant("transposed").toBool());
+  const std::vector<bool> wanted = {d.wants(0), d.wants(1), d.wants(2)};
+  std::vector<Layout> layouts(3);
+  for (size_t i = 0; i < 3; ++i) {
+    if (wanted[i]) layouts[i] = gradient_layout(d.layout(i));
+  }
+  const auto gradients = d.builder.call_giving(
+      "convolution_backward",
+      {d.gradient(), d.operand(0), d.operand(1), c10::DimVector{d.result_layout().sizes[1]},
+       per_dim("stride"), per_dim("padding"), per_dim("dilation"), transposed,
+       per_dim("output_padding"), d.operand("groups"), Expr::of_constant(wanted)},
+      layouts);
+  for (size_t i = 0; i < 3; ++i) d.give(i, [&] { return gradients[i]; });
+  return true;
+}
+
+}  // namespace
+
+void add_product_derivatives(OpTable& table) {
+  constexpr auto kRule = &OpInfo::derive;
+  table.set(kRule, "mm bmm matmul", matmul);
+  table.set(kRule, "addmm", addmm);
+  table.set(kRule, "linear", linear);
+  table.set(kRule, "scaled_dot_product_attention", attention);
+  table.set(kRule,
+            "conv1d conv2d conv3d convolution conv_transpose1d conv_transpose2d conv_transpose3d",
+            convolution);
+}
+
+}  // namespace firesteel

@@ -1,0 +1,133 @@
+#include "ops/inference.h"
+
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/zeros.h>
+#include <c10/util/ScopeExit.h>
+
+#include "graph/boxing.h"
+#include "ops/effects.h"
+#include "ops/op_info.h"
+
+namespace firesteel {
+namespace {
+
+at::Tensor zeros_in(const Layout& layout, bool is_read) {
+  const auto item_bytes = static_cast<size_t>(layout.item_bytes());
+  const size_t bytes =
+      at::detail::computeStorageNbytes(layout.sizes, layout.strides, item_bytes, layout.offset);
+  at::Tensor tensor;
+  if (layout.plain) {
+    // The system gives large blocks as pages of zeros that cost nothing until they are written.
+    void* data = is_read ? std::calloc(bytes + 1, 1) : std::malloc(bytes + 1);
+    TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr, "cannot allocate ", bytes, " bytes");
+    tensor = at::detail::make_tensor<c10::TensorImpl>(
+        c10::Storage(c10::Storage::use_byte_size_t(), bytes,
+                     c10::DataPtr(data, data, std::free, c10::kCPU)),
+        c10::DispatchKeySet(c10::DispatchKey::CPU), c10::scalarTypeToTypeMeta(layout.dtype));
+  } else {
+    tensor = at::zeros({static_cast<int64_t>(bytes / item_bytes)},
+                       at::dtype(layout.dtype).device(layout.device));
+  }
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, layout.offset);
+  return tensor;
+}
+
+class StandIns {
+ public:
+  StandIns(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
+
+  static c10::Scalar number_of(const Layout& layout) {
+    return layout.dtype == c10::kDouble ? c10::Scalar(1.) : c10::Scalar(1);
+  }
+  [[nodiscard]] c10::Scalar number(ValueId value) const { return number_of(graph_.layout(value)); }
+
+  at::Tensor tensor(ValueId value) {
+    for (const auto& [known, tensor] : made_) {
+      if (known == value) return tensor;
+    }
+    const Layout& layout = graph_.layout(value);
+    TORCH_CHECK(layout.strides.size() == layout.sizes.size(), "no stand-in for a sparse tensor");
+    const bool is_view = op_info(node_.op).op_class == OpClass::View;
+    at::Tensor tensor = zeros_in(layout, !is_view);
+    // Some ops choose their kernel by this.
+    if (node_.taped && !is_view && graph_.values[value].requires_grad &&
+        !node_.op.schema().is_mutable()) {
+      tensor.set_requires_grad(true);
+    }
+    return made_.emplace_back(value, std::move(tensor)).second;
+  }
+
+  [[nodiscard]] InferredResult describe(const at::Tensor& result) const {
+    if (!result.defined()) return {};
+    for (const auto& [value, tensor] : made_) {
+      if (result.has_storage() && result.is_alias_of(tensor))
+        return {Layout::of(result), value, result.is_same(tensor)};
+    }
+    return {Layout::of(result)};
+  }
+
+ private:
+  const Graph& graph_;
+  const Node& node_;
+  c10::SmallVector<std::pair<ValueId, at::Tensor>, 4> made_;
+};
+
+struct WarningFlag : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override { raised = true; }
+  bool raised = false;
+};
+
+c10::Device device_of(const Graph& graph, const Node& node) {
+  c10::Device device = c10::kCPU;
+  for (const ValueId result : node.results) {
+    if (result != kNoValue) device = graph.layout(result).device;
+  }
+  return device.is_meta() ? c10::kCPU : device;
+}
+
+}  // namespace
+
+std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& node,
+                                             c10::ScalarType dtype) {
+  const auto rule = op_info(node.op).layout;
+  bool ordinary = rule != nullptr;
+  node.for_each_operand([&](ValueId operand) {
+    const GraphValue& value = graph.values[operand];
+    ordinary &= value.is_number || (value.layout.plain && value.layout.numel() > 0);
+  });
+  Layout layout = {.dtype = dtype, .plain = true};
+  if (!ordinary || !rule(graph, node, layout)) return std::nullopt;
+  if (!node.op.schema().is_mutable()) return InferredResults{{std::move(layout)}};
+  const ValueId target = node.arguments[0].value();
+  if (!graph.layout(target).dense() || layout.sizes != graph.layout(target).sizes)
+    return std::nullopt;
+  return InferredResults{{graph.layout(target), target, true}};
+}
+
+std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& node) {
+  at::Generator generator;
+  at::Tensor state;
+  if (op_info(node.op).seeded && effects_of(graph, node).draws_random) {
+    generator = at::globalContext().defaultGenerator(device_of(graph, node));
+    state = generator.get_state();
+  }
+  const auto rewind = c10::make_scope_exit([&] {
+    if (state.defined()) generator.set_state(state);
+  });
+  WarningFlag warning;
+  const c10::WarningUtils::WarningHandlerGuard guard(&warning);
+  StandIns stand_ins(graph, node);
+  InferredResults results;
+  try {
+    dispatch(graph, node, stand_ins, [&](size_t /*position*/, const at::Tensor& result) {
+      results.push_back(stand_ins.describe(result));
+    });
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+  if (warning.raised) return std::nullopt;
+  return results;
+}
+
+}  // namespace firesteel

@@ -1,0 +1,24 @@
+// The layouts of a node's results, for operands that the node has never run on.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace firesteel {
+
+struct InferredResult {
+  Layout layout;               // Its dtype is Undefined for an undefined tensor.
+  ValueId view_of = kNoValue;  // The operand whose memory it shares.
+  bool is_operand = false;     // It is `view_of` itself.
+};
+using InferredResults = c10::SmallVector<InferredResult, 1>;
+
+// From the op's own rule, which is quick. Empty if it has none that applies.
+std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& node,
+                                             c10::ScalarType dtype);
+
+// From running the op on zeros, which nothing outside can notice. Empty if it raises or warns.
+std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& node);
+
+}  // namespace firesteel

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "passes/plan.h"
+#include "passes/region.h"
+
+namespace firesteel {
+
+// Everything that one run of a region's backward depends on.
+struct BackwardRequest {
+  struct Seed {
+    ValueId value;
+    c10::DimVector strides;
+    bool requires_grad = false;
+    bool operator==(const Seed&) const = default;
+  };
+  std::vector<Seed> seeds;   // The values that gradients have arrived for.
+  std::vector<bool> wanted;  // By the region's input.
+  bool create_graph = false;
+
+  bool operator==(const BackwardRequest&) const = default;
+};
+
+struct Backward {
+  Graph graph;                  // Its inputs are the seeds, and then saved values.
+  std::vector<size_t> saved;    // For each of the latter, its position among the region's.
+  std::vector<size_t> targets;  // For each output, the region's input that gets it.
+};
+
+struct CompiledBackward {
+  BackwardRequest request;
+  Backward backward;
+  Plan plan;
+};
+
+Backward build_backward(const Region& region, const BackwardRequest& request);
+
+}  // namespace firesteel

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "passes/region.h"
+#include "passes/rule_reads.h"
+
+namespace firesteel {
+
+// What differentiation has found out about a graph.
+struct Tape {
+  std::vector<std::optional<RuleReads>> reads;  // By node.
+  std::vector<int32_t> region_of;               // By node; -1 for none.
+  std::vector<int32_t> last_write;              // By storage: a node, or -1.
+  std::vector<bool> reachable;                  // By storage: the program can write it later.
+};
+
+// Fills in what the region saves. A value that its rules read is computed again where that keeps
+// less memory, but only from values that the program cannot write without eager noticing too.
+void choose_saved(Region& region, const Tape& tape);
+
+}  // namespace firesteel

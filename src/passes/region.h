@@ -1,0 +1,38 @@
+// A part of a forward graph that becomes one node of torch's autograd.
+//
+// Gradients enter a region only at its root, and nothing outside it can name a value inside. So the
+// engine sums, skips and frees around regions just as it does around eager's ops.
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "graph/graph.h"
+
+namespace firesteel {
+
+struct CompiledBackward;
+
+struct Region {
+  struct Input {
+    ValueId value;
+    int32_t region = -1;  // The one whose root it is; otherwise its tensor has its history.
+  };
+
+  std::shared_ptr<const Graph> forward;
+  int32_t index = 0;
+  std::vector<int32_t> nodes;  // Ascending.
+  ValueId root = kNoValue;
+  bool root_is_tensor = false;
+  std::vector<Input> inputs;   // Those that require grad.
+  std::vector<ValueId> saved;  // Tensors and numbers. Backward computes the rest again.
+  // Positions in `saved` of values from inside, other than the root, that depend on an input.
+  std::vector<size_t> saved_inside;
+  bool eager_saves = false;  // So a second backward is an error.
+
+  // Built on first need.
+  mutable std::mutex mutex;
+  mutable std::vector<std::shared_ptr<const CompiledBackward>> backwards;
+};
+
+}  // namespace firesteel

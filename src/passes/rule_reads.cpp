@@ -1,0 +1,78 @@
+#include "passes/rule_reads.h"
+
+#include "ops/derivation.h"
+#include "passes/rewrite.h"
+
+namespace firesteel {
+namespace {
+
+class DryRun : public Derivation {
+ public:
+  using Derivation::Derivation;
+
+  Expr gradient(size_t index) override {
+    const Layout& layout = result_layout(index);
+    return builder.value(builder.graph.add_input(Layout::contiguous(layout.sizes, layout.dtype)));
+  }
+  [[nodiscard]] bool wants_value(ValueId operand) const override {
+    return forward.values[operand].requires_grad;
+  }
+  void add(ValueId /*operand*/, const Expr& /*gradient*/) override {}
+  void add_part(int64_t /*dim*/, int64_t /*start*/, const Expr& /*gradient*/) override {}
+
+  RuleReads reads;
+
+ private:
+  Expr read(const Argument& argument) override {
+    Argument copy = argument;
+    reads.eager_saves |= argument.kind == Argument::Kind::WrappedNumber ||
+                         (argument.constant.isTensor() && argument.constant.toTensor().defined());
+    for (ValueId& value : copy.values) {
+      if (value == kNoValue) continue;
+      const GraphValue& original = forward.values[reads.values.emplace_back(value)];
+      reads.eager_saves |= !original.is_number;
+      value = original.is_number ? builder.graph.add_number_input(original.layout.dtype)
+                                 : builder.graph.add_input(original.layout);
+    }
+    return {builder, std::move(copy)};
+  }
+};
+
+bool has_rules(c10::ScalarType dtype) { return dtype == c10::kFloat || dtype == c10::kDouble; }
+
+c10::ScalarType dtype_for_rule(const Graph& graph, const Node& node) {
+  if (name_of(node) != "to" && name_of(node) != "_to_copy") return working_dtype(graph, node);
+  const Layout &from = graph.layout(node.arguments[0].value()), &to = graph.layout(node.results[0]);
+  const bool fits = from.plain && to.plain && from.numel() > 0 && has_rules(from.dtype);
+  return fits ? to.dtype : c10::ScalarType::Undefined;
+}
+
+}  // namespace
+
+bool is_differentiable(const Graph& graph, const Node& node) {
+  return node.taped && std::ranges::any_of(node.results, [&](ValueId result) {
+           return result != kNoValue && graph.values[result].requires_grad;
+         });
+}
+
+std::optional<RuleReads> rule_reads(const Graph& graph, const Node& node) {
+  const auto rule = op_info(node.op).derive;
+  if (rule == nullptr || node.op.schema().is_mutable()) return std::nullopt;
+  Graph scratch;
+  GraphBuilder builder(scratch);
+  builder.dtype = dtype_for_rule(graph, node);
+  const bool has_empty_result = std::ranges::any_of(node.results, [&](ValueId result) {
+    return graph.values[result].requires_grad && graph.layout(result).numel() == 0;
+  });
+  if (!has_rules(builder.dtype) || has_empty_result) return std::nullopt;
+  DryRun run(graph, node, builder);
+  try {
+    if (!rule(run)) return std::nullopt;
+  } catch (const c10::Error&) {
+    // An overload or a shape that the rule's ops refuse. torch tapes the node.
+    return std::nullopt;
+  }
+  return std::move(run.reads);
+}
+
+}  // namespace firesteel

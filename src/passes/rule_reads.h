@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace firesteel {
+
+// What a node's derivative needs of the forward run.
+struct RuleReads {
+  c10::SmallVector<ValueId, 3> values;
+  bool eager_saves = false;  // Also true for a Python number that eager wraps and saves.
+};
+
+// Whether autograd gives a result of the node a history.
+bool is_differentiable(const Graph& graph, const Node& node);
+
+// Found by a dry run of the rule. Empty if there is none that covers the node.
+std::optional<RuleReads> rule_reads(const Graph& graph, const Node& node);
+
+}  // namespace firesteel

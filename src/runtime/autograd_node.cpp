@@ -1,0 +1,190 @@
+// A region's node in torch's autograd. Each one owns the values that its own call saved.
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/util/strides.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include "passes/build_backward.h"
+#include "runtime/workspace.h"
+
+namespace firesteel {
+
+namespace {
+
+namespace autograd = torch::autograd;
+
+std::shared_ptr<const CompiledBackward> backward_for(const Region& region,
+                                                     BackwardRequest request) {
+  constexpr size_t kMostKept = 16;
+  const std::scoped_lock lock(region.mutex);
+  for (const auto& known : region.backwards) {
+    if (known->request == request) return known;
+  }
+  Backward backward = build_backward(region, request);
+  Plan plan = make_plan(backward.graph);
+  if (region.backwards.size() == kMostKept) region.backwards.erase(region.backwards.begin());
+  return region.backwards.emplace_back(std::make_shared<const CompiledBackward>(
+      CompiledBackward{std::move(request), std::move(backward), std::move(plan)}));
+}
+
+// vmap, a mode or a subclass has to see each op.
+bool needs_dispatcher(const at::Tensor& gradient) {
+  return at::isTensorSubclassLike(gradient) || !Layout::of(gradient).plain ||
+         autograd::isFwGradDefined(gradient);
+}
+
+class RegionNode : public autograd::Node {
+ public:
+  // Gradients arrive for the root or, in a double backward, for the values saved from inside.
+  RegionNode(std::shared_ptr<const Region> region, autograd::edge_list edges, bool for_root)
+      : autograd::Node(std::move(edges)), region_(std::move(region)), for_root_(for_root) {
+    tensors_.resize(region_->saved.size());
+  }
+
+  void save(size_t position, const at::Tensor& tensor, bool is_root) {
+    tensors_[position] = autograd::SavedVariable(tensor, is_root);
+  }
+  void save(size_t position, const c10::Scalar& number) {
+    numbers_.resize(tensors_.size());
+    numbers_[position] = number;
+  }
+
+  [[nodiscard]] std::string name() const override { return "FiresteelBackward"; }
+  void will_release_variables() override { is_last_run_ = true; }
+  void release_variables() override {
+    const std::scoped_lock lock(mutex_);
+    for (autograd::SavedVariable& tensor : tensors_) tensor.reset_data();
+    released_ = true;
+  }
+  void release_resources() override {
+    tensors_.clear();
+    autograd::Node::release_resources();
+  }
+
+ private:
+  autograd::variable_list apply(autograd::variable_list&& gradients) override {
+    const std::scoped_lock lock(mutex_);
+    TORCH_CHECK(!released_ || !region_->eager_saves, autograd::ERR_BACKWARD_TWICE);
+    autograd::variable_list results(num_outputs());
+    BackwardRequest request = {.create_graph = c10::GradMode::is_enabled()};
+    std::vector<at::Tensor> tensors;
+    bool unfused = at::SavedTensorDefaultHooks::get_hooks().has_value();
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (!gradients[i].defined()) continue;
+      at::Tensor& gradient = tensors.emplace_back(std::move(gradients[i]));
+      if (gradient.layout() != c10::kStrided) gradient = gradient.to_dense();
+      const bool is_special = needs_dispatcher(gradient);
+      unfused |= is_special;
+      request.seeds.push_back({for_root_ ? region_->root : region_->saved[region_->saved_inside[i]],
+                               is_special ? c10::contiguous_strides(gradient.sizes())
+                                          : c10::DimVector(gradient.strides()),
+                               request.create_graph && gradient.requires_grad()});
+    }
+    if (tensors.empty()) return results;
+    request.wanted.resize(num_outputs());
+    for (size_t i = 0; i < num_outputs(); ++i) request.wanted[i] = task_should_compute_output(i);
+    const auto compiled = backward_for(*region_, std::move(request));
+
+    const Backward& backward = compiled->backward;
+    const size_t seeds = tensors.size();
+    unpack(backward.saved, tensors, compiled->request.create_graph);
+    if (is_last_run_) {
+      for (autograd::SavedVariable& tensor : tensors_) tensor.reset_data();
+    }
+    std::vector<PlanInput> inputs(tensors.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = tensors[i].defined() ? PlanInput{&tensors[i], {}, &tensors[i]}
+                                       : PlanInput{nullptr, numbers_[backward.saved[i - seeds]]};
+    }
+    std::vector<at::Tensor> outputs(backward.targets.size());
+    const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
+    if (unfused) {
+      run_unfused(backward.graph, inputs, outputs);
+    } else {
+      run_plan(compiled->plan, inputs, outputs);
+    }
+    for (size_t i = 0; i < outputs.size(); ++i)
+      results[backward.targets[i]] = std::move(outputs[i]);
+    return results;
+  }
+
+  // Undefined for a number.
+  at::Tensor unpack(size_t position) {
+    const GraphValue& value = region_->forward->values[region_->saved[position]];
+    if (value.is_number) return {};
+    at::Tensor tensor = tensors_[position].unpack(getptr());
+    // Assigning to `.data` replaces a tensor's memory and leaves its version alone.
+    const Layout& layout = value.layout;
+    TORCH_CHECK(tensor.sizes() == c10::IntArrayRef(layout.sizes) && tensor.is_cpu() &&
+                    tensor.scalar_type() == layout.dtype && tensor.storage().nbytes() > 0,
+                "a tensor of shape ", c10::IntArrayRef(layout.sizes),
+                " that was saved for backward has had its data replaced or freed");
+    if (layout.matches(tensor.sizes(), tensor.strides())) return tensor;
+    TORCH_CHECK(layout.dense(), "a tensor that was saved for backward has had its strides changed");
+    return at::empty_strided(layout.sizes, layout.strides, tensor.options()).copy_(tensor);
+  }
+
+  void unpack(const std::vector<size_t>& positions, std::vector<at::Tensor>& tensors,
+              bool with_history) {
+    if (!with_history || region_->saved_inside.empty()) {
+      for (const size_t position : positions) tensors.push_back(unpack(position));
+      return;
+    }
+    // The backward graph gets differentiated in turn, so what it reads needs a way to the inputs.
+    const auto inner = c10::make_intrusive<RegionNode>(region_, next_edges(), false);
+    inner->numbers_ = numbers_;
+    std::vector<at::Tensor> all(tensors_.size());
+    for (size_t i = 0; i < all.size(); ++i) {
+      all[i] = unpack(i);
+      if (all[i].defined()) inner->save(i, all[i], false);
+    }
+    for (const size_t i : region_->saved_inside) {
+      all[i] = all[i].tensor_data();
+      autograd::set_history(all[i], inner);
+    }
+    for (const size_t position : positions) tensors.push_back(all[position]);
+  }
+
+  std::shared_ptr<const Region> region_;
+  std::vector<autograd::SavedVariable> tensors_;
+  std::vector<c10::Scalar> numbers_;
+  bool for_root_;
+  bool is_last_run_ = false;
+  bool released_ = false;
+};
+
+}  // namespace
+
+void join_autograd(const std::shared_ptr<const Region>& region, Workspace& workspace) {
+  autograd::edge_list edges;
+  edges.reserve(region->inputs.size());
+  for (const Region::Input& input : region->inputs) {
+    edges.push_back(input.region < 0
+                        ? autograd::impl::gradient_edge(workspace.tensor(input.value))
+                        : autograd::Edge(c10::static_intrusive_pointer_cast<autograd::Node>(
+                                             workspace.autograd_node(input.region)),
+                                         0));
+  }
+  auto node = c10::make_intrusive<RegionNode>(region, std::move(edges), true);
+  const Graph& graph = *region->forward;
+  if (region->root_is_tensor) {
+    autograd::set_history(workspace.tensor(region->root), node);
+  } else {
+    const Layout& layout = graph.layout(region->root);
+    node->add_input_metadata(at::dtype(layout.dtype), c10::fromIntArrayRefSlow(layout.sizes), false,
+                             false, layout.dtype);
+  }
+  for (size_t i = 0; i < region->saved.size(); ++i) {
+    const ValueId value = region->saved[i];
+    if (graph.values[value].is_number) {
+      node->save(i, workspace.number(value));
+    } else {
+      node->save(i, workspace.tensor(value), value == region->root);
+    }
+  }
+  workspace.autograd_node(region->index) = std::move(node);
+}
+
+}  // namespace firesteel
