@@ -55,7 +55,9 @@ endif()
 # The rooms that know Python. Only a few of their files see torch's headers.
 sources_of(python_sources python bytecode policy trace recorder interpreter interpreter/models replay bindings)
 sources_of(bridge_sources recorder)
-list(APPEND bridge_sources ${PROJECT_SOURCE_DIR}/src/trace/program.cpp ${PROJECT_SOURCE_DIR}/src/trace/tensor_guard.cpp)
+foreach(name plan_cache program size_history tensor_guard)
+  list(APPEND bridge_sources ${PROJECT_SOURCE_DIR}/src/trace/${name}.cpp)
+endforeach()
 list(REMOVE_ITEM python_sources ${bridge_sources})
 
 add_library(firesteel_bridge OBJECT ${bridge_sources})

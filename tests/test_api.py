@@ -34,7 +34,7 @@ def test_decorator_with_options():
         (lambda: firesteel.compile(3), "expects a function, a method or an nn.Module, got int"),
         (
             lambda: firesteel.compile(len, fast=True),
-            "keywords 'fullgraph' and 'disable', got 'fast'",
+            "keywords 'fullgraph', .* and 'disable', got 'fast'",
         ),
         (lambda: firesteel.compile(len, fullgraph="no"), "True or False for 'fullgraph'"),
         (lambda: firesteel.stats(len), "expected what firesteel.compile returned"),

@@ -33,3 +33,9 @@ def test_sentiment():
     labels = re.findall(r"^(\w+) .* \(eager: \1\)", output, re.MULTILINE)
     assert labels == ["POSITIVE", "NEGATIVE", "NEGATIVE"]
     assert int(re.search(r"(\d+) replayed", output)[1]) >= 2
+
+
+def test_generate():
+    output = output_of("generate.py", "Once upon a time", "--tokens", "12")
+    assert "the same tokens: True" in output
+    assert int(re.search(r"(\d+) replayed", output)[1]) >= 20

@@ -13,6 +13,7 @@ from firesteel._marks import (  # noqa: E402
     forbid_in_graph,
     graph_break,
 )
+from firesteel._sizes import mark_dynamic  # noqa: E402
 from firesteel._stats import Stats, reset, stats  # noqa: E402
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "disable",
     "forbid_in_graph",
     "graph_break",
+    "mark_dynamic",
     "reset",
     "stats",
 ]

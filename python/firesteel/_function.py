@@ -3,11 +3,12 @@ from collections.abc import Callable
 from typing import Any
 
 from firesteel import _native
+from firesteel._options import Options
 
 
-def compile_function(function: Callable[..., Any], fullgraph: bool) -> _native.Compiled:
+def compile_function(function: Callable[..., Any], options: Options) -> _native.Compiled:
     target = function._target if isinstance(function, _native.Compiled) else function
-    compiled = _native.Compiled(target, fullgraph)
+    compiled = _native.Compiled(target, options)
     # The attributes of an instance are its state, and copies of them would go stale.
     copied = ("__dict__",) if hasattr(target, "__code__") else ()
     functools.update_wrapper(compiled, function, updated=copied)

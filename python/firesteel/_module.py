@@ -8,6 +8,7 @@ from torch import nn
 
 from firesteel import _native, _pickling
 from firesteel._function import compile_function
+from firesteel._options import Options
 
 
 class _CompiledForward:
@@ -28,7 +29,6 @@ class CompiledModule:
     # Slots of each subclass. With the call in a slot, no Python runs on the way to it.
     __call__: _native.Compiled
     _compiled_forward: _native.Compiled
-    _fullgraph: bool
 
     forward = _CompiledForward()
 
@@ -36,13 +36,13 @@ class CompiledModule:
         """Keep the subclass out of whatever registry the module's own class has."""
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return _pickling.reduce(original_of(self), self._fullgraph)
+        return _pickling.reduce(original_of(self), self.__call__._options)
 
     def __copy__(self) -> Any:
-        return compile_module(copy.copy(original_of(self)), self._fullgraph)
+        return compile_module(copy.copy(original_of(self)), self.__call__._options)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return compile_module(copy.deepcopy(original_of(self), memo), self._fullgraph)
+        return compile_module(copy.deepcopy(original_of(self), memo), self.__call__._options)
 
 
 _subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
@@ -52,7 +52,7 @@ def _subclass_of(kind: type) -> type:
     subclass = _subclasses.get(kind)
     if subclass is None:
         namespace = {
-            "__slots__": ("__call__", "_compiled_forward", "_fullgraph"),
+            "__slots__": ("__call__", "_compiled_forward"),
             "__module__": kind.__module__,
             "__qualname__": kind.__qualname__,
             "__doc__": kind.__doc__,
@@ -66,14 +66,13 @@ def original_of(module: Any) -> Any:
     return module.__call__._target if isinstance(module, CompiledModule) else module
 
 
-def compile_module(module: nn.Module, fullgraph: bool) -> Any:
+def compile_module(module: nn.Module, options: Options) -> Any:
     original = original_of(module)
     compiled: Any = object.__new__(_subclass_of(type(original)))
     slots = {
         "__dict__": original.__dict__,
-        "__call__": _native.Compiled(original, fullgraph),
-        "_compiled_forward": compile_function(original.forward, fullgraph),
-        "_fullgraph": fullgraph,
+        "__call__": _native.Compiled(original, options),
+        "_compiled_forward": compile_function(original.forward, options),
     }
     for name, value in slots.items():
         object.__setattr__(compiled, name, value)

@@ -9,6 +9,7 @@ struct Compiled {
   PyObject header;
   vectorcallfunc entry;
   PyObject* target;
+  PyObject* options;
   PyObject* attributes;
   PyObject* weak_references;
   CompiledFunction* function;
@@ -28,15 +29,24 @@ PyObject* call(PyObject* object, PyObject* const* arguments, size_t count, PyObj
   return result;
 }
 
+Options options_from(PyObject* options) {
+  const auto flag = [&](PyObject* name) { return checked(PyObject_GetAttr(options, name)).get(); };
+  PyObject* dynamic = flag("dynamic"_id);
+  return {flag("fullgraph"_id) == Py_True, dynamic == Py_None   ? Dynamic::OnChange
+                                           : dynamic == Py_True ? Dynamic::Always
+                                                                : Dynamic::Never};
+}
+
 PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
   PyObject* target = nullptr;
-  int fullgraph = 0;
-  if (PyArg_ParseTuple(arguments, "Op", &target, &fullgraph) == 0) return nullptr;
+  PyObject* options = nullptr;
+  if (PyArg_ParseTuple(arguments, "OO", &target, &options) == 0) return nullptr;
   return at_boundary([&] {
-    auto function = std::make_unique<CompiledFunction>(fullgraph != 0);
+    auto function = std::make_unique<CompiledFunction>(options_from(options));
     Ref object = checked(type->tp_alloc(type, 0));
     self_of(object.get())->entry = call;
     self_of(object.get())->target = Py_NewRef(target);
+    self_of(object.get())->options = Py_NewRef(options);
     self_of(object.get())->function = function.release();
     return object;
   });
@@ -45,6 +55,7 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/
 int traverse(PyObject* object, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(object));
   Py_VISIT(self_of(object)->target);
+  Py_VISIT(self_of(object)->options);
   Py_VISIT(self_of(object)->attributes);
   return self_of(object)->function == nullptr ? 0 : self_of(object)->function->traverse(visit, arg);
 }
@@ -61,6 +72,7 @@ void destroy(PyObject* object) {
   PyObject_ClearWeakRefs(object);
   clear(object);
   Py_CLEAR(self_of(object)->target);
+  Py_CLEAR(self_of(object)->options);
   delete self_of(object)->function;
   Py_TYPE(object)->tp_free(object);
 }
@@ -71,9 +83,7 @@ PyObject* represent(PyObject* object) {
 
 PyObject* reduce(PyObject* object, PyObject* /*unused*/) {
   return at_boundary([&] {
-    return checked(PyObject_CallFunctionObjArgs(
-        "firesteel._pickling:reduce_function"_object, object,
-        self_of(object)->function->fullgraph() ? Py_True : Py_False, nullptr));
+    return checked(PyObject_CallOneArg("firesteel._pickling:reduce_function"_object, object));
   });
 }
 
@@ -89,6 +99,7 @@ PyObject* bind(PyObject* object, PyObject* instance, PyObject* /*type*/) {
 Ref make_compiled_type() {
   static PyMemberDef members[] = {
       {"_target", T_OBJECT_EX, offsetof(Compiled, target), READONLY},
+      {"_options", T_OBJECT_EX, offsetof(Compiled, options), READONLY},
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Compiled, entry), READONLY},
       {"__dictoffset__", T_PYSSIZET, offsetof(Compiled, attributes), READONLY},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Compiled, weak_references), READONLY},

@@ -35,6 +35,16 @@ PyObject* mark(PyObject* /*module*/, PyObject* target) {
   });
 }
 
+PyObject* mark_dimension(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* tensor = nullptr;
+  Py_ssize_t dim = 0;
+  if (PyArg_ParseTuple(arguments, "On", &tensor, &dim) == 0) return nullptr;
+  return at_boundary([&] {
+    if (is_graph_tensor(tensor)) mark_dynamic(tensor, dim);
+    return Ref::borrow(Py_None);
+  });
+}
+
 PyObject* write_unraisable(PyObject* /*module*/, PyObject* exception) {
   restore_exception(Ref::borrow(exception));
   PyErr_WriteUnraisable(nullptr);
@@ -49,6 +59,7 @@ Ref make_module() {
                                     {"mark_direct", mark<CallKind::Direct>, METH_O},
                                     {"mark_constant", mark<CallKind::ConstantResult>, METH_O},
                                     {"mark_forbidden", mark<CallKind::Forbidden>, METH_O},
+                                    {"mark_dimension", mark_dimension, METH_VARARGS},
                                     {"write_unraisable", write_unraisable, METH_O},
                                     {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "firesteel._native", nullptr, -1,

@@ -134,6 +134,7 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result)
           {state.operands(frame.slots), frame.next_instruction, frame.discards_result});
     }
     snapshot.changing_inputs = state.changing_inputs();
+    snapshot.flexible_inputs = state.flexible_inputs();
     return snapshot;
   };
   Snapshot snapshot = take_snapshot(false);

@@ -7,8 +7,9 @@
 
 namespace firesteel {
 
-Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption)
-    : heap(registers, junction.history),
+Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption,
+                         Dynamic dynamic)
+    : heap(registers, junction, dynamic),
       trace_(trace),
       junction_(junction),
       interruption_(interruption),
@@ -42,8 +43,8 @@ void Interpreter::restore(bool raised) {
       push_frame(std::move(slots), frame.next_instruction);
       frames_.back().discards_result = frame.discards_result;
     }
-    for (const int32_t index : snapshot.changing_inputs)
-      heap.leave_unsized(restorer.value(Operand::in_register(index)));
+    for (const int32_t index : snapshot.flexible_inputs)
+      heap.make_flexible(restorer.value(Operand::in_register(index)));
     for (const Val& object : restorer.objects()) watch_generator(object);
     for (const auto& [index, input] : restorer.inputs()) watch_finalizer(input);
   }

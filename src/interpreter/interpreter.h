@@ -32,7 +32,8 @@ class Interpreter {
  public:
   // Without a trace nothing is kept: open frames are handed to CPython as soon as they can be.
   // An `interruption` is taken, and raised in place of the first tensor op.
-  Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption);
+  Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption,
+              Dynamic dynamic);
 
   // `raised` says that the last input is an exception, not a result.
   Recorded run(bool raised);
@@ -63,6 +64,7 @@ class Interpreter {
   bool call_has_ended(const Call& call, Ref outcome, bool raised,
                       std::string_view why = "ends a graph", Exit::Count count = Exit::Count::None);
   bool call_tensor_op(const Call& call);
+  bool call_tensor_op_directly(const Call& call);
   // With `otherwise`, a generator that ends gives that instead of raising StopIteration.
   bool resume(const Val& generator, const Val& sent, const Val& otherwise);
   bool throw_into(const Val& generator, const Val& exception);

@@ -44,6 +44,15 @@ bool is_permanent(PyObject* object) {
   return PyType_IsSubtype(type, as_type("enum:Enum"_object)) != 0;
 }
 
+bool comes_from_sizes(const Val& value, int depth = 0) {
+  constexpr int kDeepest = 4;
+  return value->flexible ||
+         (depth < kDeepest &&
+          std::ranges::any_of(
+              value->items,
+              [&](const Val& item) { return item && comes_from_sizes(item, depth + 1); }));
+}
+
 uint64_t route_of(const void* address) {
   return combine_hashes(1, reinterpret_cast<uintptr_t>(address));
 }
@@ -66,8 +75,8 @@ PyObject* descriptor_of_bound_builtin(PyObject* builtin) {
   return nullptr;
 }
 
-Recording::Recording(Registers& registers, ValueHistory& history)
-    : registers_(registers), history_(history) {
+Recording::Recording(Registers& registers, Junction& junction, Dynamic dynamic)
+    : registers_(registers), history_(junction.history), sizes_(junction.sizes), dynamic_(dynamic) {
   segment_->checks.modes = Modes::current();
   missing_ = constant(object_of(Intrinsic::Missing));
 }
@@ -121,8 +130,9 @@ Val Recording::make(ObjectKind kind, PyTypeObject* type, Vals items) {
   return value;
 }
 
-Val Recording::produced(PyObject* tensor) {
+Val Recording::produced(PyObject* tensor, bool flexible) {
   Val value = new_value(Py_TYPE(tensor), tensor);
+  if (flexible) make_flexible(value);
   value->produced = value->guarded = true;
   return value;
 }
@@ -253,9 +263,27 @@ Val Recording::load_item(const Val& sequence, int64_t index) {
   PyObject* item = PySequence_Fast_GET_ITEM(object, index < 0 ? index + size : index);
   if (trusted) return constant(item);
   const uint64_t route = combine_hashes(sequence->route, index);
-  if (sequence->unsized) history_.mark_varying(route);
+  if (sequence->flexible) history_.mark_varying(route);
   Val value = load({LoadItem, register_of(sequence), -1, static_cast<int32_t>(index)}, item, route);
-  if (sequence->unsized && value->route == route) leave_unsized(value);
+  if (sequence->flexible && value->route == route) make_flexible(value);
+  return value;
+}
+
+Val Recording::load_size(const Val& tensor, int64_t dim) {
+  const Ref size = checked(PyLong_FromLongLong(size_at(tensor->object.get(), dim)));
+  if ((tensor->changing_dims & dim_bit(dim)) == 0) return constant(size);
+  const intptr_t key = -2 - dim;
+  if (const Field* known = tensor->find_field(key)) return known->value;
+  Check check = {LoadSize, tensor->in_register, new_register(size.get()),
+                 static_cast<int32_t>(dim)};
+  if (tensor->produced)
+    check = {LoadPlannedSize, -1, check.out, graph_.add_query(tensor->object.get(), dim)};
+  emit(check);
+  Val value = new_value(&PyLong_Type, size.get());
+  value->in_register = check.out;
+  value->route = combine_hashes(tensor->route, key);
+  value->varying = value->flexible = true;
+  tensor->fields.push_back({key, {}, value});
   return value;
 }
 
@@ -343,8 +371,12 @@ Val Recording::compute(const Call& call, uint64_t route, bool varying) {
     PyErr_Clear();
   }
   if (varying && is_value_type(Py_TYPE(result.get()))) history_.mark_varying(route);
-  return load({Compute, -1, -1, static_cast<int32_t>(computations.size() - 1)}, result.get(),
-              route);
+  Val value =
+      load({Compute, -1, -1, static_cast<int32_t>(computations.size() - 1)}, result.get(), route);
+  if (varying && value->route == route &&
+      std::ranges::any_of(call.arguments, [](const Val& v) { return comes_from_sizes(v); }))
+    make_flexible(value);
+  return value;
 }
 
 Val Recording::compute_as(const Call& call, PyObject* result) {
@@ -361,21 +393,29 @@ void Recording::guard(Check::Kind kind, const Val& subject, int64_t number, PyOb
 
 void Recording::guard_tensor(const Val& tensor) {
   if (std::exchange(tensor->guarded, true)) return;
-  segment_->checks.tensors.emplace_back(tensor->object.get());
+  const std::optional<DimSet> changing =
+      tensor->flexible ? kAllDims
+                       : sizes_.changing_dims(tensor->route, tensor->object.get(), dynamic_);
+  tensor->flexible = changing.has_value();
+  tensor->changing_dims = changing.value_or(0);
+  segment_->checks.tensors.emplace_back(tensor->object.get(), changing);
   guard(TensorMatches, tensor, std::ssize(segment_->checks.tensors) - 1);
 }
 
-void Recording::leave_unsized(const Val& value) {
-  if (value->fixed) return;
-  value->unsized =
-      value->is_sequence() ||
-      (value->form == Form::Tensor && PyTuple_GET_SIZE(sizes_of(value->object.get()).get()) > 0);
+void Recording::make_flexible(const Val& value) {
+  if (value->form != Form::Tensor) {
+    value->flexible = value->varying || (value->is_sequence() && !value->fixed);
+  } else if (!value->guarded && can_change_size(value->object.get())) {
+    value->flexible = true;
+    value->changing_dims = kAllDims;
+  }
 }
 
 PyObject* Recording::fix(const Val& value) {
   if (!value->fixed) {
     value->fixed = true;
     value->varying = false;
+    if (value->form == Form::Scalar) value->flexible = false;
     value->weak = value->form != Form::Scalar && value->type->tp_weaklistoffset != 0;
     emit_for_object(value->form == Form::Scalar ? Equals : Is, IsWeak, value->in_register, value);
   }

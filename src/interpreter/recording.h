@@ -19,7 +19,7 @@ class Recording {
   };
 
   // `registers` holds the inputs, and gains whatever is loaded.
-  Recording(Registers& registers, ValueHistory& history);
+  Recording(Registers& registers, Junction& junction, Dynamic dynamic);
   ~Recording();
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -36,7 +36,7 @@ class Recording {
   Val make(ObjectKind kind, PyTypeObject* type, Vals items = {});
   Val tuple(Vals items) { return make(ObjectKind::Tuple, &PyTuple_Type, std::move(items)); }
   Val list(Vals items) { return make(ObjectKind::List, &PyList_Type, std::move(items)); }
-  Val produced(PyObject* tensor);
+  Val produced(PyObject* tensor, bool flexible);
 
   // Loads. Each gives null where there is nothing, and guards that as well.
   Val input(int32_t index);
@@ -44,6 +44,7 @@ class Recording {
   Val load_constant(PyObject* object);  // The trace keeps it alive, but its contents may change.
   Val load_word(const Val& owner, int64_t offset);
   Val load_item(const Val& sequence, int64_t index);
+  Val load_size(const Val& tensor, int64_t dim);
   Val load_entry(const Val& dict, PyObject* key);
   Vals load_keys(const Val& dict);
   Val load_instance_dict(const Val& owner);
@@ -60,8 +61,8 @@ class Recording {
   // Guards.
   void guard(Check::Kind kind, const Val& subject, int64_t number = 0, PyObject* object = nullptr);
   void guard_tensor(const Val& tensor);
-  // Spares a value that has just been loaded the guards on its sizes.
-  void leave_unsized(const Val& value);
+  // Takes the sizes in a value that has just been loaded, or the value itself, to be changing.
+  void make_flexible(const Val& value);
   // Guards a scalar's value, or another object's identity, and gives the object.
   PyObject* fix(const Val& value);
   void guard_apart(const Val& value);
@@ -103,6 +104,8 @@ class Recording {
   Value all_values_;
   Registers& registers_;
   ValueHistory& history_;
+  SizeHistory& sizes_;
+  Dynamic dynamic_;
   std::unique_ptr<Segment> segment_ = std::make_unique<Segment>();
   GraphRecorder graph_;
   std::unordered_map<PyObject*, Val> known_;

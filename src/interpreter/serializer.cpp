@@ -47,8 +47,8 @@ Operand Serializer::leaf(const Val& value) {
     blueprint_.constants.push_back(value->object);
     return {Operand::Kind::Constant, static_cast<int32_t>(blueprint_.constants.size() - 1)};
   }
-  if (value->unsized || value->varying)
-    changing_inputs_.push_back(static_cast<int32_t>(carried_->size()));
+  if (value->varying) changing_inputs_.push_back(static_cast<int32_t>(carried_->size()));
+  if (value->flexible) flexible_inputs_.push_back(static_cast<int32_t>(carried_->size()));
   carried_->push_back(source);
   return Operand::in_register(static_cast<int32_t>(carried_->size() - 1));
 }

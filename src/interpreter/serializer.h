@@ -24,6 +24,7 @@ class Serializer {
   std::vector<Operand> operands(std::span<const Val> values);
   Invocation invocation(const Call& call);
   [[nodiscard]] const std::vector<int32_t>& changing_inputs() const { return changing_inputs_; }
+  [[nodiscard]] const std::vector<int32_t>& flexible_inputs() const { return flexible_inputs_; }
   [[nodiscard]] bool has(const Val& value) const { return done_.contains(value.get()); }
 
  private:
@@ -36,7 +37,7 @@ class Serializer {
   Serializer* built_ = nullptr;
   std::vector<Operand>* carried_ = nullptr;
   bool numbers_are_inputs_ = false;
-  std::vector<int32_t> changing_inputs_;
+  std::vector<int32_t> changing_inputs_, flexible_inputs_;
   std::unordered_map<const Value*, Operand> done_;
   Vals entered_;  // Keeps the addresses above in use.
   std::vector<std::pair<Val, int32_t>> waiting_;

@@ -17,12 +17,16 @@ class ArgumentScan {
   enum class Verdict : uint8_t { Recordable, Direct, Residual };
 
   ArgumentScan(Recording& heap, const Call& call) : heap_(heap) {
-    for (const Val& argument : call.arguments) scan(argument, 0);
+    for (size_t i = 0; i < call.arguments.size(); ++i) {
+      if (i >= call.positional())
+        keyword_ = text_of(tuple_items(call.keywords.get())[i - call.positional()]);
+      scan(call[i], 0);
+    }
   }
 
   Verdict verdict = Verdict::Recordable;
-  Vals tensors, varying_numbers;
-  std::vector<PyObject*> fixed_numbers;
+  Vals tensors;
+  std::vector<GraphRecorder::Number> numbers;
 
  private:
   void scan(const Val& value, int depth) {
@@ -30,7 +34,7 @@ class ArgumentScan {
     if (value->form == Form::Tensor) {
       tensors.push_back(value);
     } else if (value->form == Form::Scalar) {
-      scan_scalar(value, depth);
+      scan_scalar(value);
     } else if (value->is_sequence() && depth < kDeepest &&
                value->type->tp_iter == builtin_base(value->type)->tp_iter) {
       complete(heap_, value);
@@ -44,42 +48,39 @@ class ArgumentScan {
     }
   }
 
-  void scan_scalar(const Val& value, int depth) {
-    const bool is_number = PyLong_Check(value->object.get()) || PyFloat_Check(value->object.get());
-    if (!value->varying || !is_number) {
-      if (is_number) fixed_numbers.push_back(value->object.get());
-      if (value->varying && PyNumber_Check(value->object.get()) != 0) {
-        verdict = std::max(verdict, Verdict::Direct);
-      } else {
-        heap_.fix(value);
-      }
-    } else if (depth == 0) {
-      varying_numbers.push_back(value);
-    } else {
+  void scan_scalar(const Val& value) {
+    PyObject* object = value->object.get();
+    if (PyLong_Check(object) || PyFloat_Check(object)) {
+      numbers.push_back(
+          {object, value->varying ? value->in_register : -1, value->flexible, keyword_});
+    } else if (value->varying && PyNumber_Check(object) != 0) {
       verdict = std::max(verdict, Verdict::Direct);
+    } else {
+      heap_.fix(value);
     }
   }
 
   Recording& heap_;
+  std::string_view keyword_;
 };
 
-Val adopt_result(Recording& heap, PyObject* result, Vals& tensors) {
+Val adopt_result(Recording& heap, PyObject* result, Vals& tensors, bool flexible) {
   if (result == Py_None || result == Py_NotImplemented) return heap.constant(result);
   if (PyTuple_Check(result) || PyList_Check(result)) {
     Vals items;
     for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i)
-      items.push_back(adopt_result(heap, PySequence_Fast_GET_ITEM(result, i), tensors));
+      items.push_back(adopt_result(heap, PySequence_Fast_GET_ITEM(result, i), tensors, flexible));
     return heap.make(PyList_Check(result) ? ObjectKind::List : ObjectKind::Tuple, Py_TYPE(result),
                      std::move(items));
   }
   const auto known = std::ranges::find_if(
       tensors, [&](const Val& tensor) { return tensor->object.get() == result; });
-  return known != tensors.end() ? *known : tensors.emplace_back(heap.produced(result));
+  return known != tensors.end() ? *known : tensors.emplace_back(heap.produced(result, flexible));
 }
 
 }  // namespace
 
-// Sizes are guarded until they have been seen to change, because only then can ops be fused.
+// Sizes are guarded until they have been seen to change, whatever the `dynamic` option says.
 void Interpreter::take_result(const Val& result, ResultSizes sizes) {
   const bool is_operand = result->in_register != input_count_ - 1;
   if (sizes != ResultSizes::Fixed && !is_operand) {
@@ -93,9 +94,20 @@ void Interpreter::take_result(const Val& result, ResultSizes sizes) {
     const bool has_tensors = !all_sizes.empty();
     const bool varies =
         heap.varies(~result->route, make_tuple(&PyTuple_Type, std::move(all_sizes)).get());
-    if (has_tensors && (varies || sizes == ResultSizes::Vary)) heap.leave_unsized(result);
+    if (has_tensors && (varies || sizes == ResultSizes::Vary)) heap.make_flexible(result);
   }
   give(result);
+}
+
+bool Interpreter::call_tensor_op_directly(const Call& call) {
+  const ArgumentScan scan(heap, call);
+  if (scan.verdict == ArgumentScan::Verdict::Residual)
+    return call_residual(call, "has an argument that graphs cannot hold");
+  const bool flexible =
+      std::ranges::any_of(scan.tensors, [](const Val& v) { return v->flexible; }) ||
+      std::ranges::any_of(scan.numbers, &GraphRecorder::Number::is_size);
+  result_sizes_ = flexible ? ResultSizes::Vary : ResultSizes::MayVary;
+  return call_directly(call);
 }
 
 bool Interpreter::call_tensor_op(const Call& call) {
@@ -103,28 +115,20 @@ bool Interpreter::call_tensor_op(const Call& call) {
     return call_residual(call, "runs under " + std::string(mode));
   if (heap.frees_gradients) throw NeedsCut();
   ArgumentScan scan(heap, call);
-  if (scan.verdict == ArgumentScan::Verdict::Residual)
-    return call_residual(call, "has an argument that graphs cannot hold");
-  const bool unsized =
-      std::ranges::any_of(scan.tensors, [](const Val& tensor) { return tensor->unsized; });
-  if (unsized || scan.verdict == ArgumentScan::Verdict::Direct) {
-    result_sizes_ = unsized ? ResultSizes::Vary : ResultSizes::MayVary;
-    return call_directly(call);
-  }
-
+  if (scan.verdict != ArgumentScan::Verdict::Recordable) return call_tensor_op_directly(call);
   if (interruption_) return call_has_ended(call, std::move(interruption_), true);
 
   const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Call recorded = {call.callee->object.get(), arguments, call.keywords.get()};
-  recorded.fixed_numbers = std::move(scan.fixed_numbers);
+  recorded.numbers = std::move(scan.numbers);
   recorded.may_do_nothing = may_do_nothing;
   for (const Val& tensor : scan.tensors) {
     heap.guard_tensor(tensor);
+    recorded.has_flexible_tensor |= tensor->flexible;
     if (!tensor->produced)
-      recorded.tensors.push_back({tensor->object.get(), heap.register_of(tensor)});
+      recorded.tensors.push_back(
+          {tensor->object.get(), heap.register_of(tensor), tensor->flexible});
   }
-  for (const Val& number : scan.varying_numbers)
-    recorded.varying_numbers.push_back({number->object.get(), number->in_register});
 
   GraphRecorder::Outcome outcome;
   {
@@ -133,8 +137,9 @@ bool Interpreter::call_tensor_op(const Call& call) {
   }
   next_poll_ = instructions_;  // An op may take long.
   if (outcome.left_out == nullptr)
-    return give(adopt_result(heap, outcome.result.get(), scan.tensors));
+    return give(adopt_result(heap, outcome.result.get(), scan.tensors, outcome.flexible));
   if (outcome.sizes_may_vary) result_sizes_ = ResultSizes::MayVary;
+  if (outcome.flexible) result_sizes_ = ResultSizes::Vary;
   const bool raised = !outcome.result;
   return call_has_ended(call, raised ? take_exception() : outcome.result, raised,
                         "ends a graph: " + std::string(outcome.left_out));

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "trace/blueprint.h"
+#include "trace/size_history.h"
 
 namespace firesteel {
 
@@ -72,13 +73,13 @@ struct Value {
   bool fixed = false;
   bool weak = false;     // Fixed, but a trace must not keep it alive.
   bool varying = false;  // A scalar of which only the type is guarded.
-  // An external tensor whose sizes follow its data, or a sequence of such tensors or of their
-  // sizes. It gets no layout guard, and ops on it are direct calls.
-  bool unsized = false;
+  // A tensor whose sizes may change; a number that comes from such sizes; or a sequence of either.
+  bool flexible = false;
   bool produced = false;
-  bool guarded = false;   // A tensor's layout, or a function's code.
-  bool complete = false;  // `items` or `table` has all the contents.
-  bool dirty = false;     // An external container with writes that have yet to be applied.
+  bool guarded = false;      // A tensor's layout, or a function's code.
+  bool complete = false;     // `items` or `table` has all the contents.
+  bool dirty = false;        // An external container with writes that have yet to be applied.
+  DimSet changing_dims = 0;  // Of a flexible tensor.
   int32_t probe = -1;
   uint64_t route = 0;  // A hash of the loads that led here.
 

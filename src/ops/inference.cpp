@@ -50,6 +50,7 @@ class StandIns {
     TORCH_CHECK(layout.strides.size() == layout.sizes.size(), "no stand-in for a sparse tensor");
     const bool is_view = op_info(node_.op).op_class == OpClass::View;
     at::Tensor tensor = zeros_in(layout, !is_view);
+    if (op_info(node_.op).raises_on_integers) tensor.fill_(1);
     // Some ops choose their kernel by this.
     if (node_.taped && !is_view && graph_.values[value].requires_grad &&
         !node_.op.schema().is_mutable()) {
@@ -97,7 +98,11 @@ std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& nod
     ordinary &= value.is_number || (value.layout.plain && value.layout.numel() > 0);
   });
   Layout layout = {.dtype = dtype, .plain = true};
-  if (!ordinary || !rule(graph, node, layout)) return std::nullopt;
+  try {
+    if (!ordinary || !rule(graph, node, layout)) return std::nullopt;
+  } catch (const c10::IndexError&) {
+    return std::nullopt;  // A dimension that is out of range.
+  }
   if (!node.op.schema().is_mutable()) return InferredResults{{std::move(layout)}};
   const ValueId target = node.arguments[0].value();
   if (!graph.layout(target).dense() || layout.sizes != graph.layout(target).sizes)

@@ -1,4 +1,5 @@
 // The layouts that ATen gives the results of the commonest ops. No operand here is empty.
+#include <ATen/core/Reduction.h>
 #include <c10/util/strides.h>
 
 #include <numeric>
@@ -168,6 +169,16 @@ bool embedding(const Graph& graph, const Node& node, Layout& result) {
   return contiguous(std::move(sizes), result);
 }
 
+bool class_loss(const Graph& graph, const Node& node, Layout& result) {
+  const Layout &input = *tensor_at(graph, node, 0), &target = *tensor_at(graph, node, 1);
+  if (input.rank() != 2 || target.sizes != c10::DimVector{input.sizes[0]} ||
+      tensor_at(graph, node, 2) != nullptr) {
+    return false;
+  }
+  const bool by_row = node.arguments[3].constant.toInt() == at::Reduction::None;
+  return contiguous(by_row ? target.sizes : c10::DimVector(), result);
+}
+
 bool concatenation(const Graph& graph, const Node& node, Layout& result) {
   const auto& parts = node.arguments[0].values;
   c10::DimVector sizes = graph.layout(parts[0]).sizes;
@@ -206,6 +217,7 @@ void add_layout_rules(OpTable& table) {
   table.set(kRule, "linear", linear);
   table.set(kRule, "scaled_dot_product_attention", attention);
   table.set(kRule, "embedding", embedding);
+  table.set(kRule, "cross_entropy_loss nll_loss_nd", class_loss);
   table.set(kRule, "cat", concatenation);
 }
 

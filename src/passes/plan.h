@@ -72,6 +72,7 @@ struct Plan {
   // By value. The inputs have the first slots; a value that is never a tensor object has none.
   std::vector<int32_t> slots;
   std::vector<Place> places;
+  std::vector<size_t> number_inputs;  // Their positions among the inputs.
   int32_t slot_count = 0;
   int64_t arena_bytes = 0;
   int64_t cost = 0;  // Roughly, the elements touched; dispatching counts as some.

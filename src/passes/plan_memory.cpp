@@ -65,6 +65,7 @@ void plan_memory(Plan& plan, const KernelChoice& choice) {
   plan.places.resize(graph.values.size());
   std::vector<bool> placed(graph.values.size());
   for (const ValueId input : graph.inputs) {
+    if (graph.values[input].is_number) plan.number_inputs.push_back(plan.slot_count);
     plan.places[input].slot = plan.slots[input] = plan.slot_count++;
     placed[input] = true;
   }

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "ops/effects.h"
+#include "passes/resize.h"
 #include "recorder/dispatcher_hook.h"
 #include "recorder/number_links.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 const char* const kReadsValues = "it reads values out of a tensor";
 const char* const kOverlaps = "it shares memory with another input";
+const char* const kNumberDecides = "a number that changes may decide a shape";
 const char* const kDataDecides = "the data may decide the shape of its result";
 
 // Finds entries by address. The weak reference keeps the address from being used again, and lets
@@ -47,6 +49,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     left_out_ = nullptr;
     for (const Input& input : call.tensors) add_input(input);
     const size_t nodes_before = graph_.nodes.size();
+    const size_t variables_before = freedoms_.variables.size();
     const bool was_irreversible = irreversible_;
     Outcome outcome;
     {
@@ -63,8 +66,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     } else if (nodes.empty() && !call.may_do_nothing(call.callable) &&
                outcome.result.get() != Py_NotImplemented) {
       leave_out("it is no ATen op");
-    } else if (left_out_ == nullptr && !link_numbers(call, nodes)) {
-      leave_out("a number that changes may decide a shape");
+    } else if (left_out_ == nullptr) {
+      let_vary(call, nodes);
     }
     if (left_out_ != nullptr) {
       graph_.nodes.erase(graph_.nodes.begin() + static_cast<ptrdiff_t>(nodes_before),
@@ -73,7 +76,10 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     }
     outcome.left_out = left_out_;
     outcome.sizes_may_vary =
-        left_out_ == kDataDecides || left_out_ == kReadsValues || !call.varying_numbers.empty();
+        left_out_ == kDataDecides || left_out_ == kReadsValues || left_out_ == kNumberDecides;
+    outcome.flexible =
+        call.has_flexible_tensor || freedoms_.variables.size() > variables_before ||
+        (left_out_ != nullptr && std::ranges::any_of(call.numbers, &Number::is_size));
     return outcome;
   }
 
@@ -147,7 +153,14 @@ class GraphRecorder::State : public DispatcherHook::Listener {
 
   void add_output(PyObject* tensor, int32_t to_register) {
     graph_.outputs.push_back(tensors_.find(THPVariable_Unpack(tensor).unsafeGetTensorImpl()));
-    outputs_.push_back(to_register);
+    homes_.outputs.push_back(to_register);
+  }
+
+  int32_t add_query(PyObject* tensor, int64_t dim) {
+    freedoms_.queries.push_back({tensors_.find(THPVariable_Unpack(tensor).unsafeGetTensorImpl()),
+                                 static_cast<int32_t>(dim),
+                                 {freedoms_.variables.size(), graph_.nodes.size()}});
+    return static_cast<int32_t>(freedoms_.queries.size() - 1);
   }
 
   [[nodiscard]] bool irreversible() const { return irreversible_; }
@@ -155,7 +168,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
 
   std::unique_ptr<Program> finish() {
     if (graph_.nodes.empty()) return nullptr;
-    return std::make_unique<Program>(std::move(graph_), std::move(inputs_), std::move(outputs_));
+    return std::make_unique<Program>(std::move(graph_), std::move(freedoms_), std::move(homes_));
   }
 
  private:
@@ -201,7 +214,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     if (reads_ahead_ && writers_.contains(storage)) return leave_out(kOverlaps);
     if (storage != kNoValue) shared_inputs_.push_back(storage);
     remember(tensor, graph_.add_input(Layout::of(tensor), storage));
-    inputs_.push_back(input.in_register);
+    homes_.inputs.push_back(input.in_register);
+    if (input.flexible) add_variable({graph_.inputs.back()}, input.in_register);
   }
 
   void add_result(const at::Tensor& tensor, bool fresh) {
@@ -266,24 +280,49 @@ class GraphRecorder::State : public DispatcherHook::Listener {
                        [&](PyObject* item) { return is_traced(item); });
   }
 
-  bool link_numbers(const Call& call, std::span<Node> nodes) {
-    const auto slots = find_number_slots(call, nodes);
-    if (!slots) return false;
-    for (size_t i = 0; i < slots->size(); ++i) {
-      const Input& number = call.varying_numbers[i];
-      Argument& slot = *(*slots)[i];
+  void add_variable(const Freedoms::Variable& variable, int32_t in_register) {
+    freedoms_.variables.push_back(variable);
+    homes_.variables.push_back(in_register);
+  }
+
+  // Makes the call's nodes follow its varying numbers and sizes, or leaves the call out.
+  void let_vary(const Call& call, std::span<Node> nodes) {
+    const bool has_varying =
+        std::ranges::any_of(call.numbers, [](const Number& n) { return n.in_register >= 0; });
+    if (!has_varying && (!call.has_flexible_tensor || nodes.empty())) return;
+    // A binding that dispatches several ops may have chosen them by the sizes.
+    const auto links = nodes.size() == 1 ? link_numbers(call, nodes[0]) : std::nullopt;
+    if (!links) return leave_out(kNumberDecides);
+    bool resizes = call.has_flexible_tensor;
+    for (const NumberLink& link : *links) {
+      if (link.is_operand) continue;
+      // Each value of such a number costs a plan. Sizes come again; counters and rates do not.
+      const bool is_position = call.has_flexible_tensor && !PyFloat_Check(link.number->object);
+      if (!link.number->is_size && !is_position) return leave_out(kNumberDecides);
+      resizes = true;
+    }
+    if (resizes && !can_resize(graph_, nodes[0])) return leave_out(kDataDecides);
+    for (const NumberLink& link : *links) {
+      const Number& number = *link.number;
+      if (!link.is_operand) {
+        add_variable(
+            {kNoValue, static_cast<int32_t>(graph_.nodes.size() - 1), link.argument, link.item},
+            number.in_register);
+        continue;
+      }
+      Argument& slot = nodes[0].arguments[link.argument];
       const ValueId value =
           graph_.add_number_input(PyFloat_Check(number.object) ? c10::kDouble : c10::kLong);
       slot = {slot.constant.isTensor() ? Argument::Kind::WrappedNumber : Argument::Kind::Value,
               {},
               {value}};
-      inputs_.push_back(number.in_register);
+      homes_.inputs.push_back(number.in_register);
     }
-    return true;
   }
 
   Graph graph_;
-  std::vector<int32_t> inputs_, outputs_;
+  Freedoms freedoms_;
+  Program::Homes homes_;
   WeakTable<c10::TensorImpl> tensors_;
   WeakTable<c10::StorageImpl> storages_;
   std::unordered_multimap<ValueId, size_t> writers_;  // From a storage to nodes.
@@ -305,6 +344,9 @@ void GraphRecorder::add_output(PyObject* tensor, int32_t to_register) {
 }
 std::optional<int64_t> GraphRecorder::increment_of(const Input& counter) {
   return state_->increment_of(counter);
+}
+int32_t GraphRecorder::add_query(PyObject* tensor, int64_t dim) {
+  return state_->add_query(tensor, dim);
 }
 bool GraphRecorder::has_irreversible_work() const { return state_->irreversible(); }
 size_t GraphRecorder::size() const { return state_->size(); }

@@ -10,25 +10,33 @@ namespace firesteel {
 
 class GraphRecorder {
  public:
-  // A tensor from outside the graph, or a number that changes between calls.
+  // A tensor from outside the graph.
   struct Input {
     PyObject* object;
     int32_t in_register;
+    bool flexible = false;  // Its sizes and strides may change.
+  };
+  struct Number {
+    PyObject* object;
+    int32_t in_register;  // -1 unless it varies.
+    bool is_size;         // It comes from sizes that change.
+    std::string_view keyword;
   };
   struct Call {
     PyObject* callable;
     std::span<const Ref> arguments;
     PyObject* keywords;
     std::vector<Input> tensors;
-    std::vector<Input> varying_numbers;
-    std::vector<PyObject*> fixed_numbers;
+    std::vector<Number> numbers;  // All among the arguments, in order.
+    bool has_flexible_tensor = false;
     bool (*may_do_nothing)(PyObject* callable) = nullptr;
   };
   struct Outcome {
     Ref result;  // Null if the call raised; the error indicator is then set.
     // If not null, why the graph does not hold the call. A replay has to make it again.
     const char* left_out = nullptr;
-    bool sizes_may_vary = false;
+    bool sizes_may_vary = false;  // Although the operands' layouts stay.
+    bool flexible = false;        // The results' sizes follow sizes that change.
   };
 
   GraphRecorder();
@@ -41,6 +49,8 @@ class GraphRecorder {
   // if the graph has done anything else to it.
   std::optional<int64_t> increment_of(const Input& counter);
 
+  // Lets the checks read a size of a tensor that the graph gives. Returns the query's index.
+  int32_t add_query(PyObject* tensor, int64_t dim);
   void add_output(PyObject* tensor, int32_t to_register);
   [[nodiscard]] bool has_irreversible_work() const;
   [[nodiscard]] size_t size() const;

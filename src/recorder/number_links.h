@@ -5,9 +5,16 @@
 
 namespace firesteel {
 
-// The argument at which each varying number of a call reached the dispatcher, if that is certain
-// and no number can decide a layout.
-std::optional<std::vector<Argument*>> find_number_slots(const GraphRecorder::Call& call,
-                                                        std::span<Node> nodes);
+// Where a varying number of a call reached the dispatcher.
+struct NumberLink {
+  const GraphRecorder::Number* number;
+  int32_t argument;
+  int32_t item;     // Within a list, or -1.
+  bool is_operand;  // So it decides no layout.
+};
+
+// Empty unless the place of every varying number is certain.
+std::optional<std::vector<NumberLink>> link_numbers(const GraphRecorder::Call& call,
+                                                    const Node& node);
 
 }  // namespace firesteel

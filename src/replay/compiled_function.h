@@ -18,15 +18,19 @@ Stats& process_stats();
 // Drops every trace and zeroes every count, each when it is next used.
 void reset_all();
 
+struct Options {
+  bool fullgraph = false;
+  Dynamic dynamic = Dynamic::OnChange;
+};
+
 class CompiledFunction {
  public:
-  explicit CompiledFunction(bool fullgraph) : fullgraph_(fullgraph) {}
+  explicit CompiledFunction(Options options) : options_(options) {}
 
   // As vectorcall. Throws PythonError.
   Ref call(PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords);
 
   Stats& stats();
-  [[nodiscard]] bool fullgraph() const { return fullgraph_; }
   [[nodiscard]] const Trace* trace() const { return trace_.get(); }
   // Calls under way have their own references, which the collector knows nothing of.
   int traverse(visitproc visit, void* arg) const {
@@ -37,7 +41,7 @@ class CompiledFunction {
  private:
   friend class Walk;
 
-  bool fullgraph_;
+  Options options_;
   std::shared_ptr<Trace> trace_;
   uint64_t epoch_ = 0, resets_ = 0;
   const char* exceeded_limit_ = nullptr;  // Once set, nothing more is recorded.

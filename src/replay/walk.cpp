@@ -92,10 +92,9 @@ const Segment* Walk::replay() {
     const Segment* segment = alternatives[i];
     if (segment->checks.modes != modes) continue;
     registers_.resize(segment->register_count);
-    if (segment->checks.pass(segment->blueprint, registers_) &&
-        (!segment->program || segment->program->accepts(registers_))) {
-      const Program::Outcome outcome =
-          segment->program ? segment->program->run(registers_) : Program::Outcome::Done;
+    Program::Attempt attempt(segment->program.get(), registers_);
+    if (segment->checks.pass(segment->blueprint, registers_, attempt) && attempt.accept()) {
+      const Program::Outcome outcome = attempt.run();
       if (outcome == Program::Outcome::Done) return segment;
       if (outcome == Program::Outcome::Raised) {
         interruption_ = take_exception();
@@ -115,7 +114,8 @@ const Segment* Walk::record() {
   served_ = std::max(served_, Served::Recording);
   const bool keeps =
       function_.exceeded_limit_ == nullptr && junction_ != loose_junction_.get() && !interruption_;
-  recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
+  recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_,
+                          function_.options_.dynamic)
                   .run(raised_);
   if (recorded_.exceeded_limit != nullptr) give_up(recorded_.exceeded_limit);
   return recorded_.replayable ? &trace_->publish(*junction_, raised_, std::move(recorded_.segment))
@@ -124,7 +124,7 @@ const Segment* Walk::record() {
 
 void Walk::give_up(const char* limit) {
   const bool is_news = std::exchange(function_.exceeded_limit_, limit) == nullptr;
-  if (!is_news || function_.fullgraph_) return;
+  if (!is_news || function_.options_.fullgraph) return;
   const std::string message =
       "firesteel stops compiling " + name_of(target_) + ", because " + limit;
   // A filter that turns this into an error must not cost the program its call.
@@ -138,7 +138,7 @@ void Walk::note_fallback(const std::string& reason) {
 
 Ref Walk::fall_back(const std::string& reason) {
   note_fallback(reason);
-  if (!function_.fullgraph_)
+  if (!function_.options_.fullgraph)
     return checked(PyObject_Vectorcall(target_, arguments_, positional_, keywords_));
   restore_exception(capture_error("fullgraph=True, but " + name_of(target_) +
                                   " cannot be compiled, because " + reason));
@@ -148,7 +148,8 @@ Ref Walk::fall_back(const std::string& reason) {
 bool Walk::refuse(const Exit& exit) {
   const bool counts = exit.count == Exit::Count::Residual || exit.count == Exit::Count::Fallback;
   // While a refusal unwinds the program, its cleanups run.
-  if (refusal_ || !(exit.count == Exit::Count::Forbidden || (counts && function_.fullgraph_)))
+  if (refusal_ ||
+      !(exit.count == Exit::Count::Forbidden || (counts && function_.options_.fullgraph)))
     return false;
   refusal_ = capture_error((counts ? "fullgraph=True, but " : "") + exit.reason);
   return true;
@@ -200,7 +201,7 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
 Ref Walk::finish(const Exit& exit, Builder& builder) {
   Ref value = Ref::borrow(builder.get(exit.value));
   if (interruption_) refusal_ = std::move(interruption_);
-  if (!refusal_ && function_.fullgraph_ && recorded_.segment &&
+  if (!refusal_ && function_.options_.fullgraph && recorded_.segment &&
       function_.exceeded_limit_ != nullptr) {
     refusal_ = capture_error("fullgraph=True, but " + name_of(target_) +
                              " cannot be compiled, because " + function_.exceeded_limit_);

@@ -15,8 +15,9 @@ Py_ssize_t size_of(PyObject* container) {
 
 class Checker {
  public:
-  Checker(const Checks& checks, const Blueprint& blueprint, Registers& registers)
-      : checks_(checks), blueprint_(blueprint), registers_(registers) {}
+  Checker(const Checks& checks, const Blueprint& blueprint, Registers& registers,
+          Program::Attempt& attempt)
+      : checks_(checks), blueprint_(blueprint), registers_(registers), attempt_(attempt) {}
 
   bool run(const std::vector<Check>& steps) {
     for (const Check& check : steps) {
@@ -55,6 +56,12 @@ class Checker {
       }
       case LoadInstanceDict:
         return keep_result(check, Ref::steal(PyObject_GenericGetDict(subject, nullptr)));
+      case LoadSize:
+        return keep(check, checked(PyLong_FromLongLong(size_at(subject, check.number))));
+      case LoadPlannedSize: {
+        const std::optional<int64_t> size = attempt_.size(check.number);
+        return size && keep(check, checked(PyLong_FromLongLong(*size)));
+      }
       case LoadThrough:
         return keep_result(
             check, Ref::steal(Py_TYPE(check.object)->tp_descr_get(check.object, subject, nullptr)));
@@ -120,6 +127,7 @@ class Checker {
   const Checks& checks_;
   const Blueprint& blueprint_;
   Registers& registers_;
+  Program::Attempt& attempt_;
 };
 
 bool are_distinct(const std::vector<int32_t>& indices, const Registers& registers) {
@@ -155,8 +163,10 @@ std::vector<Check> with_tensor_guards_hoisted(const std::vector<Check>& steps, s
 
 }  // namespace
 
-bool Checks::pass(const Blueprint& blueprint, Registers& registers) const {
-  return Checker(*this, blueprint, registers).run(steps) && are_distinct(distinct, registers);
+bool Checks::pass(const Blueprint& blueprint, Registers& registers,
+                  Program::Attempt& attempt) const {
+  return Checker(*this, blueprint, registers, attempt).run(steps) &&
+         are_distinct(distinct, registers);
 }
 
 bool Checks::expired() const {
@@ -194,6 +204,9 @@ void Checks::simplify(std::vector<bool> read) {
     if (check.subject >= 0) read[check.subject] = true;
     if (check.kind == IsRegister) read[check.number] = true;
   }
+  std::erase_if(steps, [&](const Check& check) {
+    return (check.kind == LoadSize || check.kind == LoadPlannedSize) && !read[check.out];
+  });
   for (firesteel::Probe& probe : probes) {
     const auto wanted = [&](const Probe::Entry& entry) { return read[entry.out]; };
     if (probe.kind != Probe::Kind::Keys) std::ranges::stable_partition(probe.entries, wanted);

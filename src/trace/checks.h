@@ -3,6 +3,7 @@
 #pragma once
 
 #include "trace/blueprint.h"
+#include "trace/program.h"
 #include "trace/tensor_guard.h"
 
 namespace firesteel {
@@ -15,9 +16,11 @@ struct Check {
     LoadWord,      // What lies `number` bytes into the subject; may be null.
     LoadItem,      // Item `number` of a list or tuple.
     LoadInstanceDict,
-    LoadThrough,  // What the descriptor `object` gives for the subject.
-    Compute,      // The result of computation `number`.
-    Probe,        // Runs probe `number` on the subject.
+    LoadSize,         // Size `number` of a tensor.
+    LoadPlannedSize,  // The answer to the program's query `number`.
+    LoadThrough,      // What the descriptor `object` gives for the subject.
+    Compute,          // The result of computation `number`.
+    Probe,            // Runs probe `number` on the subject.
     // These guard the subject.
     Absent,
     TypeIs,      // `object`.
@@ -64,7 +67,7 @@ struct Checks {
   std::vector<int32_t> distinct;  // Registers that must hold different objects.
 
   // Whether all hold. Leaves what was loaded in the registers.
-  bool pass(const Blueprint& blueprint, Registers& registers) const;
+  bool pass(const Blueprint& blueprint, Registers& registers, Program::Attempt& attempt) const;
   // Whether something that they refer to has died, so that they can never pass again.
   [[nodiscard]] bool expired() const;
   // Moves guards into probes, and spares those the loads that nothing reads. `read` marks, by

@@ -16,4 +16,8 @@ inline constexpr size_t kInstructionsInSegment = 8'000'000;
 inline constexpr size_t kSnapshotsWithNumbers = 16;
 inline constexpr size_t kSnapshotsWithContainers = 64;
 
+// A graph whose sizes change keeps as many plans as have this many nodes in all, within bounds.
+inline constexpr size_t kNodesInPlans = 100'000;
+inline constexpr size_t kFewestPlans = 16, kMostPlans = 256;
+
 }  // namespace firesteel::limits

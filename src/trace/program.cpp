@@ -9,6 +9,7 @@
 
 #include "ops/effects.h"
 #include "runtime/executor.h"
+#include "trace/plan_cache.h"
 
 namespace firesteel {
 namespace {
@@ -86,8 +87,7 @@ bool has_irreversible_step(const Plan& plan, size_t steps) {
 
 }  // namespace
 
-Program::Program(Graph graph, std::vector<int32_t> inputs, std::vector<int32_t> outputs)
-    : inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
+Program::Program(Graph graph, Freedoms freedoms, Homes homes) : homes_(std::move(homes)) {
   std::vector<bool> written(graph.values.size());
   for (const Node& node : graph.nodes) {
     for (const ValueId value : effects_of(graph, node).writes)
@@ -106,20 +106,24 @@ Program::Program(Graph graph, std::vector<int32_t> inputs, std::vector<int32_t> 
     }
   }
   if (shared || std::ranges::find(written_, true) == written_.end()) written_.clear();
-  plan_ = std::make_unique<const Plan>(make_plan(std::move(graph)));
+  if (freedoms.variables.empty()) {
+    plan_ = std::make_unique<const Plan>(make_plan(std::move(graph)));
+  } else {
+    plans_ = std::make_unique<PlanCache>(std::move(graph), std::move(freedoms), homes_.variables);
+  }
 }
 
 Program::~Program() = default;
 
-bool Program::written_input_overlaps(const Registers& registers) const {
+bool Program::written_input_overlaps(const Graph& graph, const Registers& registers) const {
   struct Extent {
     const char *begin, *end;
     bool written;
   };
   c10::SmallVector<Extent, 16> extents;
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (!plan_->graph.layout(plan_->graph.inputs[i]).plain) continue;
-    const c10::Storage& storage = THPVariable_Unpack(registers[inputs_[i]].get()).storage();
+  for (size_t i = 0; i < homes_.inputs.size(); ++i) {
+    if (!graph.layout(graph.inputs[i]).plain) continue;
+    const c10::Storage& storage = THPVariable_Unpack(registers[homes_.inputs[i]].get()).storage();
     const auto* begin = static_cast<const char*>(storage.data());
     extents.push_back({begin, begin + storage.nbytes(), written_[i]});
   }
@@ -133,20 +137,38 @@ bool Program::written_input_overlaps(const Registers& registers) const {
   return false;
 }
 
-bool Program::accepts(const Registers& registers) const {
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (plan_->graph.values[plan_->graph.inputs[i]].is_number &&
-        !is_graph_number(registers[inputs_[i]].get()))
-      return false;
-  }
-  return written_.empty() || !written_input_overlaps(registers);
+struct Program::Attempt::Sizes : PlanCache::Lookup {
+  using Lookup::Lookup;
+};
+
+Program::Attempt::Attempt(const Program* program, Registers& registers)
+    : program_(program), registers_(registers) {
+  if (program != nullptr && program->plans_)
+    sizes_ = std::make_unique<Sizes>(*program->plans_, registers);
 }
 
-Program::Outcome Program::run(Registers& registers) const {
-  const Plan& plan = *plan_;
+Program::Attempt::~Attempt() = default;
+
+std::optional<int64_t> Program::Attempt::size(size_t query) { return sizes_->answer(query); }
+
+bool Program::Attempt::accept() {
+  if (program_ == nullptr) return true;
+  plan_ = sizes_ ? sizes_->plan() : program_->plan_.get();
+  if (plan_ == nullptr) return false;
+  for (const size_t position : plan_->number_inputs) {
+    if (!is_graph_number(registers_[program_->homes_.inputs[position]].get())) return false;
+  }
+  return program_->written_.empty() || !program_->written_input_overlaps(plan_->graph, registers_);
+}
+
+Program::Outcome Program::Attempt::run() {
+  return program_ == nullptr ? Outcome::Done : program_->run(*plan_, registers_);
+}
+
+Program::Outcome Program::run(const Plan& plan, Registers& registers) const {
   c10::SmallVector<PlanInput, 8> inputs;
-  inputs.reserve(inputs_.size());
-  for (const int32_t index : inputs_) {
+  inputs.reserve(homes_.inputs.size());
+  for (const int32_t index : homes_.inputs) {
     PyObject* input = registers[index].get();
     if (PyLong_CheckExact(input)) {
       inputs.push_back({nullptr, static_cast<int64_t>(PyLong_AsLongLong(input))});
@@ -156,7 +178,7 @@ Program::Outcome Program::run(Registers& registers) const {
       inputs.push_back({nullptr, PyFloat_AS_DOUBLE(input)});
     }
   }
-  c10::SmallVector<at::Tensor, 4> outputs(outputs_.size());
+  c10::SmallVector<at::Tensor, 4> outputs(homes_.outputs.size());
   Progress progress;
   try {
     WarningCollector warnings(plan.dispatches);
@@ -177,13 +199,13 @@ Program::Outcome Program::run(Registers& registers) const {
     return Outcome::Raised;
   }
   for (size_t i = 0; i < outputs.size(); ++i)
-    registers[outputs_[i]] = checked(THPVariable_Wrap(std::move(outputs[i])));
+    registers[homes_.outputs[i]] = checked(THPVariable_Wrap(std::move(outputs[i])));
   return Outcome::Done;
 }
 
-std::string Program::describe() const { return to_string(*plan_); }
+std::string Program::describe() const { return plan_ ? to_string(*plan_) : plans_->describe(); }
 
-size_t Program::size() const { return plan_->graph.nodes.size(); }
+size_t Program::size() const { return plan_ ? plan_->graph.nodes.size() : plans_->size(); }
 
 bool is_graph_number(PyObject* number) {
   // Some ops raise for a finite number that float32 cannot hold, and fused steps would not.

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "trace/blueprint.h"
 
 namespace firesteel {
 
+struct Freedoms;
 struct Graph;
 struct Plan;
+class PlanCache;
 
 class Program {
  public:
@@ -19,21 +22,48 @@ class Program {
     Raised,   // The error indicator is set, and part of the work may have happened.
   };
 
-  Program(Graph graph, std::vector<int32_t> inputs, std::vector<int32_t> outputs);
+  // By the graph's inputs and outputs, and by its variables.
+  struct Homes {
+    std::vector<int32_t> inputs, outputs, variables;
+  };
+
+  // One call's use of a program, from the checks on.
+  class Attempt {
+   public:
+    Attempt(const Program* program, Registers& registers);
+    ~Attempt();
+    Attempt(const Attempt&) = delete;
+    Attempt& operator=(const Attempt&) = delete;
+
+    // A size of a tensor that the graph will give. Empty if the graph does not fit the call.
+    std::optional<int64_t> size(size_t query);
+    // Finds the plan. It takes for granted that an input that it writes overlaps no other input.
+    bool accept();
+    Outcome run();
+
+   private:
+    struct Sizes;
+    const Program* program_;
+    Registers& registers_;
+    std::unique_ptr<Sizes> sizes_;
+    const Plan* plan_ = nullptr;
+  };
+
+  Program(Graph graph, Freedoms freedoms, Homes homes);
   ~Program();
 
-  // The plan takes for granted that an input that it writes overlaps no other input.
-  [[nodiscard]] bool accepts(const Registers& registers) const;
-  Outcome run(Registers& registers) const;
-  [[nodiscard]] const std::vector<int32_t>& inputs() const { return inputs_; }
+  [[nodiscard]] const Homes& homes() const { return homes_; }
   [[nodiscard]] std::string describe() const;
   [[nodiscard]] size_t size() const;
 
  private:
-  [[nodiscard]] bool written_input_overlaps(const Registers& registers) const;
+  [[nodiscard]] bool written_input_overlaps(const Graph& graph, const Registers& registers) const;
+  Outcome run(const Plan& plan, Registers& registers) const;
 
+  // One of these is set.
   std::unique_ptr<const Plan> plan_;
-  std::vector<int32_t> inputs_, outputs_;
+  std::unique_ptr<PlanCache> plans_;
+  Homes homes_;
   std::vector<bool> written_;  // By input; empty if there is nothing to check.
 };
 

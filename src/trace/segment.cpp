@@ -51,7 +51,8 @@ std::vector<bool> registers_read(const Segment& segment) {
     for (const auto& operands : {frame.variables, {frame.globals}}) mark(operands);
   }
   if (segment.program) {
-    for (const int32_t input : segment.program->inputs()) read[input] = true;
+    for (const int32_t input : segment.program->homes().inputs) read[input] = true;
+    for (const int32_t variable : segment.program->homes().variables) read[variable] = true;
   }
   return read;
 }

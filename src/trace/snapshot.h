@@ -22,7 +22,8 @@ struct Snapshot {
   Ref keywords;                       // At the entry, the inputs are a callable and its arguments.
   bool awaits_result = false;
   ResultSizes result_sizes = ResultSizes::Fixed;
-  std::vector<int32_t> changing_inputs;  // Scalars, and sizes of tensors, that are known to vary.
+  std::vector<int32_t> changing_inputs;  // Scalars that are known to vary.
+  std::vector<int32_t> flexible_inputs;  // As in Value::flexible.
 
   // Equal for snapshots that stand at the same instructions.
   [[nodiscard]] uint64_t position_hash() const;

@@ -72,21 +72,27 @@ Ref sizes_of(PyObject* tensor) {
   return make_tuple(&PyTuple_Type, std::move(sizes));
 }
 
-TensorGuard::TensorGuard(PyObject* tensor) {
+int64_t size_at(PyObject* tensor, int64_t dim) { return THPVariable_Unpack(tensor).sizes()[dim]; }
+
+TensorGuard::TensorGuard(PyObject* tensor, std::optional<DimSet> changing) {
   const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();
   keys_ = impl.key_set().raw_repr();
   dtype_ = static_cast<int8_t>(impl.dtype().toScalarType());
   device_index_ = impl.device().index();
   requires_grad_ = impl.requires_grad();
   sizes_ = impl.sizes().vec();
-  if (is_strided(impl)) strides_ = impl.strides().vec();
+  if (is_strided(impl) && !changing) strides_ = impl.strides().vec();
+  for (size_t dim = 0; dim < sizes_.size(); ++dim) {
+    if ((changing.value_or(0) & dim_bit(dim)) != 0) sizes_[dim] = -1;
+  }
 }
 
 bool TensorGuard::matches(PyObject* tensor) const {
   const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();
   return impl.key_set().raw_repr() == keys_ &&
          static_cast<int8_t>(impl.dtype().toScalarType()) == dtype_ &&
-         impl.sizes() == c10::IntArrayRef(sizes_) &&
+         std::ranges::equal(impl.sizes(), sizes_,
+                            [](int64_t a, int64_t b) { return a == b || b < 0; }) &&
          (strides_.empty() || impl.strides() == c10::IntArrayRef(strides_)) &&
          impl.device().index() == device_index_ && impl.requires_grad() == requires_grad_;
 }

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "python/ref.h"
+#include "trace/size_history.h"
 
 namespace firesteel {
 
@@ -20,11 +20,13 @@ PyObject* item_reader();
 
 // As a tuple, with no torch function mode asked.
 Ref sizes_of(PyObject* tensor);
+int64_t size_at(PyObject* tensor, int64_t dim);
 
 // Everything about a tensor that decides what ops on it do, but not its data or its address.
 class TensorGuard {
  public:
-  explicit TensorGuard(PyObject* tensor);
+  // With `changing`, it leaves open those sizes and all strides.
+  TensorGuard(PyObject* tensor, std::optional<DimSet> changing);
   [[nodiscard]] bool matches(PyObject* tensor) const;
 
  private:
@@ -32,7 +34,7 @@ class TensorGuard {
   int8_t dtype_;
   int8_t device_index_;
   bool requires_grad_;
-  std::vector<int64_t> sizes_, strides_;
+  std::vector<int64_t> sizes_, strides_;  // A size of -1 is open.
 };
 
 // The state of the thread and of torch that changes what an op does.

@@ -30,6 +30,7 @@ struct Junction {
   std::vector<const Segment*> alternatives[2];
   size_t recordings = 0;
   ValueHistory history;
+  SizeHistory sizes;
 };
 
 class Trace {

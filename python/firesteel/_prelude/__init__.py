@@ -12,6 +12,7 @@ from firesteel._prelude.calls import *
 from firesteel._prelude.consumers import *
 from firesteel._prelude.exceptions import *
 from firesteel._prelude.generators import *
+from firesteel._prelude.indexing import *
 from firesteel._prelude.iterators import *
 from firesteel._prelude.itertools_ import *
 from firesteel._prelude.operators import *

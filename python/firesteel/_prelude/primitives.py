@@ -70,6 +70,11 @@ def import_name(level: int, names: Any, module: str) -> Any:
     raise NotImplementedError
 
 
+def call_directly(binding: Function, /, *arguments: Any) -> Any:
+    """End the graph with a real call of one of torch's bindings."""
+    raise NotImplementedError
+
+
 def delegate_of(generator: Any) -> Any:
     """What the generator is yielding from, or MISSING."""
     raise NotImplementedError

@@ -27,23 +27,13 @@ Val class_dict(Recording& heap, PyTypeObject* type) {
 Access read_tensor_property(Recording& heap, const Val& descriptor, const Val& tensor) {
   PyObject* getter = descriptor->object.get();
   switch (kind_of_builtin(getter)) {
-    case CallKind::LayoutQuery: {
-      if (tensor->unsized) {
-        const Val value = heap.load_through(descriptor, tensor);
-        if (value) heap.leave_unsized(value);
-        return found_or_direct(value);
-      }
-      heap.guard_tensor(tensor);
-      const Ref result =
-          checked(Py_TYPE(getter)->tp_descr_get(getter, tensor->object.get(), nullptr));
-      return found(Peek(heap).adopt(result.get()));
-    }
+    case CallKind::LayoutQuery: return found_or_direct(read_layout(heap, descriptor, tensor));
     case CallKind::TensorQuery:
       if (text_of(PyDescr_NAME(getter)).ends_with("grad") &&
           getter != "torch:Tensor.retains_grad"_object)
         return found_or_direct(read_gradient(heap, tensor));
       if (tensor->produced || heap.graph().has_irreversible_work()) return {Kind::Direct};
-      if (!tensor->unsized) heap.guard_tensor(tensor);
+      heap.guard_tensor(tensor);
       return found_or_direct(heap.load_through(descriptor, tensor));
     case CallKind::TensorOp: return {Kind::TensorOp};
     default: return {Kind::Unknown};

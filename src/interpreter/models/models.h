@@ -36,6 +36,7 @@ void add_iterator_models(ModelTable& table);
 void add_generator_models(ModelTable& table);
 void add_library_models(ModelTable& table);
 void add_torch_models(ModelTable& table);
+void add_size_models(ModelTable& table);
 
 template <Literal Name>
 PyObject* prelude() {
@@ -63,6 +64,10 @@ bool call_pure(Interpreter& vm, const Call& call);
 bool call_special(Interpreter& vm, const Val& method, Call call);
 bool call_for_constant(Interpreter& vm, const Call& call);
 bool call_numpy(Interpreter& vm, const Call& call);
+// Guards tensors' layouts and scalars' values. False if an argument is neither, or a mode is
+// active.
+bool guard_arguments(Recording& heap, const Call& call);
+Val read_layout(Recording& heap, const Val& descriptor, const Val& tensor);
 bool query_layout(Interpreter& vm, const Call& call);
 bool query_tensor(Interpreter& vm, const Call& call);
 // `tensor.grad`, and `tensor.grad = None`. Null or false where the real call has to be made.

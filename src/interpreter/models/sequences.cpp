@@ -112,8 +112,14 @@ bool get_item(Interpreter& vm, const Call& call) {
     return item ? vm.give(std::move(item)) : vm.call_directly(call);
   }
   if (sequence->form == Form::Deque) return false;
-  return as_object(sequence->type) == "torch:Size"_object ? try_fold(vm, call)
-                                                          : reads<"p">(vm, call);
+  if (as_object(sequence->type) != "torch:Size"_object) return reads<"p">(vm, call);
+  Rearrangement stand(vm.heap);
+  const Ref slice = index->type == &PySlice_Type ? stand.position(index) : Ref();
+  const Ref part =
+      slice ? Ref::steal(PyObject_GetItem(stand.stand_ins(sequence).get(), slice.get())) : Ref();
+  PyErr_Clear();
+  return part ? vm.give(vm.heap.make(ObjectKind::Tuple, sequence->type, stand.items(part.get())))
+              : try_fold(vm, call);
 }
 
 bool set_item(Interpreter& vm, const Call& call) {

@@ -8,22 +8,6 @@
 namespace firesteel {
 namespace {
 
-// False unless all arguments are tensors that graphs hold, or scalars.
-bool guard_arguments(Recording& heap, const Call& call) {
-  if (!std::ranges::all_of(call.arguments, [](const Val& v) {
-        return v->form == Form::Tensor || v->form == Form::Scalar;
-      }))
-    return false;
-  for (const Val& argument : call.arguments) {
-    if (argument->form == Form::Tensor) {
-      heap.guard_tensor(argument);
-    } else {
-      heap.fix(argument);
-    }
-  }
-  return heap.segment().checks.modes.intercepted_by == nullptr;
-}
-
 bool grad_enabled(Interpreter& vm, const Call& call) {
   return call.takes(0) && vm.give(vm.heap.boolean(Modes::current().grad));
 }
@@ -124,14 +108,15 @@ intptr_t gradient_key() { return reinterpret_cast<intptr_t>("torch:Tensor.grad"_
 bool read_number(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   const Val& tensor = call[0];
-  if (!call.takes(1) || tensor->form != Form::Tensor || tensor->produced || tensor->unsized ||
+  if (!call.takes(1) || tensor->form != Form::Tensor || tensor->produced ||
       heap.segment().checks.modes.intercepted_by != nullptr) {
     return false;
   }
+  heap.guard_tensor(tensor);
+  if (tensor->flexible) return false;
   const auto increment =
       heap.graph().increment_of({tensor->object.get(), heap.register_of(tensor)});
   if (!increment) return false;
-  heap.guard_tensor(tensor);
   // The real tensor has had its increment already.
   const Ref now = Peek(heap).call({heap.constant(item_reader()), {tensor, heap.integer(0)}});
   if (!now) throw PythonError();
@@ -149,7 +134,7 @@ Val read_gradient(Recording& heap, const Val& tensor) {
   if (const Field* cleared = tensor->find_field(gradient_key())) return cleared->value;
   // For a tensor with a history the read warns, and a write may have given it one.
   if (!is_leaf(tensor->object.get())) return {};
-  if (!tensor->unsized) heap.guard_tensor(tensor);
+  heap.guard_tensor(tensor);
   return heap.load_through(heap.constant("torch:Tensor.grad"_object), tensor);
 }
 
@@ -164,21 +149,6 @@ bool clear_gradient(Recording& heap, const Val& tensor) {
                   {heap.constant("torch:Tensor.grad"_object), tensor, heap.none()});
   heap.frees_gradients = true;
   return true;
-}
-
-bool query_layout(Interpreter& vm, const Call& call) {
-  if (call.positional() > 0 && call[0]->unsized && call[0]->form == Form::Tensor) {
-    const bool computable = std::all_of(call.arguments.begin() + 1, call.arguments.end(),
-                                        [](const Val& v) { return v->form == Form::Scalar; });
-    const Val result = computable ? vm.heap.compute(call, /*route=*/0, /*varying=*/true) : Val();
-    if (result) vm.heap.leave_unsized(result);
-    return result ? vm.give(result) : vm.call_directly(call);
-  }
-  if (!guard_arguments(vm.heap, call)) return vm.call_tensor_op(call);
-  Peek peek(vm.heap);
-  const Ref result = peek.call(call);
-  PyErr_Clear();
-  return result ? vm.give(peek.adopt(result.get())) : vm.call_directly(call);
 }
 
 bool query_tensor(Interpreter& vm, const Call& call) {

@@ -1,0 +1,162 @@
+// Layouts of tensors, and the bindings that look at sizes before they dispatch.
+#include "interpreter/containers.h"
+#include "interpreter/fields.h"
+#include "interpreter/folding.h"
+#include "interpreter/models/models.h"
+#include "interpreter/protocols.h"
+#include "policy/policy.h"
+
+namespace firesteel {
+namespace {
+
+bool is_one_of(std::string_view name, std::string_view names) {
+  bool found = false;
+  for_each_word(names, [&](std::string_view word) { found |= word == name; });
+  return found;
+}
+
+int64_t rank_of(const Val& tensor) {
+  return PyTuple_GET_SIZE(sizes_of(tensor->object.get()).get());
+}
+
+Val shape_of(Recording& heap, const Val& tensor) {
+  Vals sizes;
+  for (int64_t dim = 0, rank = rank_of(tensor); dim < rank; ++dim)
+    sizes.push_back(heap.load_size(tensor, dim));
+  return heap.make(ObjectKind::Tuple, as_type("torch:Size"_object), std::move(sizes));
+}
+
+// Null if it is no query of sizes alone.
+Val changing_size(Recording& heap, std::string_view name, const Call& call) {
+  const Val& tensor = call[0];
+  if (call.arguments.size() == 2 && name == "size") {
+    const std::optional<int64_t> dim = fixed_integer(heap, call[1]);
+    const int64_t rank = rank_of(tensor);
+    const bool is_named = call.takes(2) || text_of(tuple_items(call.keywords.get())[0]) == "dim";
+    return is_named && dim && *dim >= -rank && *dim < rank
+               ? heap.load_size(tensor, (*dim + rank) % rank)
+               : Val();
+  }
+  if (!call.takes(1)) return {};
+  if (name == "__len__") return heap.load_size(tensor, 0);
+  if (is_one_of(name, "size shape")) return shape_of(heap, tensor);
+  if (is_one_of(name, "numel nelement"))
+    return fold(heap, "math:prod"_object, {shape_of(heap, tensor)});
+  return {};
+}
+
+bool follows_sizes(std::string_view name) {
+  return is_one_of(name,
+                   "__len__ shape size stride numel nelement nbytes is_contiguous is_same_size");
+}
+
+// The checks can ask a tensor for more than its sizes only once it exists.
+void require_real(const Call& call) {
+  if (std::ranges::any_of(call.arguments, [](const Val& v) { return v->produced; }))
+    throw NeedsCut();
+}
+
+bool involves_changing_sizes(Recording& heap, const Val& value) {
+  if (value->form == Form::Tensor) heap.guard_tensor(value);
+  if (value->flexible) return true;
+  const bool is_slice = value->type == &PySlice_Type;
+  if (!is_slice && value->type != &PyTuple_Type) return false;
+  if (!is_slice) complete(heap, value);
+  return std::ranges::any_of(is_slice ? slice_parts(heap, value) : value->items,
+                             [&](const Val& part) { return involves_changing_sizes(heap, part); });
+}
+
+bool needs_spelling_out(Interpreter& vm, const Call& call) {
+  return call.positional() > 0 && call[0]->form == Form::Tensor &&
+         vm.heap.segment().checks.modes.intercepted_by == nullptr &&
+         std::ranges::any_of(call.arguments,
+                             [&](const Val& v) { return involves_changing_sizes(vm.heap, v); });
+}
+
+template <Literal Name>
+bool index(Interpreter& vm, const Call& call) {
+  if (!needs_spelling_out(vm, call)) return false;
+  Call with_binding = call;
+  with_binding.arguments.insert(with_binding.arguments.begin(), call.callee);
+  return in_prelude<Name>(vm, with_binding);
+}
+
+Val overload(Recording& heap, std::string_view name) {
+  return heap.constant(find_object("torch:ops.aten." + std::string(name) + "._op"));
+}
+
+// The binding dispatches nothing for a tensor that happens to be contiguous.
+bool contiguous(Interpreter& vm, const Call& call) {
+  return call.positional() == 1 && needs_spelling_out(vm, call) &&
+         vm.call_tensor_op(
+             {overload(vm.heap, "contiguous.default"), call.arguments, call.keywords});
+}
+
+bool call_overload(Interpreter& vm, const Call& call) {
+  return vm.call_tensor_op({overload(vm.heap, text_of(call[0]->object.get())),
+                            {call.arguments.begin() + 1, call.arguments.end()}});
+}
+
+bool call_directly(Interpreter& vm, const Call& call) {
+  return vm.call_tensor_op_directly({call[0], {call.arguments.begin() + 1, call.arguments.end()}});
+}
+
+}  // namespace
+
+bool guard_arguments(Recording& heap, const Call& call) {
+  const auto fits = [](const Val& v) { return v->form == Form::Tensor || v->form == Form::Scalar; };
+  if (!std::ranges::all_of(call.arguments, fits)) return false;
+  for (const Val& argument : call.arguments) {
+    if (argument->form == Form::Tensor) {
+      heap.guard_tensor(argument);
+    } else {
+      heap.fix(argument);
+    }
+  }
+  return heap.segment().checks.modes.intercepted_by == nullptr;
+}
+
+Val read_layout(Recording& heap, const Val& descriptor, const Val& tensor) {
+  heap.guard_tensor(tensor);
+  PyObject* getter = descriptor->object.get();
+  if (const std::string_view name = text_of(PyDescr_NAME(getter));
+      tensor->flexible && follows_sizes(name)) {
+    const Call call = {descriptor, {tensor}};
+    if (Val size = changing_size(heap, name, call)) return size;
+    require_real(call);
+    return heap.compute({heap.constant("builtins:getattr"_object), {tensor, heap.string(name)}}, 0,
+                        true);
+  }
+  const Ref result = checked(Py_TYPE(getter)->tp_descr_get(getter, tensor->object.get(), nullptr));
+  return Peek(heap).adopt(result.get());
+}
+
+bool query_layout(Interpreter& vm, const Call& call) {
+  Recording& heap = vm.heap;
+  if (!guard_arguments(heap, call)) return vm.call_tensor_op(call);
+  const std::string qualified = name_of(call.callee->object.get());
+  const std::string name = qualified.substr(qualified.rfind('.') + 1);
+  if (follows_sizes(name) && std::ranges::any_of(call.arguments, [](const Val& v) {
+        return v->flexible && v->form == Form::Tensor;
+      })) {
+    if (Val size = call[0]->flexible ? changing_size(heap, name, call) : Val())
+      return vm.give(std::move(size));
+    require_real(call);
+    const Val result = heap.compute(call, /*route=*/0, /*varying=*/true);
+    return result ? vm.give(result) : vm.call_directly(call);
+  }
+  Peek peek(heap);
+  const Ref result = peek.call(call);
+  PyErr_Clear();
+  return result ? vm.give(peek.adopt(result.get())) : vm.call_directly(call);
+}
+
+void add_size_models(ModelTable& table) {
+  table.add("torch._C:TensorBase.", "__getitem__", index<"read_indexed">);
+  table.add("torch._C:TensorBase.", "__setitem__", index<"write_indexed">);
+  table.add("torch._C:TensorBase.", "contiguous", contiguous);
+  table.add(prelude<"aten">(), call_overload);
+  table.add(prelude<"call_directly">(), call_directly);
+}
+
+}  // namespace firesteel

@@ -1,0 +1,111 @@
+#include "passes/resize.h"
+
+#include <ATen/ScalarOps.h>
+
+#include <bit>
+
+#include "ops/inference.h"
+#include "ops/op_info.h"
+
+namespace firesteel {
+namespace {
+
+bool fits(const Graph& graph, int32_t index, ValueId result, const InferredResult& inferred) {
+  if (result == kNoValue) return inferred.layout.dtype == c10::ScalarType::Undefined;
+  const GraphValue& value = graph.values[result];
+  if (value.producer != index) return inferred.is_operand && inferred.view_of == result;
+  const bool same_memory = inferred.view_of == kNoValue
+                               ? value.storage >= graph.nodes[index].results[0]
+                               : value.storage == graph.storage(inferred.view_of);
+  return same_memory && !inferred.is_operand && inferred.layout.dtype == value.layout.dtype &&
+         inferred.layout.rank() == value.layout.rank() &&
+         inferred.layout.plain == value.layout.plain;
+}
+
+// A rule is trusted for a node only if it gives what the real run showed.
+bool rule_holds(const Graph& graph, const Node& node) {
+  if (node.results.size() != 1 || node.results[0] == kNoValue) return false;
+  const Layout& seen = graph.layout(node.results[0]);
+  const auto results = infer_by_rule(graph, node, seen.dtype);
+  return results && seen.plain &&
+         seen.matches((*results)[0].layout.sizes, (*results)[0].layout.strides) &&
+         fits(graph, static_cast<int32_t>(&node - graph.nodes.data()), node.results[0],
+              (*results)[0]);
+}
+
+}  // namespace
+
+bool is_floating(const Graph& graph, const Freedoms::Variable& number) {
+  const c10::IValue& constant = graph.nodes[number.node].arguments[number.argument].constant;
+  return constant.isDouble() || constant.isDoubleList() ||
+         (constant.isTensor() && constant.toTensor().is_floating_point());
+}
+
+bool can_resize(const Graph& graph, const Node& node) {
+  const OpClass op_class = op_info(node.op).op_class;
+  bool plain = true;
+  node.for_each_operand(
+      [&](ValueId v) { plain &= graph.values[v].is_number || graph.layout(v).plain; });
+  return (plain && (op_class == OpClass::Total || op_class == OpClass::View)) ||
+         rule_holds(graph, node) || infer_by_trial(graph, node);
+}
+
+bool Resizer::advance(Freedoms::Stage stage, std::span<const int64_t> facts) {
+  for (; reached_.variables < stage.variables; ++reached_.variables)
+    set(freedoms_.variables[reached_.variables], facts.subspan(facts_used_));
+  for (; reached_.nodes < stage.nodes; ++reached_.nodes) {
+    bool changed = has_new_number_[reached_.nodes];
+    graph_.nodes[reached_.nodes].for_each_operand([&](ValueId v) { changed |= changed_[v]; });
+    if (changed && !infer(reached_.nodes)) return false;
+  }
+  return true;
+}
+
+void Resizer::set(const Freedoms::Variable& variable, std::span<const int64_t> facts) {
+  if (variable.input != kNoValue) {
+    Layout& layout = graph_.values[variable.input].layout;
+    const size_t rank = layout.sizes.size();
+    std::ranges::copy(facts.first(rank), layout.sizes.begin());
+    std::ranges::copy(facts.subspan(rank, rank), layout.strides.begin());
+    changed_[variable.input] = layout != recorded_.layout(variable.input);
+    facts_used_ += 2 * rank;
+    return;
+  }
+  ++facts_used_;
+  const int64_t fact = facts[0];
+  c10::IValue& constant = graph_.nodes[variable.node].arguments[variable.argument].constant;
+  const c10::IValue number =
+      is_floating(graph_, variable) ? c10::IValue(std::bit_cast<double>(fact)) : c10::IValue(fact);
+  if (constant.isTensor()) {
+    constant = at::native::wrapped_scalar_tensor(number.toScalar());
+  } else if (variable.item < 0) {
+    if (constant.isInt() && constant.toInt() == fact) return;
+    constant = number;
+  } else {
+    if (number.isInt() && constant.toListRef()[variable.item].toInt() == fact) return;
+    // The recorded graph shares the list.
+    c10::impl::GenericList list = constant.toList().copy();
+    list.set(variable.item, number);
+    constant = std::move(list);
+  }
+  has_new_number_[variable.node] = true;
+}
+
+bool Resizer::infer(size_t index) {
+  const Node& node = graph_.nodes[index];
+  std::optional<InferredResults> results;
+  if (rule_holds(recorded_, recorded_.nodes[index]))
+    results = infer_by_rule(graph_, node, graph_.layout(node.results[0]).dtype);
+  if (!results) results = infer_by_trial(graph_, node);
+  if (!results || results->size() != node.results.size()) return false;
+  for (size_t i = 0; i < node.results.size(); ++i) {
+    const ValueId result = node.results[i];
+    if (!fits(graph_, static_cast<int32_t>(index), result, (*results)[i])) return false;
+    if (result == kNoValue || (*results)[i].is_operand) continue;
+    changed_[result] = (*results)[i].layout != recorded_.layout(result);
+    graph_.values[result].layout = std::move((*results)[i].layout);
+  }
+  return true;
+}
+
+}  // namespace firesteel

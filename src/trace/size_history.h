@@ -1,0 +1,40 @@
+// Which sizes of which tensors are taken to change. This header needs none of torch's.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "python/ref.h"
+
+namespace firesteel {
+
+// A bit for each dimension; the last one stands for all further ones.
+using DimSet = uint64_t;
+inline constexpr DimSet kAllDims = ~DimSet{0};
+inline DimSet dim_bit(size_t dim) { return DimSet{1} << std::min<size_t>(dim, 63); }
+
+// The `dynamic` option.
+enum class Dynamic : uint8_t { Never, OnChange, Always };
+
+// What the recordings at one junction saw of tensors, by the route to each.
+class SizeHistory {
+ public:
+  // Empty while the tensor's layout is taken to be fixed. With no dimension, its strides change.
+  std::optional<DimSet> changing_dims(uint64_t route, PyObject* tensor, Dynamic dynamic);
+
+ private:
+  struct Seen {
+    std::vector<int64_t> sizes, strides;
+    std::optional<DimSet> changing;
+  };
+  std::unordered_map<uint64_t, Seen> seen_;
+};
+
+// Holds for as long as the tensor lives.
+void mark_dynamic(PyObject* tensor, size_t dim);
+
+// Whether a graph can take the tensor in other sizes.
+bool can_change_size(PyObject* tensor);
+
+}  // namespace firesteel
