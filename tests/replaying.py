@@ -29,9 +29,13 @@ def description(compiled):
 
 
 def steps(compiled):
-    """The kind of each step of each plan, backward too: loop, product, attention or dispatch."""
+    """The kind of each step of each plan, backward too: such as loop, product or dispatch."""
     words = (line.split()[0] for line in description(compiled).splitlines() if line.strip())
-    return [word for word in words if word in ("loop", "product", "attention", "dispatch")]
+    return [
+        word
+        for word in words
+        if word in ("loop", "product", "attention", "convolution", "dispatch")
+    ]
 
 
 def randn(*shapes):

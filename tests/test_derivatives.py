@@ -101,12 +101,18 @@ RULES = {
     "causal_attention": (lambda *x: attend(*x, is_causal=True, scale=0.3), HEADS, HEADS, HEADS),
     "masked_attention": (lambda *x: attend(*x, BLIND), HEADS, HEADS, HEADS),
     "grouped_attention": (lambda *x: attend(*x, enable_gqa=True), HEADS, *[(2, 2, 3, 8)] * 2),
+    "attention_with_dropout": (lambda *x: attend(*x, BLIND, 0.3), HEADS, HEADS, HEADS),
+    "attention_with_learned_mask": (attend, HEADS, HEADS, HEADS, (4, 5, 5)),
+    "strided_slice": (lambda x: x[1::2, :-1:3].roll((1, -1), (0, 1)), M),
+    "topk": (lambda x: x.topk(2).values, M),
+    "cat_with_empty": (lambda x: torch.cat([x.new_empty(0), x], 1), M),
+    "pool1d": (lambda x: F.adaptive_avg_pool1d(x, 1), M),
     "conv1d": (F.conv1d, (2, 4, 9), (3, 4, 2)),
     "conv2d": (lambda *x: F.conv2d(*x, stride=2, padding=1, groups=2), IMAGE, (6, 2, 3, 3), V),
     "conv_transpose2d": (lambda *x: F.conv_transpose2d(*x, stride=2), IMAGE, (4, 6, 3, 3), V),
 }
 # Eager has no second derivative for these.
-FIRST_ORDER_ONLY = {"hardsigmoid", *(name for name in RULES if "attention" in name)}
+FIRST_ORDER_ONLY = {"hardsigmoid", *(name for name in RULES if name.endswith("attention"))}
 
 
 def gradients(function, shapes, dtype, order, seed):

@@ -13,7 +13,12 @@ Target = TypeVar("Target", bound=Callable[..., Any])
 
 @overload
 def compile(
-    fn_or_module: Target, *, fullgraph: bool = ..., dynamic: bool | None = ..., disable: bool = ...
+    fn_or_module: Target,
+    *,
+    fullgraph: bool = ...,
+    dynamic: bool | None = ...,
+    freeze: bool = ...,
+    disable: bool = ...,
 ) -> Target: ...
 
 
@@ -23,6 +28,7 @@ def compile(
     *,
     fullgraph: bool = ...,
     dynamic: bool | None = ...,
+    freeze: bool = ...,
     disable: bool = ...,
 ) -> Callable[[Target], Target]: ...
 
@@ -32,6 +38,7 @@ def compile(
     *,
     fullgraph: bool = False,
     dynamic: bool | None = None,
+    freeze: bool = False,
     disable: bool = False,
     **unknown: Any,
 ) -> Any:
@@ -45,6 +52,7 @@ def compile(
         fullgraph: Raise `CaptureError` where ordinary Python would have to run.
         dynamic: Record for changing sizes from the first call (True), never (False), or once a
             size has changed (None).
+        freeze: Keep packed copies of the weights. A write through `.data` then goes unseen.
         disable: Return `fn_or_module` itself.
     """
     if unknown:
@@ -52,7 +60,7 @@ def compile(
             f"firesteel.compile takes the keywords {str(Options._fields)[1:-1]} and 'disable', "
             f"got {next(iter(unknown))!r}"
         )
-    options = Options(fullgraph, dynamic)
+    options = Options(fullgraph, dynamic, freeze)
     for name, flag in (*options._asdict().items(), ("disable", disable)):
         if not isinstance(flag, bool) and not (name == "dynamic" and flag is None):
             raise TypeError(f"firesteel.compile expects True or False for {name!r}, got {flag!r}")

@@ -6,3 +6,4 @@ class Options(NamedTuple):
 
     fullgraph: bool = False
     dynamic: bool | None = None
+    freeze: bool = False

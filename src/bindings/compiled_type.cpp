@@ -32,9 +32,11 @@ PyObject* call(PyObject* object, PyObject* const* arguments, size_t count, PyObj
 Options options_from(PyObject* options) {
   const auto flag = [&](PyObject* name) { return checked(PyObject_GetAttr(options, name)).get(); };
   PyObject* dynamic = flag("dynamic"_id);
-  return {flag("fullgraph"_id) == Py_True, dynamic == Py_None   ? Dynamic::OnChange
-                                           : dynamic == Py_True ? Dynamic::Always
-                                                                : Dynamic::Never};
+  return {flag("fullgraph"_id) == Py_True,
+          dynamic == Py_None   ? Dynamic::OnChange
+          : dynamic == Py_True ? Dynamic::Always
+                               : Dynamic::Never,
+          flag("freeze"_id) == Py_True};
 }
 
 PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {

@@ -46,6 +46,7 @@ struct GraphValue {
   int32_t producer = -1;       // A node; -1 for inputs.
   ValueId storage = kNoValue;  // The first of the values that may share this one's memory.
   bool requires_grad = false;  // After the last write to it.
+  bool is_weight = false;      // An input that is an nn.Parameter.
 };
 
 struct Argument {
@@ -78,7 +79,8 @@ struct Node {
   std::vector<Argument> arguments;
   c10::SmallVector<ValueId, 1> results;  // Lists are flattened; kNoValue for an undefined tensor.
   bool grad_enabled = false;
-  bool taped = false;  // Autograd records this op.
+  bool taped = false;          // Autograd records this op.
+  bool keeps_version = false;  // It writes as batch norm does, without telling autograd.
   // Set on a node that computes nothing, but joins earlier nodes to autograd.
   std::shared_ptr<const Region> region;
 
@@ -92,11 +94,15 @@ struct Node {
   }
 };
 
+class PackedWeights;
+
 struct Graph {
   std::vector<GraphValue> values;
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
+  std::vector<std::pair<ValueId, at::Tensor>> constants;  // They have no producer, like inputs.
+  std::shared_ptr<PackedWeights> packed_weights;          // Set if the weights are frozen.
 
   // Adds a value with memory of its own, unless it names the `storage` that it shares.
   ValueId add_tensor(Layout layout, int32_t producer, ValueId storage = kNoValue);

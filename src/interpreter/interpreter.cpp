@@ -7,9 +7,8 @@
 
 namespace firesteel {
 
-Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption,
-                         Dynamic dynamic)
-    : heap(registers, junction, dynamic),
+Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption)
+    : heap(registers, junction, trace != nullptr ? trace->dynamic : Dynamic::Never),
       trace_(trace),
       junction_(junction),
       interruption_(interruption),
@@ -20,7 +19,7 @@ Recorded Interpreter::run(bool raised) {
   restore(raised);
   while (!done_) step();
   recorded_.replayable = trace_ != nullptr;
-  recorded_.segment = heap.finish(recorded_.replayable);
+  recorded_.segment = heap.finish(trace_);
   return std::move(recorded_);
 }
 

@@ -32,8 +32,7 @@ class Interpreter {
  public:
   // Without a trace nothing is kept: open frames are handed to CPython as soon as they can be.
   // An `interruption` is taken, and raised in place of the first tensor op.
-  Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption,
-              Dynamic dynamic);
+  Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption);
 
   // `raised` says that the last input is an exception, not a result.
   Recorded run(bool raised);

@@ -441,10 +441,10 @@ void Recording::note_read(const Val& owner, uint64_t part) {
   for (const Val& writer : found->second) guard_apart(writer);
 }
 
-std::unique_ptr<Segment> Recording::finish(bool for_replay) {
+std::unique_ptr<Segment> Recording::finish(const Trace* trace) {
   segment_->register_count = static_cast<int32_t>(registers_.size());
-  if (for_replay) {
-    segment_->program = graph_.finish();
+  if (trace != nullptr) {
+    segment_->program = graph_.finish(trace->packed_weights);
     segment_->checks.simplify(registers_read(*segment_));
   }
   return std::move(segment_);

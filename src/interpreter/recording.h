@@ -89,8 +89,8 @@ class Recording {
 
   Segment& segment() { return *segment_; }
   GraphRecorder& graph() { return graph_; }
-  // Plans the graph too, if the segment is to be replayed.
-  std::unique_ptr<Segment> finish(bool for_replay);
+  // Plans the graph too, if there is a trace to replay the segment.
+  std::unique_ptr<Segment> finish(const Trace* trace);
 
  private:
   Val new_value(PyTypeObject* type, PyObject* object);

@@ -10,6 +10,9 @@ StepKernel row_step(StepKind kind);
 TransferKernel gather(Element element);
 TransferKernel scatter(Element element);
 void accumulate(Strided totals, Tile tile, int64_t rows, int64_t columns);
-void multiply(const Product& product);
+void multiply(const Product& product, float* scratch);
+void multiply_by_dots(const Product& product);
+void pack(const Product& product, float* to);
+void slide(const WindowRow& row);
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

@@ -10,6 +10,7 @@ StepKernel step(StepKind kind, unsigned splats) {
 }  // namespace
 
 extern const KernelSet kKernels;
-const KernelSet kKernels = {FIRESTEEL_ISA_NAME, step, gather, scatter, accumulate, multiply};
+const KernelSet kKernels = {FIRESTEEL_ISA_NAME, step,     gather, scatter,
+                            accumulate,         multiply, pack,   slide};
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

@@ -26,6 +26,11 @@ FIRESTEEL_INLINE Floats apply(Floats a, Floats b, Floats c) {
     case StepKind::Sin: return shifted_sine(a, 0);
     case StepKind::Cos: return shifted_sine(a, 1);
     case StepKind::Cube: return a * a * a;
+    case StepKind::RoundToBFloat16: {
+      const Ints magnitude = bits(a != a ? Floats{} : abs(a));
+      const Ints nearest = (magnitude + 0x7FFF + ((magnitude >> 16) & 1)) & ~0xFFFF;
+      return a != a ? splat(__builtin_nanf("")) : from_bits(nearest | (bits(a) & INT32_MIN));
+    }
     case StepKind::Add: return a + b;
     case StepKind::Sub: return a - b;
     case StepKind::Mul: return a * b;

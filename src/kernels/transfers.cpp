@@ -7,6 +7,8 @@ namespace {
 
 struct BFloat16 {
   uint16_t raw;
+  // A step has rounded it already.
+  explicit BFloat16(float x) : raw(__builtin_bit_cast(uint32_t, x) >> 16U) {}
   explicit operator float() const { return __builtin_bit_cast(float, uint32_t{raw} << 16U); }
 };
 
@@ -37,11 +39,47 @@ void scatter_as(Strided memory, Tile tile, int64_t rows, int64_t columns) {
   }
 }
 
+void copy_transposed(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                     int64_t rows, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t width = smaller(columns - column, kLanes);
+    for (int64_t row = 0; row < rows; row += kLanes) {
+      const int64_t height = smaller(rows - row, kLanes);
+      Floats block[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i)
+        block[i] = load_first(from + (row + smaller(i, height - 1)) * from_stride + column, width);
+      transpose(block);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) {
+        if (i < width) store_first(to + (column + i) * to_stride + row, height, block[i]);
+      }
+    }
+  }
+}
+
+bool is_transposed(Strided memory, int64_t rows) {
+  return memory.row_stride == 1 && memory.column_stride > 1 && rows >= kLanes / 2;
+}
+
+void gather_floats(Strided memory, Tile tile, int64_t rows, int64_t columns) {
+  if (!is_transposed(memory, rows)) return gather_as<float>(memory, tile, rows, columns);
+  // NOLINTNEXTLINE(readability-suspicious-call-argument)
+  copy_transposed(static_cast<const float*>(memory.data), memory.column_stride, tile.data,
+                  tile.row_stride, columns, rows);
+}
+
+void scatter_floats(Strided memory, Tile tile, int64_t rows, int64_t columns) {
+  if (!is_transposed(memory, rows)) return scatter_as<float>(memory, tile, rows, columns);
+  copy_transposed(tile.data, tile.row_stride, static_cast<float*>(memory.data),
+                  memory.column_stride, rows, columns);
+}
+
 }  // namespace
 
 TransferKernel gather(Element element) {
   switch (element) {
-    case Element::Float32: return gather_as<float>;
+    case Element::Float32: return gather_floats;
     case Element::Float64: return gather_as<double>;
     case Element::BFloat16: return gather_as<BFloat16>;
     case Element::Bool:
@@ -53,7 +91,8 @@ TransferKernel gather(Element element) {
 }
 
 TransferKernel scatter(Element element) {
-  return element == Element::Bool ? scatter_as<bool> : scatter_as<float>;
+  if (element == Element::BFloat16) return scatter_as<BFloat16>;
+  return element == Element::Bool ? scatter_as<bool> : scatter_floats;
 }
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

@@ -79,6 +79,15 @@ FIRESTEEL_INLINE void store_first(float* to, int64_t count, Floats x) {
 #endif
 }
 
+// As the two above, where `count` is mostly all lanes.
+FIRESTEEL_INLINE Floats load_some(const float* from, int64_t count) {
+  return count == kLanes ? load(from) : load_first(from, count);
+}
+
+FIRESTEEL_INLINE void store_some(float* to, int64_t count, Floats x) {
+  return count == kLanes ? store(to, x) : store_first(to, count, x);
+}
+
 FIRESTEEL_INLINE Floats mul_add(Floats a, Floats b, Floats c) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_ps(a, b, c);

@@ -60,7 +60,8 @@ Effects effects_of(const Graph& graph, const Node& node) {
     if (!graph.is_external(written)) continue;
     effects.irreversible = true;
     // Neither whether the target is a leaf nor where operands overlap is guarded.
-    effects.may_raise |= node.taped || overlaps_another_operand(graph, node, written);
+    effects.may_raise |=
+        (node.taped && !info.updates_statistics) || overlaps_another_operand(graph, node, written);
   }
   return effects;
 }

@@ -8,7 +8,7 @@ namespace {
 bool fill_with(FormBuilder& b, Term value) {
   b.emit(kernels::StepKind::Copy, value);
   const Argument* pinned = b.argument("pin_memory");
-  return b.gives(c10::kFloat) && (pinned == nullptr || !pinned->constant.toBool());
+  return b.gives_floats() && (pinned == nullptr || !pinned->constant.toBool());
 }
 
 bool zeros(FormBuilder& b) { return fill_with(b, 0); }

@@ -28,11 +28,13 @@ class OpTable {
 void add_pointwise_ops(OpTable& table);
 void add_reduction_ops(OpTable& table);
 void add_product_ops(OpTable& table);
+void add_convolution_ops(OpTable& table);
 void add_layout_ops(OpTable& table);
 void add_factory_ops(OpTable& table);
 
 void add_layout_rules(OpTable& table);
-void add_rewrites(OpTable& table);
+void add_exposing_rules(OpTable& table);
+void add_lowering_rules(OpTable& table);
 void add_pointwise_derivatives(OpTable& table);
 void add_reduction_derivatives(OpTable& table);
 void add_product_derivatives(OpTable& table);

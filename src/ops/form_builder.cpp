@@ -86,11 +86,11 @@ bool FormBuilder::all_operands_are(c10::ScalarType dtype) const {
 
 bool FormBuilder::over_rows(int64_t dim) {
   const Layout* input = layout(0);
-  if (input == nullptr || input->dtype != c10::kFloat || input->rank() == 0) return false;
+  if (input == nullptr || input->dtype != result().dtype || input->rank() == 0) return false;
   const int64_t length = input->sizes.back();
   form_.domain = input->sizes;
   form_.needs_rows = (dim == -1 || dim == input->rank() - 1) && length > 1 &&
-                     length <= kLongestRow && input->strides.back() == 1 && gives(c10::kFloat);
+                     length <= kLongestRow && input->strides.back() == 1 && gives_floats();
   may_broadcast_ = false;
   return form_.needs_rows;
 }
@@ -118,6 +118,9 @@ void FormBuilder::result_is_per_row() {
 
 std::optional<FusedForm> FormBuilder::finish() && {
   if (!valid_ || form_.steps.empty()) return std::nullopt;
+  if (gives(c10::kBFloat16))
+    emit(kernels::StepKind::RoundToBFloat16,
+         {Term::Kind::Step, static_cast<int32_t>(form_.steps.size() - 1)});
   return std::move(form_);
 }
 

@@ -19,6 +19,8 @@ class FormBuilder {
   [[nodiscard]] const Layout* layout(size_t position) const;
   [[nodiscard]] const Layout& result() const { return graph_.layout(node_.results[0]); }
   [[nodiscard]] bool gives(c10::ScalarType dtype) const { return result().dtype == dtype; }
+  // Steps compute in float32. A bfloat16 result is rounded at the end, as ATen's is.
+  [[nodiscard]] bool gives_floats() const { return gives(c10::kFloat) || gives(c10::kBFloat16); }
   // Whether the first two operands promote to float32, so that steps compare them as ATen does.
   [[nodiscard]] bool compares_floats() const;
   [[nodiscard]] bool all_operands_are(c10::ScalarType dtype) const;

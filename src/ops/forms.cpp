@@ -81,6 +81,11 @@ std::optional<ProductForm> product_form(const Graph& graph, const Node& node) {
   return fits ? rule(graph, node) : std::nullopt;
 }
 
+std::optional<ConvolutionForm> convolution_form(const Graph& graph, const Node& node) {
+  const auto rule = op_info(node.op).convolution;
+  return rule != nullptr && !node.taped ? rule(graph, node) : std::nullopt;
+}
+
 std::optional<AttentionForm> attention_form(const Graph& graph, const Node& node) {
   const auto rule = op_info(node.op).attention;
   return rule != nullptr && has_writable_result(graph, node) ? rule(graph, node) : std::nullopt;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -47,11 +48,38 @@ struct MatrixView {
   c10::DimVector batch_strides;
 };
 
+// As kernels::Epilogue.
+struct EpilogueForm {
+  ValueId bias = kNoValue, scale = kNoValue, shift = kNoValue, residual = kNoValue;
+  float low = -INFINITY, high = INFINITY;
+  std::optional<kernels::StepKind> activation;
+};
+
 struct ProductForm {
   c10::DimVector batch;
   int64_t m = 0, n = 0, k = 0;
   MatrixView left, right, out;
-  ValueId bias = kNoValue;
+  EpilogueForm epilogue;
+};
+
+// For a gradient, the values keep the names that they have in the forward op.
+struct ConvolutionForm {
+  enum class Kind : uint8_t {
+    Forward,
+    ByChannel,  // Depthwise or, with no weight, max pooling.
+    InputGradient,
+    WeightGradient,
+  };
+  Kind kind;
+  ValueId input, weight = kNoValue, output;
+  // Rows, then columns. The padding is that before the image; the output's size tells the rest.
+  std::array<int64_t, 2> window, stride, dilation, padding;
+  int64_t groups = 1;
+  EpilogueForm epilogue;
+
+  [[nodiscard]] ValueId written() const {
+    return kind == Kind::InputGradient ? input : kind == Kind::WeightGradient ? weight : output;
+  }
 };
 
 // softmax(scale * query @ key^T + mask) @ value, for each of batch x heads.
@@ -75,5 +103,6 @@ std::optional<c10::DimVector> kept_sizes(const Graph& graph, const Node& node);
 std::optional<FusedForm> fused_form(const Graph& graph, const Node& node);
 std::optional<ProductForm> product_form(const Graph& graph, const Node& node);
 std::optional<AttentionForm> attention_form(const Graph& graph, const Node& node);
+std::optional<ConvolutionForm> convolution_form(const Graph& graph, const Node& node);
 
 }  // namespace firesteel

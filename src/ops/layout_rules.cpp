@@ -209,7 +209,8 @@ void add_layout_rules(OpTable& table) {
             "gt ge rsub __and__ __or__ bitwise_and bitwise_or bitwise_not logical_and logical_or "
             "logical_not copy threshold_backward hardtanh_backward leaky_relu_backward",
             pointwise);
-  table.set(kRule, "masked_fill softmax _softmax log_softmax _log_softmax", contiguous_pointwise);
+  table.set(kRule, "masked_fill softmax _safe_softmax _softmax log_softmax _log_softmax",
+            contiguous_pointwise);
   table.set(kRule, "layer_norm rms_norm", normalized);
   table.set(kRule, "sum mean amax", reduced);
   table.set(kRule, "matmul mm bmm", matmul);

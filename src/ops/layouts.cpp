@@ -12,7 +12,7 @@ bool copy(FormBuilder& b) {
   if (Source == 0 && (source == nullptr || source->sizes != b.result().sizes)) return false;
   if (source != nullptr && source->rank() > b.result().rank()) return false;
   b.emit(kernels::StepKind::Copy, b.operand(Source));
-  return b.gives(c10::kFloat) && b.argument("pin_memory") == nullptr;
+  return b.gives_floats() && b.argument("pin_memory") == nullptr;
 }
 
 }  // namespace

@@ -15,10 +15,12 @@ const OpTable& table() {
     add_pointwise_ops(ops);
     add_reduction_ops(ops);
     add_product_ops(ops);
+    add_convolution_ops(ops);
     add_layout_ops(ops);
     add_factory_ops(ops);
     add_layout_rules(ops);
-    add_rewrites(ops);
+    add_exposing_rules(ops);
+    add_lowering_rules(ops);
     add_pointwise_derivatives(ops);
     add_reduction_derivatives(ops);
     add_product_derivatives(ops);

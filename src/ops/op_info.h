@@ -26,6 +26,7 @@ struct OpInfo {
   bool (*fuse)(FormBuilder&) = nullptr;
   std::optional<ProductForm> (*product)(const Graph&, const Node&) = nullptr;
   std::optional<AttentionForm> (*attention)(const Graph&, const Node&) = nullptr;
+  std::optional<ConvolutionForm> (*convolution)(const Graph&, const Node&) = nullptr;
 
   // The sizes and strides of the one result. False if it cannot tell, or if the op would raise.
   bool (*layout)(const Graph&, const Node&, Layout& result) = nullptr;

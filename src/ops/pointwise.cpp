@@ -10,7 +10,7 @@ using enum kernels::StepKind;
 using kernels::StepKind;
 using Rule = bool (*)(FormBuilder&);
 
-bool gives_float(FormBuilder& b, Term /*last*/) { return b.gives(c10::kFloat); }
+bool gives_float(FormBuilder& b, Term /*last*/) { return b.gives_floats(); }
 
 template <StepKind Kind>
 bool unary(FormBuilder& b) {

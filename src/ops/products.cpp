@@ -1,15 +1,21 @@
-// Matrix products, attention, convolution and recurrent layers.
-#include <cmath>
-
+// Matrix products, attention and recurrent layers.
+#include "ops/attention.h"
 #include "ops/families.h"
 
 namespace firesteel {
 namespace {
 
-// Past this many rows packing is a small share of the work, and torch's BLAS does it well.
-constexpr int64_t kMostRows = 1024;
 // A block of scores has to stay in the cache.
 constexpr int64_t kMostKeys = 2048;
+
+// In a large product packing is a small share of the work, and torch's BLAS does that well. But it
+// is MKL, which leaves AMD's processors half idle.
+bool is_for_the_library(const ProductForm& form) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("amd")) return false;
+#endif
+  return form.m > 1024 && form.n >= 256 && form.k >= 256;
+}
 
 const Layout* float_layout(const Graph& graph, ValueId value) {
   if (value == kNoValue) return nullptr;
@@ -63,13 +69,13 @@ std::optional<ProductForm> describe(const Graph& graph, const Node& node, ValueI
   form.out = matrices_of(graph, node.results[0], form.batch);
   if (transposed) std::swap(form.right.row_stride, form.right.column_stride);
   if (bias != nullptr && !bias->is_none()) {
-    form.bias = bias->value();
-    const Layout* row = float_layout(graph, form.bias);
+    form.epilogue.bias = bias->value();
+    const Layout* row = float_layout(graph, form.epilogue.bias);
     if (row == nullptr || row->rank() != 1 || row->sizes[0] != form.n || !row->dense())
       return std::nullopt;
   }
   fold_batch_into_rows(form);
-  if (form.m > kMostRows || (form.n > 1 && form.out.column_stride != 1)) return std::nullopt;
+  if (is_for_the_library(form) || (form.n > 1 && form.out.column_stride != 1)) return std::nullopt;
   return form;
 }
 
@@ -116,8 +122,7 @@ std::optional<AttentionForm> attention(const Graph& graph, const Node& node) {
   form.value = matrices_of(graph, values[2], batch);
   form.out = matrices_of(graph, values[3], batch);
   form.causal = argument("is_causal")->constant.toBool();
-  const auto scale = argument("scale")->constant.toOptional<double>();
-  form.scale = static_cast<float>(scale.value_or(1 / std::sqrt(static_cast<double>(form.depth))));
+  form.scale = static_cast<float>(attention_scale(graph, node));
   if (const Argument* mask = argument("attn_mask"); !mask->is_none()) {
     if (mask->value() == kNoValue || form.causal) return std::nullopt;
     const Layout& layout = graph.layout(mask->value());
@@ -136,11 +141,8 @@ void add_product_ops(OpTable& table) {
   table.add("linear", {.op_class = kTotal, .product = linear});
   table.add("addmm", {.op_class = kTotal, .product = addmm});
   table.add("scaled_dot_product_attention", {.op_class = kTotal, .attention = attention});
-  table.add(
-      "baddbmm mv dot outer einsum bilinear conv1d conv2d conv3d convolution conv_transpose1d "
-      "conv_transpose2d conv_transpose3d convolution_backward lstm_cell gru_cell rnn_tanh_cell "
-      "rnn_relu_cell",
-      {.op_class = kTotal});
+  table.add("baddbmm mv dot outer einsum bilinear lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
+            {.op_class = kTotal});
   table.add(
       "_sparse_mm _sparse_addmm _sparse_sum smm lstm gru rnn_tanh rnn_relu "
       "_native_multi_head_attention _transformer_encoder_layer_fwd",

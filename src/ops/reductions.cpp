@@ -1,4 +1,4 @@
-// Ops that combine many elements: sums, norms, pooling and losses.
+// Ops that combine many elements: sums, norms and losses.
 #include <limits>
 
 #include "ops/families.h"
@@ -43,6 +43,13 @@ bool sum(FormBuilder& b) {
   return true;
 }
 
+bool safe_softmax(FormBuilder& b) {
+  if (!over_named_dim(b)) return false;
+  const Term blind = b.emit(Equal, b.emit(RowMax, b.operand(0)), -INFINITY);
+  b.emit(Select, blind, 0, b.emit(Softmax, b.operand(0)));
+  return true;
+}
+
 bool over_normalized_shape(FormBuilder& b) {
   const c10::IValue& shape = b.argument("normalized_shape")->constant;
   return shape.isList() && shape.toListRef().size() == 1 && b.over_rows(-1);
@@ -77,6 +84,7 @@ void add_reduction_ops(OpTable& table) {
   table.add("mean", {.op_class = kTotal, .fuse = sum<true>});
   table.add("softmax _softmax", {.op_class = kTotal, .fuse = along_rows<Softmax>});
   table.add("log_softmax _log_softmax", {.op_class = kTotal, .fuse = along_rows<LogSoftmax>});
+  table.add("_safe_softmax", {.op_class = kTotal, .fuse = safe_softmax});
   table.add("layer_norm", {.op_class = kTotal, .fuse = layer_norm});
   table.add("rms_norm", {.op_class = kTotal, .fuse = rms_norm});
   table.add("batch_norm native_batch_norm instance_norm",
@@ -84,12 +92,8 @@ void add_reduction_ops(OpTable& table) {
   table.add(
       "max min amin argmax argmin all any prod nansum var std var_mean logsumexp cumsum cumprod "
       "norm linalg_vector_norm linalg_norm sort argsort topk group_norm glu mse_loss l1_loss "
-      "smooth_l1_loss binary_cross_entropy_with_logits max_pool1d max_pool2d max_pool3d avg_pool1d "
-      "avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d",
-      {.op_class = kTotal});
-  table.add(
-      "max_pool2d_with_indices max_pool2d_with_indices_backward avg_pool2d_backward "
-      "_adaptive_avg_pool2d_backward native_batch_norm_backward nll_loss_backward",
+      "smooth_l1_loss binary_cross_entropy_with_logits native_batch_norm_backward "
+      "nll_loss_backward",
       {.op_class = kTotal});
   table.add("cross_entropy_loss nll_loss nll_loss_nd nll_loss_forward binary_cross_entropy",
             {.op_class = OpClass::Checked});

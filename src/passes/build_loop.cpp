@@ -167,6 +167,14 @@ class LoopBuilder {
     const bool whole_rows = group_.needs_rows || loop_.columns < 2 * kTileFloats;
     loop_.tile_columns = whole_rows ? loop_.columns : kTileFloats;
     loop_.tile_rows = std::clamp<int64_t>(kTileFloats / loop_.tile_columns, 1, loop_.rows);
+    const auto is_transposed = [](const auto* stream) {
+      return stream->row_stride == 1 && stream->column_stride > 1;
+    };
+    if (!group_.needs_rows && std::ranges::any_of(streams, is_transposed)) {
+      // So that whole lines of the cache are read and written in both directions.
+      loop_.tile_columns = std::min(loop_.columns, 4 * kCacheLineFloats);
+      loop_.tile_rows = std::min(loop_.rows, kCacheLineFloats);
+    }
   }
 
   uint16_t add_tile(Home home, bool per_row) {
@@ -220,7 +228,7 @@ class LoopBuilder {
   [[nodiscard]] bool is_flat(uint16_t tile, bool per_row_step) const {
     const int64_t stride = loop_.tiles[tile].row_stride;
     if (per_row_[tile]) return stride == 0 || (per_row_step && stride == 1);
-    return stride == loop_.columns;
+    return stride == loop_.columns && (loop_.tile_columns == loop_.columns || loop_.tile_rows == 1);
   }
 
   void add_instruction(size_t index) {

@@ -4,6 +4,7 @@
 
 #include "ops/effects.h"
 #include "ops/op_info.h"
+#include "passes/absorb.h"
 
 namespace firesteel {
 namespace {
@@ -19,7 +20,15 @@ bool reads_its_target_elsewhere(const Graph& graph, const Node& node) {
   return found;
 }
 
-bool is_blank(const Layout& layout) { return layout.plain && layout.dense() && layout.numel() > 0; }
+// Its first user allocates it, so there has to be one.
+bool is_blank(const Graph& graph, size_t index) {
+  const Node& node = graph.nodes[index];
+  if (name_of(node) != "empty_strided" || index + 1 == graph.nodes.size()) return false;
+  const Layout& layout = graph.layout(node.results[0]);
+  const auto& next = graph.nodes[index + 1].arguments;
+  return layout.plain && layout.dense() && layout.numel() > 0 && !next.empty() &&
+         next[0].value() == node.results[0];
+}
 
 }  // namespace
 
@@ -35,7 +44,7 @@ KernelChoice choose_kernels(const Graph& graph) {
       chosen = FreeView{};
       for (const ValueId result : node.results)
         choice.base[result] = choice.base[node.arguments[0].value()];
-    } else if (name_of(node) == "empty_strided" && is_blank(graph.layout(node.results[0]))) {
+    } else if (is_blank(graph, index)) {
       chosen = Blank{};
     } else if (auto fused = fused_form(graph, node)) {
       if (!reads_its_target_elsewhere(graph, node)) chosen = std::move(*fused);
@@ -43,8 +52,11 @@ KernelChoice choose_kernels(const Graph& graph) {
       chosen = std::move(*product);
     } else if (auto attention = attention_form(graph, node)) {
       chosen = std::move(*attention);
+    } else if (auto convolution = convolution_form(graph, node)) {
+      chosen = *convolution;
     }
   }
+  absorb_neighbours(graph, choice);
 
   choice.needs_tensor.resize(graph.values.size());
   const auto need = [&](ValueId value) { choice.needs_tensor[value] = true; };
@@ -52,7 +64,7 @@ KernelChoice choose_kernels(const Graph& graph) {
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     auto& chosen = choice.by_node[index];
-    if (std::holds_alternative<FreeView>(chosen) || std::holds_alternative<Blank>(chosen)) {
+    if (std::holds_alternative<FreeView>(chosen)) {
       if (std::ranges::none_of(node.results, [&](ValueId v) { return choice.needs_tensor[v]; }))
         continue;
       chosen = ByDispatcher{};

@@ -12,9 +12,12 @@ struct ByDispatcher {};
 struct FreeView {};
 // A tensor with no contents yet. Its memory is planned like that of a kernel's result.
 struct Blank {};
+// A neighbour's kernel does its work.
+struct Absorbed {};
 
 struct KernelChoice {
-  std::vector<std::variant<ByDispatcher, FreeView, Blank, FusedForm, ProductForm, AttentionForm>>
+  std::vector<std::variant<ByDispatcher, FreeView, Blank, Absorbed, FusedForm, ProductForm,
+                           AttentionForm, ConvolutionForm>>
       by_node;
   std::vector<ValueId> base;       // By value: what it is a view of, or the value itself.
   std::vector<bool> needs_tensor;  // By value: the dispatcher or the caller gets it.

@@ -24,7 +24,7 @@ class Chooser {
       for (const ValueId read : reads.values) {
         const ValueId value = behind_views(read);
         // Saving these is how their versions get checked, and they are alive anyway.
-        if (tape_.reachable[graph_.storage(value)]) {
+        if (tape_.usage.reachable[graph_.storage(value)]) {
           saved_.insert(value);
         } else {
           private_reads.push_back(value);
@@ -74,15 +74,15 @@ class Chooser {
   int64_t cheapest(ValueId value, int32_t reader, int depth, std::vector<ValueId>& sources) const {
     const ValueId storage = graph_.storage(value);
     const Layout& layout = graph_.layout(value);
-    if (tape_.last_write[storage] > reader) return kImpossible;
+    if (tape_.usage.last_write[storage] > reader) return kImpossible;
     if (saved_.contains(value) || graph_.values[value].is_number) {
       sources.push_back(value);
       return 0;
     }
     const int64_t own =
-        tape_.reachable[storage] ? kImpossible : layout.numel() * layout.item_bytes();
+        tape_.usage.reachable[storage] ? kImpossible : layout.numel() * layout.item_bytes();
     const Node* node =
-        depth > 0 && tape_.last_write[storage] < 0 ? repeatable_producer(value) : nullptr;
+        depth > 0 && tape_.usage.last_write[storage] < 0 ? repeatable_producer(value) : nullptr;
     if (node != nullptr && op_info(node->op).fuse != nullptr && layout.plain && storage == value) {
       const size_t before = sources.size();
       int64_t total = 0;

@@ -4,6 +4,7 @@
 
 #include "passes/region.h"
 #include "passes/rule_reads.h"
+#include "passes/usage.h"
 
 namespace firesteel {
 
@@ -11,8 +12,7 @@ namespace firesteel {
 struct Tape {
   std::vector<std::optional<RuleReads>> reads;  // By node.
   std::vector<int32_t> region_of;               // By node; -1 for none.
-  std::vector<int32_t> last_write;              // By storage: a node, or -1.
-  std::vector<bool> reachable;                  // By storage: the program can write it later.
+  Usage usage;
 };
 
 // Fills in what the region saves. A value that its rules read is computed again where that keeps

@@ -18,23 +18,13 @@ constexpr int32_t kNobody = -1, kSeveral = -2;
 
 class Differentiator {
  public:
-  explicit Differentiator(Graph graph) : graph_(std::move(graph)) {
-    tape_.reads = functionalize(graph_);
-    tape_.region_of.assign(graph_.nodes.size(), kNobody);
-    tape_.last_write.assign(graph_.values.size(), -1);
-    tape_.reachable.resize(graph_.values.size());
-    user_.assign(graph_.values.size(), kNobody);
-    needs_history_.resize(graph_.values.size());
-  }
+  explicit Differentiator(Graph graph)
+      : graph_(std::move(graph)),
+        tape_{functionalize(graph_), std::vector(graph_.nodes.size(), kNobody), Usage(graph_)},
+        user_(graph_.values.size(), kNobody),
+        needs_history_(graph_.values.size()) {}
 
   Graph run() {
-    for (int32_t index = 0; index < std::ssize(graph_.nodes); ++index) {
-      for (const ValueId value : effects_of(graph_, graph_.nodes[index]).writes)
-        tape_.last_write[graph_.storage(value)] = index;
-    }
-    for (const auto* ends : {&graph_.inputs, &graph_.outputs}) {
-      for (const ValueId value : *ends) tape_.reachable[graph_.storage(value)] = true;
-    }
     for (const ValueId output : graph_.outputs) needs_history_[output] = true;
     std::vector<bool> stays_taped(graph_.nodes.size());
     for (auto index = static_cast<int32_t>(graph_.nodes.size()) - 1; index >= 0; --index)
@@ -63,7 +53,7 @@ class Differentiator {
     const Node& node = graph_.nodes[index];
     bool is_overwritten = false, is_named = false;
     const auto check = [&](ValueId v) {
-      is_overwritten |= tape_.last_write[graph_.storage(v)] > index;
+      is_overwritten |= tape_.usage.last_write[graph_.storage(v)] > index;
     };
     if (!tape_.reads[index]) return false;
     node.for_each_operand(check);
@@ -152,7 +142,10 @@ class Differentiator {
 }  // namespace
 
 Graph differentiate(Graph graph) {
-  if (std::ranges::none_of(graph.nodes, &Node::taped)) return graph;
+  if (std::ranges::none_of(graph.nodes, &Node::taped)) {
+    functionalize(graph);
+    return graph;
+  }
   return Differentiator(expose(std::move(graph))).run();
 }
 

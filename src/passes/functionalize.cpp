@@ -31,8 +31,8 @@ class Functionalizer {
     for (int32_t index = 0; index < std::ssize(graph_.nodes); ++index) {
       Node& node = graph_.nodes[index];
       rename(node, index);
-      if (!is_differentiable(graph_, node)) continue;
       if (node.op.schema().is_mutable()) replace(node, index);
+      if (!is_differentiable(graph_, node)) continue;
       reads[index] = rule_reads(graph_, node);
       note_saved(node, reads[index]);
     }
@@ -59,6 +59,13 @@ class Functionalizer {
     }
   }
 
+  // Otherwise a second tensor would only cost memory.
+  [[nodiscard]] bool is_computed_by_us(ValueId value) const {
+    const OpInfo& info = op_info(graph_.nodes[graph_.values[value].producer].op);
+    return graph_.layout(value).dtype == c10::kFloat &&
+           (info.fuse != nullptr || info.product != nullptr || info.lower != nullptr);
+  }
+
   void replace(Node& node, int32_t index) {
     const auto twin = functional_twin(node);
     const ValueId target = node.arguments[0].value();
@@ -67,8 +74,9 @@ class Functionalizer {
         working_dtype(graph_, node) == c10::ScalarType::Undefined) {
       return;
     }
+    if (!node.taped && (storages_[target].has_history || !is_computed_by_us(target))) return;
     const ValueId result = graph_.add_tensor(graph_.layout(target), index);
-    graph_.values[result].requires_grad = true;
+    graph_.values[result].requires_grad = graph_.values[target].requires_grad;
     graph_.values[target].requires_grad = storages_[target].has_history;
     storages_.emplace_back();
     latest_.push_back(result);

@@ -50,11 +50,13 @@ class Scheduler {
       if (const auto* form = std::get_if<FusedForm>(&chosen)) {
         add_fused(node, *form);
       } else if (const auto* product = std::get_if<ProductForm>(&chosen)) {
-        add_alone(node, {*product});
+        add_kernel({*product});
       } else if (const auto* attention = std::get_if<AttentionForm>(&chosen)) {
-        add_alone(node, {*attention});
+        add_kernel({*attention});
+      } else if (const auto* convolution = std::get_if<ConvolutionForm>(&chosen)) {
+        add_kernel({*convolution});
       } else if (std::holds_alternative<ByDispatcher>(chosen)) {
-        add_alone(node, {DispatchedNode{index}});
+        add_dispatched(node, {DispatchedNode{index}});
       }
     }
     while (!open_.empty()) close(open_.begin());
@@ -87,7 +89,17 @@ class Scheduler {
     return open_.erase(group);
   }
 
-  void add_alone(const Node& node, PlanStep step) {
+  // It writes only new values.
+  void add_kernel(PlanStep step) {
+    for (const ValueId value : values_of_kernel(step)) {
+      for (auto group = open_.begin(); group != open_.end();)
+        group = contact(*group, value, false) != Contact::None ? close(group) : std::next(group);
+      in_memory_[choice_.base[value]] = true;
+    }
+    steps_.push_back(std::move(step));
+  }
+
+  void add_dispatched(const Node& node, PlanStep step) {
     const Effects effects = effects_of(graph_, node);
     // An unknown op may write anything.
     const bool barrier = op_info(node.op).op_class == OpClass::Unknown;
@@ -184,10 +196,10 @@ class Scheduler {
     const auto last = static_cast<int32_t>(group.steps.size() - 1);
     if (Group::Definition* definition = find_definition(group, node.results[0])) {
       definition->step = last;
-      definition->modified = true;
+      definition->modified |= !node.keeps_version;
     } else {
-      group.definitions.push_back(
-          {node.results[0], last, form.reshaped, !in_place, in_place, form.sum_factor});
+      group.definitions.push_back({node.results[0], last, form.reshaped, !in_place,
+                                   in_place && !node.keeps_version, form.sum_factor});
     }
   }
 

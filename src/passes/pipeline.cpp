@@ -1,6 +1,9 @@
 #include "passes/choose_kernels.h"
+#include "passes/choose_layouts.h"
+#include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
 #include "passes/differentiate.h"
+#include "passes/fold_constants.h"
 #include "passes/fuse.h"
 #include "passes/plan.h"
 #include "passes/plan_memory.h"
@@ -8,13 +11,19 @@
 
 namespace firesteel {
 
-Plan make_plan(Graph graph) {
+Plan make_plan(Graph graph, Direction direction) {
   verify(graph);
-  Plan plan;
   graph = remove_dead_code(std::move(graph));
+  // A backward graph repeats cheap work on purpose, and takes its layouts from the forward one.
+  if (direction == Direction::Forward) {
+    graph = merge_common_subexpressions(std::move(graph));
+    graph = choose_layouts(std::move(graph));
+  }
   graph = differentiate(std::move(graph));
-  // After differentiation, which could not see through the writes that this brings in.
+  // Before lowering, and differentiation too: neither sees through the writes that it brings in.
+  graph = fold_constants(std::move(graph));
   graph = lower(std::move(graph));
+  Plan plan;
   plan.graph = remove_dead_code(std::move(graph));
   const KernelChoice choice = choose_kernels(plan.graph);
   plan.steps = fuse(plan.graph, choice);

@@ -60,7 +60,7 @@ struct DispatchedNode {
 };
 
 struct PlanStep {
-  std::variant<DispatchedNode, FusedLoop, ProductForm, AttentionForm> work;
+  std::variant<DispatchedNode, FusedLoop, ProductForm, AttentionForm, ConvolutionForm> work;
   c10::SmallVector<ValueId, 2> allocate;  // Before the work.
   c10::SmallVector<ValueId, 2> modified;  // Tensors whose version the work has to raise.
   c10::SmallVector<int32_t, 2> release;   // Slots, after the work.
@@ -79,8 +79,13 @@ struct Plan {
   bool dispatches = false;
 };
 
+enum class Direction : uint8_t { Forward, Backward };
+
 // Runs all passes, in order.
-Plan make_plan(Graph graph);
+Plan make_plan(Graph graph, Direction direction = Direction::Forward);
+
+// The values that a step other than a dispatched one reads or writes.
+c10::SmallVector<ValueId, 8> values_of_kernel(const PlanStep& step);
 
 std::string to_string(const Plan& plan);
 

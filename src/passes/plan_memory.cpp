@@ -43,17 +43,7 @@ std::vector<ValueId> values_held(const Graph& graph, const KernelChoice& choice,
     std::ranges::for_each(node.results, hold);
     return held;
   }
-  if (const auto* loop = std::get_if<FusedLoop>(&step.work)) {
-    for (const auto* streams : {&loop->loads, &loop->stores, &loop->sums}) {
-      for (const FusedLoop::Stream& stream : *streams) hold(stream.value);
-    }
-  } else if (const auto* p = std::get_if<ProductForm>(&step.work)) {
-    for (const ValueId value : {p->left.value, p->right.value, p->bias, p->out.value}) hold(value);
-  } else {
-    const auto& a = std::get<AttentionForm>(step.work);
-    for (const MatrixView* view : {&a.query, &a.key, &a.value, &a.mask, &a.out}) hold(view->value);
-  }
-  for (ValueId& value : held) value = choice.base[value];
+  for (const ValueId value : values_of_kernel(step)) hold(choice.base[value]);
   return held;
 }
 
@@ -68,6 +58,11 @@ void plan_memory(Plan& plan, const KernelChoice& choice) {
     if (graph.values[input].is_number) plan.number_inputs.push_back(plan.slot_count);
     plan.places[input].slot = plan.slots[input] = plan.slot_count++;
     placed[input] = true;
+  }
+
+  for (const auto& [value, constant] : graph.constants) {
+    plan.places[value].slot = plan.slots[value] = plan.slot_count++;
+    placed[value] = true;
   }
 
   std::vector<std::vector<ValueId>> held;
@@ -92,7 +87,9 @@ void plan_memory(Plan& plan, const KernelChoice& choice) {
       placed[value] = true;
       if (choice.needs_tensor[value]) {
         plan.places[value].slot = plan.slots[value] = plan.slot_count++;
-        if (!dispatched) step.allocate.push_back(value);
+        if (!dispatched ||
+            std::holds_alternative<Blank>(choice.by_node[graph.values[value].producer]))
+          step.allocate.push_back(value);
       } else {
         plan.places[value].byte_offset = arena.allocate(layout.numel() * layout.item_bytes());
       }

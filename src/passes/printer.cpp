@@ -6,6 +6,13 @@
 namespace firesteel {
 namespace {
 
+void print_epilogue(std::ostream& out, const EpilogueForm& epilogue) {
+  if (epilogue.scale != kNoValue) out << ", scaled";
+  if (epilogue.residual != kNoValue) out << ", with a residual";
+  if (epilogue.low > -INFINITY || epilogue.high < INFINITY) out << ", clamped";
+  if (epilogue.activation) out << ", " << kernels::info(*epilogue.activation).name;
+}
+
 void print_region(std::ostream& out, const Region& region) {
   out << "  region of " << region.nodes.size() << " ops -> %" << region.root << ", saves";
   for (const ValueId value : region.saved) out << " %" << value;
@@ -40,6 +47,13 @@ std::string to_string(const Plan& plan) {
     } else if (const auto* product = std::get_if<ProductForm>(&step.work)) {
       out << "  product " << product->m << 'x' << product->k << 'x' << product->n << " -> %"
           << product->out.value;
+      print_epilogue(out, product->epilogue);
+    } else if (const auto* convolution = std::get_if<ConvolutionForm>(&step.work)) {
+      constexpr const char* kKinds[] = {"forward", "by channel", "input gradient",
+                                        "weight gradient"};
+      out << "  convolution " << kKinds[static_cast<size_t>(convolution->kind)] << " -> %"
+          << convolution->written();
+      print_epilogue(out, convolution->epilogue);
     } else {
       out << "  attention -> %" << std::get<AttentionForm>(step.work).out.value;
     }

@@ -34,17 +34,24 @@ Graph lower(Graph graph) { return rewrite(std::move(graph), &OpInfo::lower, fals
 
 c10::ScalarType working_dtype(const Graph& graph, const Node& node) {
   constexpr auto kNone = c10::ScalarType::Undefined;
-  if (node.results.empty() || node.results[0] == kNoValue) return kNone;
-  const c10::ScalarType dtype = graph.layout(node.results[0]).dtype;
+  const auto first = std::ranges::find_if(node.results, [](ValueId id) { return id != kNoValue; });
+  if (first == node.results.end()) return kNone;
+  const ValueId result = *first;
+  const c10::ScalarType dtype = graph.layout(result).dtype;
   bool fits = c10::isFloatingType(dtype);
   const auto check = [&](ValueId id) {
-    if (id == kNoValue || graph.values[id].is_number) return;
+    if (graph.values[id].is_number) return;
     const Layout& layout = graph.layout(id);
     fits &= layout.plain && layout.numel() > 0 &&
             (layout.dtype == dtype || c10::isIntegralType(layout.dtype, /*includeBool=*/true));
   };
-  node.for_each_operand(check);
-  check(node.results[0]);
+  // A cache starts out as an empty tensor, which `cat` skips.
+  const bool skips_empty =
+      op_info(node.op).lower != nullptr && node.arguments[0].kind == Argument::Kind::TensorList;
+  node.for_each_operand([&](ValueId id) {
+    if (!skips_empty || graph.layout(id).numel() > 0 || graph.values[id].requires_grad) check(id);
+  });
+  check(result);
   return fits ? dtype : kNone;
 }
 

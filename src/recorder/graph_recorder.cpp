@@ -166,8 +166,11 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   [[nodiscard]] bool irreversible() const { return irreversible_; }
   [[nodiscard]] size_t size() const { return graph_.nodes.size(); }
 
-  std::unique_ptr<Program> finish() {
+  std::unique_ptr<Program> finish(std::shared_ptr<PackedWeights> packed_weights) {
     if (graph_.nodes.empty()) return nullptr;
+    graph_.packed_weights = std::move(packed_weights);
+    // A weight that the graph itself writes would have to be packed again half way.
+    for (const auto& [storage, writer] : writers_) graph_.values[storage].is_weight = false;
     return std::make_unique<Program>(std::move(graph_), std::move(freedoms_), std::move(homes_));
   }
 
@@ -214,6 +217,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     if (reads_ahead_ && writers_.contains(storage)) return leave_out(kOverlaps);
     if (storage != kNoValue) shared_inputs_.push_back(storage);
     remember(tensor, graph_.add_input(Layout::of(tensor), storage));
+    graph_.values.back().is_weight = as_object(Py_TYPE(input.object)) != THPVariableClass;
     homes_.inputs.push_back(input.in_register);
     if (input.flexible) add_variable({graph_.inputs.back()}, input.in_register);
   }
@@ -350,6 +354,8 @@ int32_t GraphRecorder::add_query(PyObject* tensor, int64_t dim) {
 }
 bool GraphRecorder::has_irreversible_work() const { return state_->irreversible(); }
 size_t GraphRecorder::size() const { return state_->size(); }
-std::unique_ptr<Program> GraphRecorder::finish() { return state_->finish(); }
+std::unique_ptr<Program> GraphRecorder::finish(std::shared_ptr<PackedWeights> packed_weights) {
+  return state_->finish(std::move(packed_weights));
+}
 
 }  // namespace firesteel

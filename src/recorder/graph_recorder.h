@@ -55,7 +55,7 @@ class GraphRecorder {
   [[nodiscard]] bool has_irreversible_work() const;
   [[nodiscard]] size_t size() const;
   // Null if there is no tensor work.
-  std::unique_ptr<Program> finish();
+  std::unique_ptr<Program> finish(std::shared_ptr<PackedWeights> packed_weights);
 
   class State;
 

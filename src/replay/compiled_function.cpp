@@ -31,7 +31,7 @@ Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t 
   if (!trace_ || epoch_ != policy_epoch()) {
     epoch_ = policy_epoch();
     exceeded_limit_ = nullptr;
-    trace_ = std::make_shared<Trace>();
+    trace_ = std::make_shared<Trace>(options_);
   }
   return Walk(*this, target, arguments, positional, keywords).run();
 }

@@ -18,11 +18,6 @@ Stats& process_stats();
 // Drops every trace and zeroes every count, each when it is next used.
 void reset_all();
 
-struct Options {
-  bool fullgraph = false;
-  Dynamic dynamic = Dynamic::OnChange;
-};
-
 class CompiledFunction {
  public:
   explicit CompiledFunction(Options options) : options_(options) {}

@@ -114,8 +114,7 @@ const Segment* Walk::record() {
   served_ = std::max(served_, Served::Recording);
   const bool keeps =
       function_.exceeded_limit_ == nullptr && junction_ != loose_junction_.get() && !interruption_;
-  recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_,
-                          function_.options_.dynamic)
+  recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
                   .run(raised_);
   if (recorded_.exceeded_limit != nullptr) give_up(recorded_.exceeded_limit);
   return recorded_.replayable ? &trace_->publish(*junction_, raised_, std::move(recorded_.segment))

@@ -1,8 +1,8 @@
 // Attention a block of queries at a time, so that the scores never leave the cache.
 #include <cmath>
 
+#include "runtime/product.h"
 #include "runtime/threads.h"
-#include "runtime/workspace.h"
 
 namespace firesteel {
 namespace {
@@ -71,7 +71,6 @@ void run(const AttentionForm& form, Workspace& workspace) {
   const auto* mask = form.mask.value == kNoValue
                          ? nullptr
                          : static_cast<const char*>(workspace.read(form.mask.value));
-  const auto multiply = kernels::active().multiply;
 
   const int64_t block = divide_up(
       form.queries, divide_up(form.queries, std::max<int64_t>(48, kBlockScores / form.keys)));
@@ -91,16 +90,16 @@ void run(const AttentionForm& form, Workspace& workspace) {
                row * view.row_stride;
       };
       const int64_t key_head = head / form.heads_per_key;
-      multiply({query + start(form.query, head, first), form.query.row_stride, 1,
-                key + start(form.key, key_head, 0), 1, form.key.row_stride, nullptr, scores, keys,
-                queries, keys, form.depth});
+      multiply_here({query + start(form.query, head, first), form.query.row_stride, 1,
+                     key + start(form.key, key_head, 0), 1, form.key.row_stride, scores, keys,
+                     queries, keys, form.depth});
       weigher.weigh(first, queries, keys,
                     mask == nullptr
                         ? nullptr
                         : mask + start(form.mask, head, 0) * (form.boolean_mask ? 1 : 4));
-      multiply({scores, keys, 1, value + start(form.value, key_head, 0), form.value.row_stride, 1,
-                nullptr, out + start(form.out, head, first), form.out.row_stride, queries,
-                form.value_depth, keys});
+      multiply_here({scores, keys, 1, value + start(form.value, key_head, 0), form.value.row_stride,
+                     1, out + start(form.out, head, first), form.out.row_stride, queries,
+                     form.value_depth, keys});
     }
   });
 }

@@ -23,7 +23,7 @@ std::shared_ptr<const CompiledBackward> backward_for(const Region& region,
     if (known->request == request) return known;
   }
   Backward backward = build_backward(region, request);
-  Plan plan = make_plan(backward.graph);
+  Plan plan = make_plan(backward.graph, Direction::Backward);
   if (region.backwards.size() == kMostKept) region.backwards.erase(region.backwards.begin());
   return region.backwards.emplace_back(std::make_shared<const CompiledBackward>(
       CompiledBackward{std::move(request), std::move(backward), std::move(plan)}));

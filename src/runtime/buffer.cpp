@@ -2,14 +2,16 @@
 
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <algorithm>
+
 namespace firesteel {
 namespace {
 
 constexpr int64_t kLargestKept = int64_t{32} << 20;
 
-// A stack, because buffers nest: a call's arena, then a step's scratch.
+// Buffers nest: a call's arena, then a step's padded image, then a thread's scratch.
 struct SpareBlocks {
-  static constexpr int kMost = 3;
+  static constexpr int kMost = 4;
   struct Block {
     void* data;
     int64_t capacity;
@@ -28,9 +30,16 @@ thread_local SpareBlocks spare;
 Buffer::Buffer(int64_t bytes) {
   if (bytes == 0) return;
   SpareBlocks& kept = spare;
+  // The smallest block that is large enough; else the largest makes way.
+  const auto distance = [&](const SpareBlocks::Block& block) {
+    return std::pair(block.capacity < bytes, std::abs(block.capacity - bytes));
+  };
   if (kept.count > 0 && bytes <= kLargestKept) {
-    data_ = kept.blocks[--kept.count].data;
-    capacity_ = kept.blocks[kept.count].capacity;
+    SpareBlocks::Block* best =
+        std::ranges::min_element(kept.blocks, kept.blocks + kept.count, {}, distance);
+    data_ = best->data;
+    capacity_ = best->capacity;
+    *best = kept.blocks[--kept.count];
     if (capacity_ >= bytes) return;
     c10::free_cpu(data_);
   }

@@ -9,6 +9,8 @@ namespace firesteel {
 void run_plan(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
               Interrupter* interrupter) {
   Workspace workspace(plan, inputs);
+  for (const auto& [value, constant] : plan.graph.constants)
+    workspace.owned_slot(plan.slots[value]) = constant;
   for (const PlanStep& step : plan.steps) {
     if (interrupter != nullptr) interrupter->poll();
     for (const ValueId value : step.allocate) {

@@ -7,11 +7,17 @@
 
 namespace firesteel {
 
-// Runs body(begin, end) over `tasks`, on torch's threads where `work` repays waking them. A unit of
-// work is about one arithmetic operation on one float.
+// What repays waking a thread. A unit of work is about one arithmetic operation on one float.
+inline constexpr int64_t kWorkPerThread = 24'000;
+
+inline int64_t threads_for(int64_t work) {
+  if (work < 2 * kWorkPerThread || at::in_parallel_region()) return 1;
+  return std::min<int64_t>(at::get_num_threads(), work / kWorkPerThread);
+}
+
+// Runs body(begin, end) over `tasks`, on as many of torch's threads as `work` repays.
 template <typename Body>
 void share_out(int64_t tasks, int64_t work, const Body& body) {
-  constexpr int64_t kWorkPerThread = 24'000;
   if (work < 2 * kWorkPerThread || tasks == 1) {
     body(0, tasks);
   } else {

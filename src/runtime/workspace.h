@@ -62,6 +62,7 @@ void join_autograd(const std::shared_ptr<const Region>& region, Workspace& works
 void run(const DispatchedNode& step, Workspace& workspace);
 void run(const FusedLoop& loop, Workspace& workspace);
 void run(const ProductForm& product, Workspace& workspace);
+void run(const ConvolutionForm& convolution, Workspace& workspace);
 void run(const AttentionForm& attention, Workspace& workspace);
 
 }  // namespace firesteel

@@ -9,6 +9,7 @@
 
 #include "ops/effects.h"
 #include "runtime/executor.h"
+#include "runtime/packed_weights.h"
 #include "trace/plan_cache.h"
 
 namespace firesteel {
@@ -206,6 +207,8 @@ Program::Outcome Program::run(const Plan& plan, Registers& registers) const {
 std::string Program::describe() const { return plan_ ? to_string(*plan_) : plans_->describe(); }
 
 size_t Program::size() const { return plan_ ? plan_->graph.nodes.size() : plans_->size(); }
+
+std::shared_ptr<PackedWeights> make_packed_weights() { return std::make_shared<PackedWeights>(); }
 
 bool is_graph_number(PyObject* number) {
   // Some ops raise for a finite number that float32 cannot hold, and fused steps would not.

@@ -12,6 +12,7 @@ namespace firesteel {
 struct Freedoms;
 struct Graph;
 struct Plan;
+class PackedWeights;
 class PlanCache;
 
 class Program {
@@ -66,6 +67,8 @@ class Program {
   Homes homes_;
   std::vector<bool> written_;  // By input; empty if there is nothing to check.
 };
+
+std::shared_ptr<PackedWeights> make_packed_weights();
 
 // Whether a graph can take the Python number as an input.
 bool is_graph_number(PyObject* number);

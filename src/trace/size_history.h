@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "python/ref.h"
+#include "trace/options.h"
 
 namespace firesteel {
 
@@ -13,9 +14,6 @@ namespace firesteel {
 using DimSet = uint64_t;
 inline constexpr DimSet kAllDims = ~DimSet{0};
 inline DimSet dim_bit(size_t dim) { return DimSet{1} << std::min<size_t>(dim, 63); }
-
-// The `dynamic` option.
-enum class Dynamic : uint8_t { Never, OnChange, Always };
 
 // What the recordings at one junction saw of tensors, by the route to each.
 class SizeHistory {

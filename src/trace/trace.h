@@ -35,6 +35,13 @@ struct Junction {
 
 class Trace {
  public:
+  explicit Trace(Options options)
+      : dynamic(options.dynamic),
+        packed_weights(options.freeze ? make_packed_weights() : nullptr) {}
+
+  const Dynamic dynamic;
+  const std::shared_ptr<PackedWeights> packed_weights;  // All of its plans share them.
+
   Junction& entry(size_t argument_count, PyObject* keywords);
   Junction* find(const Snapshot& snapshot);
   Junction& add(Snapshot snapshot);

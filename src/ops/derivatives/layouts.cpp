@@ -53,11 +53,31 @@ bool repeat_op(Derivation& d) {
   });
 }
 
+bool roll(Derivation& d) {
+  c10::DimVector shifts = d.constant("shifts").toDimVector();
+  for (int64_t& shift : shifts) shift = -shift;
+  return d.give(0, [&] { return d.gradient().call("roll", {shifts, d.operand(2)}); });
+}
+
+bool strided_slice(Derivation& d) {
+  const c10::DimVector sizes = d.layout(0).sizes;
+  const auto bound = [&](const char* name, int64_t open) {
+    return d.constant(name).toOptional<int64_t>().value_or(open);
+  };
+  return d.give(0, [&] {
+    return d.builder.call_giving("slice_backward",
+                                 {d.gradient(), sizes, d.operand(1), bound("start", 0),
+                                  bound("end", INT64_MAX), d.operand(4)},
+                                 {Layout::contiguous(sizes, d.builder.dtype)})[0];
+  });
+}
+
 // The results are adjacent elements along one dimension, and their offsets tell where.
 bool parts(Derivation& d) {
   const Layout& whole = d.layout(0);
   const c10::IValue step = d.constant("step");
-  if (!d.constant("dim").isInt() || (step.isInt() && step.toInt() != 1)) return false;
+  if (!d.constant("dim").isInt()) return false;
+  if (step.isInt() && step.toInt() != 1) return strided_slice(d);
   const int64_t dim = dim_of(d, whole);
   if (whole.strides[dim] == 0) return false;
   for (size_t i = 0; i < d.node.results.size() && d.wants(0); ++i) {
@@ -118,6 +138,11 @@ bool gather(Derivation& d) {
       0, [&] { return into_zeros(d, "scatter_add", {d.operand(1), d.operand(2), d.gradient()}); });
 }
 
+bool top_k(Derivation& d) {
+  return d.give(
+      0, [&] { return into_zeros(d, "scatter_add", {d.operand(2), d.result(1), d.gradient()}); });
+}
+
 bool index_select(Derivation& d) {
   return d.constant("dim").isInt() && d.give(0, [&] {
     return into_zeros(d, "index_add", {d.operand(1), d.operand(2), d.gradient()});
@@ -143,6 +168,8 @@ void add_layout_derivatives(OpTable& table) {
   table.set(kRule, "stack", join<true>);
   table.set(kRule, "pad constant_pad_nd", pad);
   table.set(kRule, "embedding", embedding);
+  table.set(kRule, "roll", roll);
+  table.set(kRule, "topk", top_k);
   table.set(kRule, "gather", gather);
   table.set(kRule, "index_select", index_select);
   table.set(kRule, "index", index);

@@ -1,6 +1,5 @@
 // Derivatives of matrix products, attention and convolution.
-#include <cmath>
-
+#include "ops/attention.h"
 #include "ops/derivation.h"
 #include "ops/families.h"
 
@@ -69,31 +68,14 @@ bool attention(Derivation& d) {
   const c10::DimVector scores = {keys[0], queries[1], queries[2], keys[2]};
   const c10::DimVector stacked_scores = {stacked[0], stacked[1], stacked[2], keys[2]};
   const c10::DimVector last = {-1};
-  const double scale = d.constant("scale").toOptional<double>().value_or(
-      1 / std::sqrt(static_cast<double>(keys[3])));
+  const double scale = attention_scale(d.forward, d.node);
   const Expr query = d.operand(0).reshape(stacked), key = d.operand(1), value = d.operand(2);
   const Expr g = d.gradient().reshape(stacked);
   d.result();
 
-  Expr mask = d.operand(3);
-  const bool is_given = static_cast<bool>(mask);
-  if (d.constant("is_causal").toBool()) {
-    if (is_given) return false;
-    mask = compare("ge", d.builder.arange(queries[2]).call("unsqueeze", {1}),
-                   d.builder.arange(keys[2]));
-  }
   const Expr by_weight = product(g, value.transposed()).reshape(scores);
-  Expr logits = product(query, key.transposed()).reshape(scores) * scale;
-  if (mask)
-    logits = mask.layout().dtype == c10::kBool ? where(mask, logits, -INFINITY) : logits + mask;
-  Expr weights;
-  if (is_given) {
-    // A query that may see no key has no weights.
-    const Expr blind = compare("eq", logits.call("amax", {last, true}), -INFINITY);
-    weights = where(blind, 0, where(blind, 0, logits).call("softmax.int", {-1}));
-  } else {
-    weights = logits.call("softmax.int", {-1});
-  }
+  const Expr logits = product(query, key.transposed()).reshape(scores);
+  const Expr weights = attention_weights(d.node, logits, scale, d.operand(3));
   const Expr by_score =
       (weights * (by_weight - (by_weight * weights).sum(last)) * scale).reshape(stacked_scores);
   d.give(2, [&] { return product(weights.reshape(stacked_scores).transposed(), g); });

@@ -91,10 +91,12 @@ bool average_pool(Derivation& d) {
 
 bool adaptive_average_pool(Derivation& d) {
   const c10::DimVector& input = d.layout(0).sizes;
-  const int64_t area = input[input.size() - 2] * input.back();
+  const bool is_line = name_of(d.node).ends_with("1d");
+  const int64_t area = (is_line ? 1 : input[input.size() - 2]) * input.back();
   if (d.result_layout().numel() * area == d.layout(0).numel())
     return d.give(0, [&] { return (d.gradient() / area).expand(input); });
-  return d.give(0, [&] { return by_backward_op(d, "_adaptive_avg_pool2d_backward", 1); });
+  return !is_line &&
+         d.give(0, [&] { return by_backward_op(d, "_adaptive_avg_pool2d_backward", 1); });
 }
 
 // Written as a comparison with the classes, it fuses with the softmax before it.
@@ -143,14 +145,14 @@ void add_reduction_derivatives(OpTable& table) {
   constexpr auto kRule = &OpInfo::derive;
   table.set(kRule, "sum", sum<false>);
   table.set(kRule, "mean", sum<true>);
-  table.set(kRule, "softmax _softmax", softmax<false>);
+  table.set(kRule, "softmax _softmax _safe_softmax", softmax<false>);
   table.set(kRule, "log_softmax _log_softmax", softmax<true>);
   table.set(kRule, "layer_norm", normalize<true>);
   table.set(kRule, "rms_norm", normalize<false>);
   table.set(kRule, "native_batch_norm", batch_norm);
   table.set(kRule, "max_pool2d_with_indices", max_pool);
   table.set(kRule, "avg_pool2d", average_pool);
-  table.set(kRule, "adaptive_avg_pool2d", adaptive_average_pool);
+  table.set(kRule, "adaptive_avg_pool1d adaptive_avg_pool2d", adaptive_average_pool);
   table.set(kRule, "nll_loss_forward", negative_log_likelihood);
   table.set(kRule, "mse_loss", squared_error);
   table.set(kRule, "binary_cross_entropy_with_logits", logistic_loss);

@@ -1,6 +1,8 @@
-// Ops restated as other ops. All tensors here are plain, not empty, and of one floating dtype.
+// Ops restated so that derivatives can read their masks, statistics and indices. The tensors here
+// are plain, and of one floating dtype.
 #include <ATen/core/Reduction.h>
 
+#include "ops/attention.h"
 #include "ops/families.h"
 #include "ops/graph_builder.h"
 
@@ -14,17 +16,19 @@ std::vector<Expr> operands(GraphBuilder& b, const Node& node, size_t count) {
 }
 
 // The draws are eager's: the same op, over memory in the same order.
-bool dropout(GraphBuilder& b, const Node& node) {
-  const Expr input = b.operand(node, 0);
-  const double kept = 1 - node.arguments[1].constant.toDouble();
-  Layout layout = b.graph.layout(node.results[0]);
-  if (kept <= 0 || node.results[0] == input.value() || !input.layout().dense()) return false;
-  layout.strides = input.layout().strides;
+Expr dropout_factors(GraphBuilder& b, Layout layout, double dropped) {
+  const double kept = 1 - dropped;
   layout.dtype = c10::kBool;
   const Expr mask = b.empty(layout);
   b.define("bernoulli_.float", {mask, kept}, mask.value());
-  const double scale = b.dtype == c10::kFloat ? 1 / static_cast<float>(kept) : 1 / kept;
-  b.define("mul.Tensor", {input, mask.converted() * scale}, node.results);
+  return mask.converted() * (b.dtype == c10::kFloat ? 1 / static_cast<float>(kept) : 1 / kept);
+}
+
+bool dropout(GraphBuilder& b, const Node& node) {
+  const Expr input = b.operand(node, 0);
+  const double dropped = node.arguments[1].constant.toDouble();
+  if (dropped >= 1 || node.results[0] == input.value() || !input.layout().dense()) return false;
+  b.define("mul.Tensor", {input, dropout_factors(b, input.layout(), dropped)}, node.results);
   return true;
 }
 
@@ -69,49 +73,37 @@ bool l1_loss(GraphBuilder& b, const Node& node) {
   return true;
 }
 
-// Each part is written in place by the loop that computes it.
-template <bool Stacks>
-bool join(GraphBuilder& b, const Node& node) {
-  const Layout layout = b.graph.layout(node.results[0]);
-  if (!node.arguments[1].constant.isInt() || b.dtype != c10::kFloat) return false;
-  const int64_t dim = c10::maybe_wrap_dim(node.arguments[1].constant.toInt(), layout.rank());
-  b.empty(layout);
-  b.rename_last_result(node.results[0]);
-  const Expr whole = b.value(node.results[0]);
-  int64_t start = 0;
-  for (const ValueId part : node.arguments[0].values) {
-    Layout place = layout;
-    place.offset += start * layout.strides[dim];
-    if (Stacks) {
-      place.sizes.erase(place.sizes.begin() + dim);
-      place.strides.erase(place.strides.begin() + dim);
-    } else {
-      place.sizes[dim] = b.graph.layout(part).sizes[dim];
-    }
-    const int64_t length = Stacks ? 1 : place.sizes[dim];
-    const ValueId view = b.graph.add_tensor(std::move(place), 0, whole.value());
-    if (Stacks) {
-      b.define("select.int", {whole, dim, start}, view);
-    } else {
-      b.define("narrow", {whole, dim, start, length}, view);
-    }
-    b.define("copy_", {b.value(view), b.value(part)}, view);
-    start += length;
+// Where eager itself spells attention out: with dropout, or with a mask that is learned.
+bool attention(GraphBuilder& b, const Node& node) {
+  const Expr query = b.operand(node, 0), mask = b.operand(node, 3);
+  const c10::DimVector queries = query.sizes(), keys = b.operand(node, 1).sizes();
+  const double dropped = node.arguments[4].constant.toDouble();
+  const bool learns_mask = mask && b.graph.values[mask.value()].requires_grad;
+  if ((dropped == 0 && !learns_mask) || dropped >= 1 || queries.size() != 4 || keys.size() != 4 ||
+      keys[0] != queries[0] || keys[1] != queries[1] || keys != b.operand(node, 2).sizes() ||
+      !b.graph.layout(node.results[0]).is_contiguous()) {
+    return false;
   }
+  const Expr scores = query.call("matmul", {b.operand(node, 1).transposed()});
+  Expr weights = attention_weights(node, scores, attention_scale(b.graph, node), mask);
+  if (dropped > 0) {
+    const Expr factors = dropout_factors(b, weights.layout(), dropped);
+    weights = weights * factors;
+  }
+  b.define("matmul", {weights, b.operand(node, 2)}, node.results);
   return true;
 }
 
 }  // namespace
 
-void add_rewrites(OpTable& table) {
+void add_exposing_rules(OpTable& table) {
   table.set(&OpInfo::expose, "dropout", dropout);
   table.set(&OpInfo::expose, "batch_norm", batch_norm);
   table.set(&OpInfo::expose, "max_pool2d", max_pool);
   table.set(&OpInfo::expose, "cross_entropy_loss", likelihood_loss<true>);
   table.set(&OpInfo::expose, "nll_loss nll_loss_nd", likelihood_loss<false>);
   table.set(&OpInfo::expose, "l1_loss", l1_loss);
-  table.set(&OpInfo::lower, "cat concat concatenate", join<false>);
-  table.set(&OpInfo::lower, "stack", join<true>);
+  table.set(&OpInfo::expose, "scaled_dot_product_attention", attention);
 }
 
 }  // namespace firesteel

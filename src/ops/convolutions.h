@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ops/forms.h"
+
+namespace firesteel {
+
+// Whether the layout is that of a batch of images, dense, with the channels of a pixel adjacent.
+bool is_channels_last(const Layout& layout);
+Layout channels_last(Layout layout);
+
+// Whether our kernels would compute the node, if the layouts of its images suited them.
+bool is_own_convolution(const Graph& graph, const Node& node);
+
+}  // namespace firesteel

@@ -1,0 +1,49 @@
+#include "passes/choose_layouts.h"
+
+#include "ops/convolutions.h"
+#include "ops/op_info.h"
+
+namespace firesteel {
+namespace {
+
+bool ignores_strides(const OpInfo& info) {
+  return (info.op_class == OpClass::Total || info.op_class == OpClass::Checked) && !info.seeded;
+}
+
+bool follows_its_operand(const Node& node) {
+  const OpInfo& info = op_info(node.op);
+  const std::string_view name = name_of(node);
+  return ignores_strides(info) &&
+         ((info.pointwise && info.fuse != nullptr) || name == "batch_norm" ||
+          name == "max_pool2d" || name == "avg_pool2d" || name == "pad" || name == "cat");
+}
+
+}  // namespace
+
+Graph choose_layouts(Graph graph) {
+  const auto has_kernel = [](const Node& node) { return op_info(node.op).convolution != nullptr; };
+  if (std::ranges::none_of(graph.nodes, has_kernel)) return graph;
+  std::vector<bool> pinned(graph.values.size()), moved(graph.values.size());
+  for (const ValueId output : graph.outputs) pinned[output] = true;
+  for (const Node& node : graph.nodes) {
+    if (!ignores_strides(op_info(node.op)))
+      node.for_each_operand([&](ValueId value) { pinned[value] = true; });
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.results.size() != 1 || node.results[0] == kNoValue || node.op.schema().is_mutable())
+      continue;
+    const ValueId result = node.results[0];
+    Layout& layout = graph.values[result].layout;
+    if (pinned[result] || graph.storage(result) != result || graph.is_external(result) ||
+        !layout.plain || layout.rank() != 4 || layout.dtype != c10::kFloat || !layout.dense()) {
+      continue;
+    }
+    bool follows = false;
+    node.for_each_operand([&](ValueId value) { follows |= moved[value]; });
+    moved[result] = is_own_convolution(graph, node) || (follows && follows_its_operand(node));
+    if (moved[result]) layout = channels_last(layout);
+  }
+  return graph;
+}
+
+}  // namespace firesteel

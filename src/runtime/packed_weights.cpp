@@ -1,0 +1,47 @@
+#include "runtime/packed_weights.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include "runtime/threads.h"
+
+namespace firesteel {
+
+at::Tensor PackedWeights::get(const at::Tensor& weight, const kernels::Product& product) {
+  if (weight.is_inference()) return {};
+  c10::TensorImpl* impl = weight.unsafeGetTensorImpl();
+  c10::StorageImpl* storage = weight.storage().unsafeGetStorageImpl();
+  const void* data = weight.const_data_ptr();
+  const uint32_t version = impl->version_counter().current_version();
+  const std::array geometry = {product.right - static_cast<const float*>(data), product.right_k,
+                               product.right_n, product.k, product.n};
+  const std::scoped_lock lock(mutex_);
+  for (auto [found, end] = entries_.equal_range(impl); found != end;) {
+    const Entry& entry = found->second;
+    if (entry.version != version || entry.data != data ||
+        entry.storage._unsafe_get_target() != storage) {
+      found = entries_.erase(found);
+    } else if (entry.geometry == geometry) {
+      return entry.packed;
+    } else {
+      ++found;
+    }
+  }
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.weight.expired(); });
+
+  constexpr int64_t kPanel = kernels::kProductPanel;
+  const int64_t panels = divide_up(product.n, kPanel);
+  at::Tensor packed = at::detail::empty_cpu({panels * kPanel * product.k}, c10::kFloat);
+  auto* to = packed.mutable_data_ptr<float>();
+  share_out(panels, product.n * product.k, [&](int64_t begin, int64_t end) {
+    kernels::Product part = product;
+    part.right += begin * kPanel * product.right_n;
+    part.n = std::min(end * kPanel, product.n) - begin * kPanel;
+    kernels::active().pack(part, to + begin * kPanel * product.k);
+  });
+  entries_.emplace(
+      impl, Entry{c10::weak_intrusive_ptr(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(impl)),
+                  weight.storage().getWeakStorageImpl(), geometry, data, version, packed});
+  return packed;
+}
+
+}  // namespace firesteel

@@ -1,0 +1,139 @@
+"""Our convolution kernels, their gradients and their epilogues, and frozen weights."""
+
+import copy
+import random
+
+import firesteel
+import pytest
+import torch
+import torch.nn.functional as F
+from replaying import assert_replays, description, randn, steps
+from torch import nn
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_every_geometry_and_its_gradients(seed):
+    draw = random.Random(seed)
+    window, stride, dilation, padding = (
+        draw.choices(values, k=2)
+        for values in ([1, 1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 2], [0, 1, 3])
+    )
+    groups = draw.choice([1, 1, 1, 2, 24])
+    ins, outs = draw.choice([1, 3, 16, 70, 128]), draw.choice([8, 24, 65, 130])
+    ins, outs = (groups, groups) if groups > 2 else (ins * groups, outs * groups)
+    plane = [(w - 1) * d + draw.randint(1, 9) for w, d in zip(window, dilation, strict=True)]
+    batch, order = draw.choice([1, 3]), draw.choice([torch.channels_last, torch.contiguous_format])
+
+    def function(x, weight, bias):
+        return F.conv2d(x, weight, bias, stride, padding, dilation, groups)
+
+    compiled = firesteel.compile(function, fullgraph=True)
+    for _ in range(2):
+        x = torch.randn(batch, ins, *plane).contiguous(memory_format=order)
+        leaves = x, torch.randn(outs, ins // groups, *window) / ins**0.5, torch.randn(outs)
+        results = [
+            side(*(each.requires_grad_() for each in leaves)) for side in (compiled, function)
+        ]
+        seed_gradient = torch.randn_like(results[0])
+        torch.testing.assert_close(*results, check_stride=min(results[0].shape) > 1, **CLOSE)
+        gradients = [torch.autograd.grad(each, leaves, seed_gradient) for each in results]
+        torch.testing.assert_close(*gradients, **CLOSE)
+    assert steps(compiled).count("convolution") == (3 if groups == 1 else 1)
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 24, 3, 2), nn.BatchNorm2d(24), nn.ReLU(inplace=True))
+        self.by_channel = nn.Sequential(
+            nn.Conv2d(24, 24, 3, groups=24), nn.BatchNorm2d(24), nn.ReLU6()
+        )
+        self.mix = nn.Sequential(nn.Conv2d(24, 24, 1, bias=False), nn.BatchNorm2d(24))
+        self.last = nn.Sequential(
+            nn.Conv2d(24, 70, 3, padding=1), nn.SiLU(), nn.AdaptiveAvgPool2d(1)
+        )
+        self.head = nn.Linear(70, 5)
+
+    def forward(self, x):
+        x = F.max_pool2d(self.stem(x), 3, 2, 1, ceil_mode=True)
+        y = self.mix(self.by_channel(F.pad(x, (1, 1, 0, 2))))
+        y += x
+        return self.head(self.last(y.relu_()).flatten(1)).tanh()
+
+
+def test_a_network_runs_as_kernels_with_their_epilogues():
+    model = Network()
+    model(torch.randn(4, 3, 20, 20))
+    with torch.no_grad():
+        compiled = assert_replays(model.eval(), randn((2, 3, 29, 31)), **CLOSE)
+    assert "dispatch" not in steps(compiled)
+    kernels = [
+        line for line in description(compiled).splitlines() if " -> " in line and "loop" not in line
+    ]
+    assert [line.partition(", ")[2] for line in kernels] == [
+        "scaled, clamped",
+        "",
+        "scaled, clamped",
+        "scaled, with a residual, clamped",
+        "Silu",
+        "Tanh",
+    ]
+
+
+def test_a_network_trains_with_several_forwards_before_backward():
+    model = Network()
+    twin, compiled = copy.deepcopy(model), firesteel.compile(model, fullgraph=True)
+    batches = torch.randn(3, 4, 3, 24, 24)
+    for side in (compiled, twin):
+        sum(side(x).square().sum() for x in batches).backward()
+    sides = [([p.grad for p in side.parameters()], side.state_dict()) for side in (model, twin)]
+    torch.testing.assert_close(*sides, **CLOSE)
+    assert firesteel.stats(compiled).replays == 2
+    assert description(compiled).count("segment:") == 1
+    assert "dispatch aten::native_batch_norm" not in description(compiled)
+
+
+def scale_in_place(model):
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.mul_(1.5)
+
+
+def replace_data(model):
+    for parameter in model.parameters():
+        parameter.data = parameter.data * 0.5
+
+
+CHANGES = {
+    "in place": scale_in_place,
+    "data replaced": replace_data,
+    "loaded": lambda model: model.load_state_dict(Network().state_dict()),
+    "assigned": lambda model: model.load_state_dict(Network().state_dict(), assign=True),
+    "converted": lambda model: model.bfloat16().float(),
+    "statistics": lambda model: model.stem[1].running_mean.data.add_(1),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_frozen_weights_follow_every_change_that_can_be_seen(change):
+    model = Network().eval()
+    compiled = firesteel.compile(model, freeze=True, fullgraph=True)
+    with torch.no_grad():
+        for count in range(6):
+            if count in (2, 4):
+                CHANGES[change](model)
+            x = torch.randn(2, 3, 20, 20)
+            torch.testing.assert_close(compiled(x), model(x), **CLOSE)
+    assert firesteel.stats(compiled).replays == 5
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_only_freezing_misses_a_write_through_data(freeze):
+    model, x = nn.Linear(40, 100, bias=False), torch.randn(30, 40)
+    compiled = firesteel.compile(model, freeze=freeze)
+    with torch.no_grad():
+        before = [compiled(x) for _ in range(2)][1]
+        model.weight.data.zero_()
+        assert torch.equal(compiled(x), before if freeze else torch.zeros(30, 100))
