@@ -63,6 +63,12 @@ RULES = {
     "layer_norm": (lambda x, w, b: F.layer_norm(x, V, w, b), M, V, V),
     "layer_norm_of_planes": (lambda x: F.layer_norm(x, (7, 7)), IMAGE),
     "rms_norm": (lambda x, w: F.rms_norm(x, V, w), M, V),
+    "group_norm": (
+        lambda x, w, b: F.group_norm(x, 2, w, b) * F.group_norm(x, 1),
+        IMAGE,
+        (4,),
+        (4,),
+    ),
     "batch_norm": batch_norm(True),
     "batch_norm_in_evaluation": (
         lambda x, w, b: F.batch_norm(x, x.new_zeros(4), x.new_ones(4), w, b),
@@ -100,6 +106,8 @@ RULES = {
     "attention": (attend, HEADS, HEADS, HEADS),
     "causal_attention": (lambda *x: attend(*x, is_causal=True, scale=0.3), HEADS, HEADS, HEADS),
     "masked_attention": (lambda *x: attend(*x, BLIND), HEADS, HEADS, HEADS),
+    "long_attention": (lambda *x: attend(*x, is_causal=True), *[(1, 2, 700, 20)] * 3),
+    "cross_attention": (attend, (1, 1, 600, 8), *[(1, 1, 3, 8)] * 2),
     "grouped_attention": (lambda *x: attend(*x, enable_gqa=True), HEADS, *[(2, 2, 3, 8)] * 2),
     "attention_with_dropout": (lambda *x: attend(*x, BLIND, 0.3), HEADS, HEADS, HEADS),
     "attention_with_learned_mask": (attend, HEADS, HEADS, HEADS, (4, 5, 5)),

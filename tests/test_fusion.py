@@ -191,3 +191,68 @@ def test_other_instruction_sets(name):
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not instruction_sets"]
     done = subprocess.run(command, env=os.environ | {"FIRESTEEL_ISA": name}, capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
+
+
+@pytest.mark.parametrize("dims", [None, 0, 1, (0, 2), (0, 2, 3), (2, 3)], ids=str)
+def test_sums_across_any_dimensions_join_their_loop(dims):
+    def function(x):
+        return (x * x).sum(dims), (x * x + 1).mean(dims, keepdim=True)
+
+    compiled = assert_replays(function, randn((9, 7, 33, 40)), rtol=1e-5, atol=1e-5)
+    assert steps(compiled) == ["loop"]
+
+
+def test_a_join_is_written_in_place():
+    def rotate(x, angle):
+        return x * angle.cos() + torch.cat([-x[..., 8:], x[..., :8]], -1) * angle.sin()
+
+    assert "dispatch" not in steps(assert_replays(rotate, randn((2, 4, 9, 16), (9, 16))))
+
+
+def test_repeated_work_is_done_once_unless_it_could_show():
+    def function(x, weight):
+        return (x @ weight).sin() + (x @ weight).cos(), x * 2, x * 2
+
+    compiled = assert_replays(function, randn((4, 4), (4, 4)))
+    assert steps(compiled).count("product") == 1
+    _, first, second = compiled(torch.ones(4, 4), torch.ones(4, 4))
+    assert first.data_ptr() != second.data_ptr()
+
+
+def test_masks_and_tables_are_computed_once_unless_they_escape():
+    def function(x):
+        positions = torch.arange(8)
+        return x.masked_fill(positions[:, None] < positions, 0) + torch.eye(8)
+
+    assert steps(assert_replays(function, randn((8, 8)))) == ["loop"]
+    escaping = assert_replays(lambda x: (torch.arange(3), x + 1), randn(3))
+    escaping(torch.ones(3))[0].zero_()
+    assert escaping(torch.ones(3))[0].tolist() == [0, 1, 2]
+
+
+def test_bfloat16_is_rounded_after_each_op():
+    def function(x, y):
+        return ((x * y + x).abs().sqrt() - y).float() * 3, (x / y).relu()
+
+    def arguments():
+        x = torch.randn(50, 70).bfloat16()
+        x[0, :3] = torch.tensor([float("nan"), float("inf"), 3.38e38])
+        return x, torch.randn(70).bfloat16()
+
+    assert "dispatch" not in steps(assert_replays(function, arguments, rtol=0, atol=0))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_the_fast_paths_of_torch_run_on_our_kernels(norm_first, activation):
+    layer = torch.nn.TransformerEncoderLayer(
+        16, 2, 32, activation=activation, batch_first=True, norm_first=norm_first
+    ).eval()
+
+    def function(x):
+        return layer(layer.self_attn(x, x, x, need_weights=False)[0])
+
+    with torch.no_grad():
+        compiled = assert_replays(function, randn((3, 5, 16)))
+    assert steps(compiled).count("attention") == 2
+    assert "dispatch" not in steps(compiled)

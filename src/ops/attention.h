@@ -13,12 +13,10 @@ inline double attention_scale(const Graph& graph, const Node& node) {
   return find_argument(node, "scale")->constant.toOptional<double>().value_or(1 / std::sqrt(depth));
 }
 
-// From the products of its queries and keys to its weights.
-inline Expr attention_weights(const Node& node, const Expr& scores, double scale,
-                              const Expr& mask) {
-  GraphBuilder& b = *scores.builder();
-  const c10::DimVector sizes = scores.sizes();
-  Expr logits = scores * scale;
+// From the scaled products of its queries and keys to its weights.
+inline Expr attention_weights(const Node& node, Expr logits, const Expr& mask) {
+  GraphBuilder& b = *logits.builder();
+  const c10::DimVector sizes = logits.sizes();
   if (find_argument(node, "is_causal")->constant.toBool()) {
     const Expr query = b.arange(sizes[2]).call("unsqueeze", {1});
     logits = where(compare("ge", query, b.arange(sizes[3])), logits, -INFINITY);

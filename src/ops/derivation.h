@@ -65,6 +65,8 @@ class Derivation {
   GraphBuilder& builder;
   const Graph& forward;
   const Node& node;
+  // The graph will run as a plan, and not be differentiated: it may use ops that only plans know.
+  bool is_final = true;
 
  private:
   virtual Expr read(const Argument& argument) = 0;

@@ -84,8 +84,11 @@ bool attention(GraphBuilder& b, const Node& node) {
       !b.graph.layout(node.results[0]).is_contiguous()) {
     return false;
   }
-  const Expr scores = query.call("matmul", {b.operand(node, 1).transposed()});
-  Expr weights = attention_weights(node, scores, attention_scale(b.graph, node), mask);
+  // As in eager, it is scaled copies of the queries and keys that are saved.
+  const double scale = attention_scale(b.graph, node), root = std::sqrt(std::abs(scale));
+  const Expr scaled = query * std::copysign(root, scale);
+  const Expr scores = scaled.call("matmul", {(b.operand(node, 1) * root).transposed()});
+  Expr weights = attention_weights(node, scores, mask);
   if (dropped > 0) {
     const Expr factors = dropout_factors(b, weights.layout(), dropped);
     weights = weights * factors;

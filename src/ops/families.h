@@ -29,6 +29,8 @@ void add_pointwise_ops(OpTable& table);
 void add_reduction_ops(OpTable& table);
 void add_product_ops(OpTable& table);
 void add_convolution_ops(OpTable& table);
+void add_group_norm(OpTable& table);
+void add_transformer_layers(OpTable& table);
 void add_layout_ops(OpTable& table);
 void add_factory_ops(OpTable& table);
 

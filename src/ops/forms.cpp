@@ -88,7 +88,9 @@ std::optional<ConvolutionForm> convolution_form(const Graph& graph, const Node& 
 
 std::optional<AttentionForm> attention_form(const Graph& graph, const Node& node) {
   const auto rule = op_info(node.op).attention;
-  return rule != nullptr && has_writable_result(graph, node) ? rule(graph, node) : std::nullopt;
+  const bool fits =
+      rule != nullptr && (node.results.size() > 1 || has_writable_result(graph, node));
+  return fits ? rule(graph, node) : std::nullopt;
 }
 
 }  // namespace firesteel

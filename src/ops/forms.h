@@ -87,6 +87,8 @@ struct AttentionForm {
   int64_t batch = 0, heads = 0, heads_per_key = 1;
   int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
   MatrixView query, key, value, mask, out;
+  // Set for the backward, which reads `out` and its gradient, and writes the other three.
+  MatrixView by_out, by_query, by_key, by_value;
   bool boolean_mask = false;
   bool causal = false;
   float scale = 1;

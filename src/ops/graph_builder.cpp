@@ -13,7 +13,7 @@ namespace {
 c10::OperatorHandle cached_op(std::string_view name) {
   thread_local std::map<std::string, c10::OperatorHandle, std::less<>> known;
   const auto found = known.find(name);
-  return found != known.end() ? found->second : known.emplace(name, aten_op(name)).first->second;
+  return found != known.end() ? found->second : known.emplace(name, find_op(name)).first->second;
 }
 
 bool is_tensor(const Expr& x) {

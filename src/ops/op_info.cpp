@@ -7,7 +7,7 @@
 namespace firesteel {
 namespace {
 
-constexpr std::string_view kPrefix = "aten::";
+constexpr std::string_view kPrefix = "aten::", kOwnPrefix = "firesteel::";
 
 const OpTable& table() {
   static const OpTable table = [] {
@@ -16,8 +16,11 @@ const OpTable& table() {
     add_reduction_ops(ops);
     add_product_ops(ops);
     add_convolution_ops(ops);
+    add_group_norm(ops);
+    add_transformer_layers(ops);
     add_layout_ops(ops);
     add_factory_ops(ops);
+    ops.add("firesteel::join_autograd", {.op_class = OpClass::Checked});
     add_layout_rules(ops);
     add_exposing_rules(ops);
     add_lowering_rules(ops);
@@ -28,6 +31,21 @@ const OpTable& table() {
     return ops;
   }();
   return table;
+}
+
+// These have no kernels in the dispatcher. Only a plan can run them.
+c10::OperatorHandle own_op(std::string_view name) {
+  static const torch::Library* const library = [] {
+    auto* made =
+        new torch::Library(torch::Library::FRAGMENT, "firesteel", std::nullopt, __FILE__, __LINE__);
+    made->def("join_autograd(Tensor[] values) -> ()");
+    made->def(
+        "attention_backward(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Tensor out, "
+        "Tensor gradient, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)");
+    return made;
+  }();
+  static_cast<void>(library);
+  return c10::Dispatcher::singleton().findSchemaOrThrow(std::string(name).c_str(), "");
 }
 
 OpInfo describe(const c10::OperatorHandle& op) {
@@ -93,26 +111,19 @@ const OpInfo& op_info(const c10::OperatorHandle& op) {
   // Other ops can be unregistered, and their handles reused.
   static const OpInfo kForeign = {.foreign = true};
   if (op.schema().name().starts_with(kPrefix)) return known.emplace(op, describe(op)).first->second;
-  if (op != join_op()) return kForeign;
-  return known.emplace(op, OpInfo{.op_class = OpClass::Checked}).first->second;
+  if (!op.schema().name().starts_with(kOwnPrefix)) return kForeign;
+  return known.emplace(op, *table().find(op.schema().name())).first->second;
 }
 
-c10::OperatorHandle aten_op(std::string_view name) {
+c10::OperatorHandle find_op(std::string_view name) {
+  if (name.starts_with(kOwnPrefix)) return own_op(name);
   const size_t dot = std::min(name.find('.'), name.size());
   const std::string overload(name.substr(std::min(dot + 1, name.size())));
   return c10::Dispatcher::singleton().findSchemaOrThrow(
       std::string(kPrefix).append(name.substr(0, dot)).c_str(), overload.c_str());
 }
 
-c10::OperatorHandle join_op() {
-  static const c10::OperatorHandle op = [] {
-    auto* library =
-        new torch::Library(torch::Library::FRAGMENT, "firesteel", std::nullopt, __FILE__, __LINE__);
-    library->def("join_autograd(Tensor[] values) -> ()");
-    return c10::Dispatcher::singleton().findSchemaOrThrow("firesteel::join_autograd", "");
-  }();
-  return op;
-}
+c10::OperatorHandle join_op() { return own_op("firesteel::join_autograd"); }
 
 std::string_view name_of(const Node& node) {
   const std::string_view name = node.op.schema().name();

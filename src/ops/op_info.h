@@ -47,8 +47,8 @@ struct OpInfo {
 
 const OpInfo& op_info(const c10::OperatorHandle& op);
 
-// An ATen op by its name, with the overload after a dot.
-c10::OperatorHandle aten_op(std::string_view name);
+// By its name, with the overload after a dot. ATen's need no namespace.
+c10::OperatorHandle find_op(std::string_view name);
 
 // The op of the nodes that have a region.
 c10::OperatorHandle join_op();

@@ -6,7 +6,7 @@ namespace firesteel {
 namespace {
 
 // A block of scores has to stay in the cache.
-constexpr int64_t kMostKeys = 2048;
+constexpr int64_t kMostKeys = 4096;
 
 // In a large product packing is a small share of the work, and torch's BLAS does that well. But it
 // is MKL, which leaves AMD's processors half idle.
@@ -98,10 +98,10 @@ std::optional<ProductForm> addmm(const Graph& graph, const Node& node) {
   return describe(graph, node, arguments[1].value(), arguments[2].value(), false, arguments.data());
 }
 
-std::optional<AttentionForm> attention(const Graph& graph, const Node& node) {
+std::optional<AttentionForm> attention_with(const Graph& graph, const Node& node, ValueId out) {
   const auto argument = [&](const char* name) { return find_argument(node, name); };
   const ValueId values[] = {argument("query")->value(), argument("key")->value(),
-                            argument("value")->value(), node.results[0]};
+                            argument("value")->value(), out};
   for (const ValueId value : values) {
     const Layout* layout = float_layout(graph, value);
     if (layout == nullptr || layout->rank() != 4 || layout->strides[3] != 1) return std::nullopt;
@@ -109,9 +109,8 @@ std::optional<AttentionForm> attention(const Graph& graph, const Node& node) {
   const auto& query = graph.layout(values[0]).sizes;
   const auto& key = graph.layout(values[1]).sizes;
   const auto& value = graph.layout(values[2]).sizes;
-  if (argument("dropout_p")->constant.toDouble() != 0 || key[0] != query[0] ||
-      value[0] != query[0] || key[1] != value[1] || query[1] % key[1] != 0 || key[2] != value[2] ||
-      key[2] > kMostKeys) {
+  if (key[0] != query[0] || value[0] != query[0] || key[1] != value[1] || query[1] % key[1] != 0 ||
+      key[2] != value[2] || key[2] > kMostKeys) {
     return std::nullopt;
   }
   AttentionForm form = {query[0], query[1], query[1] / key[1], query[2],
@@ -133,6 +132,23 @@ std::optional<AttentionForm> attention(const Graph& graph, const Node& node) {
   return form;
 }
 
+std::optional<AttentionForm> attention(const Graph& graph, const Node& node) {
+  if (find_argument(node, "dropout_p")->constant.toDouble() != 0) return std::nullopt;
+  return attention_with(graph, node, node.results[0]);
+}
+
+std::optional<AttentionForm> attention_backward(const Graph& graph, const Node& node) {
+  std::optional<AttentionForm> form =
+      attention_with(graph, node, find_argument(node, "out")->value());
+  if (!form) return form;
+  const c10::DimVector batch = {form->batch, form->heads};
+  form->by_out = matrices_of(graph, find_argument(node, "gradient")->value(), batch);
+  form->by_query = matrices_of(graph, node.results[0], batch);
+  form->by_key = matrices_of(graph, node.results[1], batch);
+  form->by_value = matrices_of(graph, node.results[2], batch);
+  return form;
+}
+
 }  // namespace
 
 void add_product_ops(OpTable& table) {
@@ -141,12 +157,11 @@ void add_product_ops(OpTable& table) {
   table.add("linear", {.op_class = kTotal, .product = linear});
   table.add("addmm", {.op_class = kTotal, .product = addmm});
   table.add("scaled_dot_product_attention", {.op_class = kTotal, .attention = attention});
+  table.add("firesteel::attention_backward", {.op_class = kTotal, .attention = attention_backward});
   table.add("baddbmm mv dot outer einsum bilinear lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
             {.op_class = kTotal});
-  table.add(
-      "_sparse_mm _sparse_addmm _sparse_sum smm lstm gru rnn_tanh rnn_relu "
-      "_native_multi_head_attention _transformer_encoder_layer_fwd",
-      {.op_class = OpClass::Checked});
+  table.add("_sparse_mm _sparse_addmm _sparse_sum smm lstm gru rnn_tanh rnn_relu",
+            {.op_class = OpClass::Checked});
 }
 
 }  // namespace firesteel

@@ -91,7 +91,7 @@ void add_reduction_ops(OpTable& table) {
             {.op_class = kTotal, .updates_statistics = true});
   table.add(
       "max min amin argmax argmin all any prod nansum var std var_mean logsumexp cumsum cumprod "
-      "norm linalg_vector_norm linalg_norm sort argsort topk group_norm glu mse_loss l1_loss "
+      "norm linalg_vector_norm linalg_norm sort argsort topk glu mse_loss l1_loss "
       "smooth_l1_loss binary_cross_entropy_with_logits native_batch_norm_backward "
       "nll_loss_backward",
       {.op_class = kTotal});

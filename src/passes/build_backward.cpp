@@ -22,7 +22,10 @@ struct Gathered {
 class BackwardBuilder {
  public:
   BackwardBuilder(const Region& region, const BackwardRequest& request)
-      : region_(region), forward_(*region.forward), builder_(result_.graph, request.create_graph) {
+      : region_(region),
+        forward_(*region.forward),
+        builder_(result_.graph, request.create_graph),
+        is_final_(!request.create_graph && !request.unfused) {
     for (const BackwardRequest::Seed& seed : request.seeds) {
       const Layout& layout = forward_.layout(seed.value);
       const ValueId input =
@@ -83,6 +86,7 @@ class BackwardBuilder {
     const OpInfo& info = op_info(node.op);
     builder_.dtype = forward_.layout(node.results[0]).dtype;
     Rule rule(*this, node);
+    rule.is_final = is_final_;
     TORCH_INTERNAL_ASSERT(info.derive(rule));
     // The next loop computes these for itself. Sharing them would send them through memory.
     if (info.fuse == nullptr && info.op_class != OpClass::View) recomputed_.clear();
@@ -162,6 +166,7 @@ class BackwardBuilder {
   const Graph& forward_;
   Backward result_;
   GraphBuilder builder_;
+  bool is_final_;
   // All by forward value.
   std::unordered_set<ValueId> wanted_;
   std::unordered_map<ValueId, Gathered> gradients_;

@@ -16,6 +16,7 @@ struct BackwardRequest {
   std::vector<Seed> seeds;   // The values that gradients have arrived for.
   std::vector<bool> wanted;  // By the region's input.
   bool create_graph = false;
+  bool unfused = false;  // Each node will go through the dispatcher.
 
   bool operator==(const BackwardRequest&) const = default;
 };

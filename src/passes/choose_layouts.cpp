@@ -12,10 +12,11 @@ bool ignores_strides(const OpInfo& info) {
 
 bool follows_its_operand(const Node& node) {
   const OpInfo& info = op_info(node.op);
-  const std::string_view name = name_of(node);
-  return ignores_strides(info) &&
-         ((info.pointwise && info.fuse != nullptr) || name == "batch_norm" ||
-          name == "max_pool2d" || name == "avg_pool2d" || name == "pad" || name == "cat");
+  constexpr std::string_view kKeepOrder[] = {
+      "batch_norm", "group_norm", "max_pool2d",         "avg_pool2d",
+      "pad",        "cat",        "upsample_nearest2d", "upsample_bilinear2d"};
+  const bool is_listed = std::ranges::find(kKeepOrder, name_of(node)) != std::end(kKeepOrder);
+  return ignores_strides(info) && ((info.pointwise && info.fuse != nullptr) || is_listed);
 }
 
 }  // namespace

@@ -55,7 +55,10 @@ std::string to_string(const Plan& plan) {
           << convolution->written();
       print_epilogue(out, convolution->epilogue);
     } else {
-      out << "  attention -> %" << std::get<AttentionForm>(step.work).out.value;
+      const auto& attention = std::get<AttentionForm>(step.work);
+      const bool is_backward = attention.by_out.value != kNoValue;
+      out << "  attention " << (is_backward ? "gradient " : "") << "-> %"
+          << (is_backward ? attention.by_query : attention.out).value;
     }
     out << '\n';
   }

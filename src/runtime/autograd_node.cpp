@@ -23,7 +23,7 @@ std::shared_ptr<const CompiledBackward> backward_for(const Region& region,
     if (known->request == request) return known;
   }
   Backward backward = build_backward(region, request);
-  Plan plan = make_plan(backward.graph, Direction::Backward);
+  Plan plan = request.unfused ? Plan() : make_plan(backward.graph, Direction::Backward);
   if (region.backwards.size() == kMostKept) region.backwards.erase(region.backwards.begin());
   return region.backwards.emplace_back(std::make_shared<const CompiledBackward>(
       CompiledBackward{std::move(request), std::move(backward), std::move(plan)}));
@@ -70,13 +70,13 @@ class RegionNode : public autograd::Node {
     autograd::variable_list results(num_outputs());
     BackwardRequest request = {.create_graph = c10::GradMode::is_enabled()};
     std::vector<at::Tensor> tensors;
-    bool unfused = at::SavedTensorDefaultHooks::get_hooks().has_value();
+    request.unfused = at::SavedTensorDefaultHooks::get_hooks().has_value();
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) continue;
       at::Tensor& gradient = tensors.emplace_back(std::move(gradients[i]));
       if (gradient.layout() != c10::kStrided) gradient = gradient.to_dense();
       const bool is_special = needs_dispatcher(gradient);
-      unfused |= is_special;
+      request.unfused |= is_special;
       request.seeds.push_back({for_root_ ? region_->root : region_->saved[region_->saved_inside[i]],
                                is_special ? c10::contiguous_strides(gradient.sizes())
                                           : c10::DimVector(gradient.strides()),
@@ -100,7 +100,7 @@ class RegionNode : public autograd::Node {
     }
     std::vector<at::Tensor> outputs(backward.targets.size());
     const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
-    if (unfused) {
+    if (compiled->request.unfused) {
       run_unfused(backward.graph, inputs, outputs);
     } else {
       run_plan(compiled->plan, inputs, outputs);

@@ -21,17 +21,22 @@ class Kernels : public testing::TestWithParam<const KernelSet*> {
     out.pop_back();
     return out;
   }
+
+  static void check_error_bounds(const std::vector<float>& in);
 };
 
-std::vector<float> sample_of_all_floats() {
+constexpr uint64_t kSampleStride = 4099;
+
+// The samples from 0 to kSampleStride - 1 hold every float between them.
+std::vector<float> sample_of_all_floats(uint64_t first) {
   std::vector<float> sample = {0.F, -0.F, INFINITY, -INFINITY, NAN};
-  for (uint64_t bits = 1; bits <= UINT32_MAX; bits += 4099) {
+  for (uint64_t bits = first; bits <= UINT32_MAX; bits += kSampleStride) {
     sample.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   }
   return sample;
 }
 
-TEST_P(Kernels, ElementaryFunctionsKeepTheirErrorBounds) {
+void Kernels::check_error_bounds(const std::vector<float>& in) {
   struct Row {
     StepKind kind;
     double (*exact)(double);
@@ -40,7 +45,6 @@ TEST_P(Kernels, ElementaryFunctionsKeepTheirErrorBounds) {
   const Row rows[] = {{StepKind::Exp, std::exp, 2},   {StepKind::Log, std::log, 2},
                       {StepKind::Tanh, std::tanh, 4}, {StepKind::Erf, std::erf, 4},
                       {StepKind::Sin, std::sin, 2},   {StepKind::Cos, std::cos, 2}};
-  const std::vector<float> in = sample_of_all_floats();
   for (const Row& row : rows) {
     const std::vector<float> out = run(row.kind, in);
     for (size_t i = 0; i < in.size(); ++i) {
@@ -57,6 +61,16 @@ TEST_P(Kernels, ElementaryFunctionsKeepTheirErrorBounds) {
   }
 }
 
+TEST_P(Kernels, ElementaryFunctionsKeepTheirErrorBounds) {
+  check_error_bounds(sample_of_all_floats(1));
+}
+
+// It takes minutes. Ask for it with --gtest_also_run_disabled_tests.
+TEST_P(Kernels, DISABLED_ErrorBoundsHoldForEveryFloat) {
+  for (uint64_t first = 0; first < kSampleStride && !HasFailure(); ++first)
+    check_error_bounds(sample_of_all_floats(first));
+}
+
 TEST_P(Kernels, RowsOfEveryLength) {
   for (int length = 1; length < 140; ++length) {
     std::vector<float> in(length);
@@ -71,9 +85,9 @@ TEST_P(Kernels, RowsOfEveryLength) {
 }
 
 TEST_P(Kernels, ProductsOfEveryShapeAndLayout) {
-  for (const int64_t m : {1, 3, 20, 27}) {
+  for (const int64_t m : {1, 3, 7, 20, 29, 205}) {
     for (const int64_t n : {1, 16, 37, 130}) {
-      for (const int64_t k : {1, 33, 300}) {
+      for (const int64_t k : {1, 33, 600}) {
         std::vector<float> left(m * k), right(k * n), bias(n);
         for (auto* numbers : {&left, &right, &bias}) {
           for (size_t i = 0; i < numbers->size(); ++i)
@@ -81,14 +95,26 @@ TEST_P(Kernels, ProductsOfEveryShapeAndLayout) {
         }
         for (const auto& [right_k, right_n] : {std::pair<int64_t, int64_t>(1, k), {n, 1}}) {
           std::vector<float> out(m * n);
-          GetParam()->multiply({left.data(), k, 1, right.data(), right_k, right_n, bias.data(),
-                                out.data(), n, m, n, k});
+          // The left operand is transposed when the right one is not.
+          const int64_t left_m = right_k == 1 ? k : 1, left_k = right_k == 1 ? 1 : m;
+          Product product = {left.data(), left_m,  left_k,     right.data(),
+                             right_k,     right_n, out.data(), n,
+                             m,           n,       k,          {bias.data()}};
+          std::vector<float> expected(m * n), packed((n + kProductPanel) * k),
+              scratch(kProductScratch);
           for (int64_t i = 0; i < m * n; ++i) {
-            float expected = bias[i % n];
+            expected[i] = bias[i % n];
             for (int64_t j = 0; j < k; ++j)
-              expected += left[i / n * k + j] * right[j * right_k + i % n * right_n];
-            ASSERT_EQ(out[i], expected) << m << "x" << k << "x" << n;
+              expected[i] +=
+                  left[i / n * left_m + j * left_k] * right[j * right_k + i % n * right_n];
           }
+          GetParam()->multiply(product, scratch.data());
+          ASSERT_EQ(out, expected) << m << "x" << k << "x" << n;
+          GetParam()->pack(product, packed.data());
+          product.packed = packed.data();
+          std::ranges::fill(out, NAN);
+          GetParam()->multiply(product, scratch.data());
+          ASSERT_EQ(out, expected) << "packed " << m << "x" << k << "x" << n;
         }
       }
     }

@@ -6,9 +6,6 @@
 namespace firesteel {
 namespace {
 
-// Backward holds all scores of one attention at once. Past this, torch's blocked kernel runs.
-constexpr int64_t kMostScores = 1 << 22;
-
 Expr product(const Expr& a, const Expr& b) { return a.call("matmul", {b}); }
 
 Expr as_matrix(const Expr& x) {
@@ -54,15 +51,44 @@ bool linear(Derivation& d) {
   });
 }
 
+// Dense, with the heads inside or outside the positions as they are in `like`.
+Layout heads_like(const Layout& like) {
+  Layout layout = Layout::contiguous(like.sizes, like.dtype);
+  if (like.strides[1] < like.strides[2]) {
+    layout.strides[1] = like.sizes[3];
+    layout.strides[2] = like.sizes[1] * like.sizes[3];
+  }
+  return layout;
+}
+
+bool attention_in_blocks(Derivation& d) {
+  Expr g = d.gradient();
+  if (g.layout().strides[3] != 1) {
+    g = d.builder.call_giving("clone", {g, Expr::of_constant(c10::MemoryFormat::Contiguous)},
+                              {Layout::contiguous(g.sizes(), c10::kFloat)})[0];
+  }
+  const auto gradients = d.builder.call_giving(
+      "firesteel::attention_backward",
+      {d.operand(0), d.operand(1), d.operand(2), d.operand(3), d.result(), g,
+       d.operand("is_causal"), d.operand("scale")},
+      {heads_like(d.layout(0)), heads_like(d.layout(1)), heads_like(d.layout(2))});
+  for (size_t i = 0; i < 3; ++i) d.give(i, [&] { return gradients[i]; });
+  return true;
+}
+
 // As eager's kernel does, it computes the weights again rather than save them.
 bool attention(Derivation& d) {
   const c10::DimVector &queries = d.layout(0).sizes, &keys = d.layout(1).sizes;
   if (queries.size() != 4 || keys != d.layout(2).sizes || keys.size() != 4 ||
       keys[0] != queries[0] || queries[1] % keys[1] != 0 || d.wants(3) ||
-      d.constant("dropout_p").toDouble() != 0 ||
-      queries[0] * queries[1] * queries[2] * keys[2] > kMostScores) {
+      d.constant("dropout_p").toDouble() != 0) {
     return false;
   }
+  const bool has_kernel = op_info(d.node.op).attention(d.forward, d.node).has_value();
+  if (has_kernel && d.is_final) return attention_in_blocks(d);
+  // What follows holds all scores at once, where torch's own kernel would not.
+  constexpr int64_t kMostScores = 1 << 22;
+  if (!has_kernel && queries[0] * queries[1] * queries[2] * keys[2] > kMostScores) return false;
   // The heads that share a key become more rows.
   const c10::DimVector stacked = {keys[0], keys[1], queries[1] / keys[1] * queries[2], keys[3]};
   const c10::DimVector scores = {keys[0], queries[1], queries[2], keys[2]};
@@ -75,7 +101,7 @@ bool attention(Derivation& d) {
 
   const Expr by_weight = product(g, value.transposed()).reshape(scores);
   const Expr logits = product(query, key.transposed()).reshape(scores);
-  const Expr weights = attention_weights(d.node, logits, scale, d.operand(3));
+  const Expr weights = attention_weights(d.node, logits * scale, d.operand(3));
   const Expr by_score =
       (weights * (by_weight - (by_weight * weights).sum(last)) * scale).reshape(stacked_scores);
   d.give(2, [&] { return product(weights.reshape(stacked_scores).transposed(), g); });

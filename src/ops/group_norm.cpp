@@ -1,0 +1,83 @@
+// Group norm, by way of sums over each channel's plane, so that channels may lie first or last.
+#include <numeric>
+
+#include "ops/derivation.h"
+#include "ops/families.h"
+
+namespace firesteel {
+namespace {
+
+class Groups {
+ public:
+  Groups(const Node& node, const Expr& input)
+      : input_(input), sizes_(input.sizes()), count_(node.arguments[1].constant.toInt()) {
+    plane.resize(sizes_.size() - 2);
+    std::iota(plane.begin(), plane.end(), 2);
+    mean_ = averaged(input.mean(plane));
+    const Expr deviation = input - mean_;
+    const double epsilon = node.arguments[4].constant.toDouble();
+    inverse = (averaged((deviation * deviation).mean(plane)) + epsilon).call("rsqrt");
+  }
+
+  // Gives each channel of each sample the mean of its group.
+  [[nodiscard]] Expr averaged(const Expr& x) const {
+    const c10::DimVector grouped = {sizes_[0], count_, sizes_[1] / count_};
+    return (x.reshape(grouped).mean({2}).expand(grouped) * 1).reshape(x.sizes());
+  }
+
+  [[nodiscard]] Expr spread(const Expr& vector) const {
+    c10::DimVector sizes(sizes_.size() - 1, 1);
+    sizes[0] = sizes_[1];
+    return vector.reshape(sizes);
+  }
+
+  // Each pass computes this for itself.
+  [[nodiscard]] Expr centered() const { return input_ - mean_; }
+
+  c10::DimVector plane;
+  Expr inverse;
+
+ private:
+  Expr input_, mean_;
+  c10::DimVector sizes_;
+  int64_t count_;
+};
+
+bool lower(GraphBuilder& b, const Node& node) {
+  const Expr input = b.operand(node, 0), weight = b.operand(node, 2), bias = b.operand(node, 3);
+  if (input.layout().rank() < 3 || b.dtype != c10::kFloat) return false;
+  const Groups groups(node, input);
+  const Expr scale = weight ? groups.inverse * groups.spread(weight) : groups.inverse;
+  const Expr shift = bias ? groups.spread(bias) : Expr(0);
+  b.define("add.Tensor", {groups.centered() * scale, shift}, node.results);
+  return true;
+}
+
+bool derive(Derivation& d) {
+  if (d.layout(0).rank() < 3) return false;
+  const Expr g = d.gradient(), weight = d.operand(2);
+  const Groups groups(d.node, d.operand(0));
+  const Expr factor = weight ? groups.spread(weight) : Expr(1);
+  const Expr by_bias = g.mean(groups.plane);
+  const Expr by_weight = (g * groups.centered()).mean(groups.plane) * groups.inverse;
+  const int64_t area = g.layout().numel() / by_bias.layout().numel();
+  const auto over_samples = [&](const Expr& x) {
+    return (x.sum({0}) * area).reshape({g.sizes()[1]});
+  };
+  d.give(2, [&] { return over_samples(by_weight); });
+  d.give(3, [&] { return over_samples(by_bias); });
+  return d.give(0, [&] {
+    const Expr shift = groups.averaged(by_bias * factor);
+    const Expr slope = groups.averaged(by_weight * factor) * groups.inverse;
+    const Expr weighted = g * factor - shift;
+    return (weighted - groups.centered() * slope) * groups.inverse;
+  });
+}
+
+}  // namespace
+
+void add_group_norm(OpTable& table) {
+  table.add("group_norm", {.op_class = OpClass::Total, .derive = derive, .lower = lower});
+}
+
+}  // namespace firesteel
