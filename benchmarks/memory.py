@@ -7,6 +7,8 @@ and the arenas. The allocator is told to return freed memory at once.
     memory.py [WORKLOAD ...]
 """
 
+import ctypes
+import gc
 import os
 import re
 import subprocess
@@ -24,17 +26,26 @@ def mebibytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
 
 
+def trim():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def peak(name, side):
     step = WORKLOADS[name][1](
         firesteel.compile if side == "firesteel" else lambda function: function
     )
+    trim()
     before = mebibytes("RssAnon")
     for _ in range(4):
         step()
+    trim()
+    resting = mebibytes("RssAnon")
     Path("/proc/self/clear_refs").write_text("5")
     for _ in range(3):
         step()
-    return mebibytes("VmHWM") - mebibytes("RssFile") - mebibytes("RssShmem") - before
+    most = mebibytes("VmHWM") - mebibytes("RssFile") - mebibytes("RssShmem")
+    return max(most, resting) - before
 
 
 def main():

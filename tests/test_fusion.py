@@ -256,3 +256,22 @@ def test_the_fast_paths_of_torch_run_on_our_kernels(norm_first, activation):
         compiled = assert_replays(function, randn((3, 5, 16)))
     assert steps(compiled).count("attention") == 2
     assert "dispatch" not in steps(compiled)
+
+
+@pytest.mark.parametrize("shape", [(7, 9), (300, 70)], ids=str)
+def test_float64_keeps_its_precision_in_loops(shape):
+    def function(x, y, narrow):
+        z = (
+            torch.where(x > y, (x - y) * 0.1, x * y * narrow).clamp(-1, 1)
+            / (y.abs() + 1e-12).sqrt()
+        )
+        return F.layer_norm(z, z.shape[1:]) + z.amax(1, keepdim=True), z.sum(0), z.float() * 2
+
+    def transcendental(x, y, narrow):
+        return (F.gelu(x).sin() + y.exp().log1p().tanh()).softmax(1) * F.silu(x).log_softmax(1)
+
+    def arguments():
+        return torch.randn(shape).double(), torch.randn(shape[1]).double(), torch.randn(shape)
+
+    assert set(steps(assert_replays(function, arguments, rtol=1e-11, atol=1e-11))) == {"loop"}
+    assert_replays(transcendental, arguments, rtol=1e-13, atol=1e-13)

@@ -3,10 +3,10 @@ add_library(firesteel_kernels STATIC kernels.cpp)
 # Builds the steps once more, in the namespace `isa` and with the given flags.
 function(add_instruction_set isa)
   add_library(kernels_${isa} OBJECT kernel_set.cpp pointwise_steps.cpp product.cpp row_steps.cpp thin_product.cpp
-              transfers.cpp windows.cpp)
+              transfers.cpp wide_steps.cpp windows.cpp)
   target_compile_definitions(kernels_${isa} PRIVATE FIRESTEEL_ISA=${isa} FIRESTEEL_ISA_NAME="${isa}")
   # Only explicit multiply-adds are fused, so that a chain rounds where eager's ops do.
-  target_compile_options(kernels_${isa} PRIVATE -O3 -ffp-contract=off -fno-math-errno ${ARGN})
+  target_compile_options(kernels_${isa} PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd ${ARGN})
   target_sources(firesteel_kernels PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 

@@ -10,7 +10,11 @@ StepKernel step(StepKind kind, unsigned splats) {
 }  // namespace
 
 extern const KernelSet kKernels;
-const KernelSet kKernels = {FIRESTEEL_ISA_NAME, step,     gather, scatter,
-                            accumulate,         multiply, pack,   slide};
+const KernelSet kKernels = {{step, gather, scatter, accumulate},
+                            {wide_step, wide_gather, wide_scatter, wide_accumulate},
+                            FIRESTEEL_ISA_NAME,
+                            multiply,
+                            pack,
+                            slide};
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

@@ -7,14 +7,14 @@
 namespace firesteel::kernels {
 
 // clang-format off
-// name, operands. Every step maps float32 tiles to a float32 tile; truth values are 0 and 1.
+// name, operands. Every step maps tiles of one precision to another such tile; truth values are 0 and 1.
 #define FIRESTEEL_POINTWISE_STEPS(X)                                                               \
   X(Copy, 1) X(Neg, 1) X(Abs, 1) X(Relu, 1) X(Sqrt, 1) X(Rsqrt, 1) X(Exp, 1) X(Log, 1) X(Tanh, 1) \
   X(Sigmoid, 1) X(Silu, 1) X(Erf, 1) X(Gelu, 1) X(GeluTanh, 1) X(Sin, 1) X(Cos, 1) X(Cube, 1)     \
   X(RoundToBFloat16, 1)                                                                            \
   X(Add, 2) X(Sub, 2) X(Mul, 2) X(Div, 2) X(Max, 2) X(Min, 2)                                      \
   X(Equal, 2) X(NotEqual, 2) X(Less, 2) X(LessEqual, 2)                                            \
-  X(MulAdd, 3) X(Select, 3) X(Clamp, 3)
+  X(Select, 3) X(Clamp, 3) X(MulAdd, 3) X(MulMul, 3) X(AddMul, 3) X(SubMul, 3) X(MulSubFrom, 3)
 
 // name, operands, whether a row shrinks to one number. These steps need whole rows.
 #define FIRESTEEL_ROW_STEPS(X) \
@@ -36,7 +36,8 @@ struct StepInfo {
 };
 const StepInfo& info(StepKind kind);
 
-// Rows of adjacent floats. A splat operand has one number for each row.
+// Rows of adjacent floats or, for the wide steps, doubles. A splat operand has one number for each
+// row.
 struct Tile {
   float* data;
   int64_t row_stride;
@@ -107,13 +108,17 @@ struct WindowRow {
   Epilogue epilogue = {};
 };
 
-struct KernelSet {
-  const char* name;
+struct LoopKernels {
   // Bit i of `splats` says that operand i is a splat.
   StepKernel (*step)(StepKind kind, unsigned splats);
   TransferKernel (*gather)(Element element);
-  TransferKernel (*scatter)(Element element);  // Float32, BFloat16 and Bool only.
+  TransferKernel (*scatter)(Element element);  // To floating types and to Bool.
   TransferKernel accumulate;                   // Adds to float64 totals, whose strides may be 0.
+};
+
+struct KernelSet : LoopKernels {
+  LoopKernels wide;  // In float64.
+  const char* name;
   void (*multiply)(const Product& product, float* scratch);
   // Lays out the right operand in k floats for each column, with n rounded up to kProductPanel.
   void (*pack)(const Product& product, float* to);

@@ -1,4 +1,5 @@
 #include "kernels/families.h"
+#include "kernels/pointwise.h"
 #include "kernels/vector_math.h"
 
 namespace firesteel::kernels::FIRESTEEL_ISA {
@@ -25,27 +26,19 @@ FIRESTEEL_INLINE Floats apply(Floats a, Floats b, Floats c) {
       return a * 0.5F * (1 + tanh(0.79788456F * mul_add(a * a * a, splat(0.044715F), a)));
     case StepKind::Sin: return shifted_sine(a, 0);
     case StepKind::Cos: return shifted_sine(a, 1);
-    case StepKind::Cube: return a * a * a;
     case StepKind::RoundToBFloat16: {
       const Ints magnitude = bits(a != a ? Floats{} : abs(a));
       const Ints nearest = (magnitude + 0x7FFF + ((magnitude >> 16) & 1)) & ~0xFFFF;
       return a != a ? splat(__builtin_nanf("")) : from_bits(nearest | (bits(a) & INT32_MIN));
     }
-    case StepKind::Add: return a + b;
-    case StepKind::Sub: return a - b;
-    case StepKind::Mul: return a * b;
-    case StepKind::Div: return a / b;
     case StepKind::Max: return maximum(a, b);
     case StepKind::Min: return minimum(a, b);
     case StepKind::Equal: return truth(a == b);
     case StepKind::NotEqual: return truth(a != b);
     case StepKind::Less: return truth(a < b);
     case StepKind::LessEqual: return truth(a <= b);
-    // Rounds twice, as the two ops that it stands for do.
-    case StepKind::MulAdd: return a * b + c;
-    case StepKind::Select: return a != 0 ? b : c;
     case StepKind::Clamp: return minimum(maximum(a, b), c);
-    default: return a;
+    default: return arithmetic<Kind>(a, b, c);
   }
 }
 
@@ -70,37 +63,32 @@ class Reader {
 };
 
 template <StepKind Kind, int Arity, unsigned Splats>
-void run(const Tile* tiles, StepOperands operands, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const Reader<true, (Splats & 1) != 0> a(tiles, operands.in[0], row);
-    const Reader<(Arity > 1), (Splats & 2) != 0> b(tiles, operands.in[1], row);
-    const Reader<(Arity > 2), (Splats & 4) != 0> c(tiles, operands.in[2], row);
-    float* out = tiles[operands.out].data + row * tiles[operands.out].row_stride;
-    int64_t i = 0;
+struct Pointwise {
+  static void run(const Tile* tiles, StepOperands operands, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const Reader<true, (Splats & 1) != 0> a(tiles, operands.in[0], row);
+      const Reader<(Arity > 1), (Splats & 2) != 0> b(tiles, operands.in[1], row);
+      const Reader<(Arity > 2), (Splats & 4) != 0> c(tiles, operands.in[2], row);
+      float* out = tiles[operands.out].data + row * tiles[operands.out].row_stride;
+      int64_t i = 0;
 #pragma GCC unroll 2
-    for (; i + kLanes <= columns; i += kLanes) {
-      store(out + i, apply<Kind>(a.at(i), b.at(i), c.at(i)));
-    }
-    if (const int64_t rest = columns - i; rest > 0) {
-      store_first(out + i, rest, apply<Kind>(a.first(i, rest), b.first(i, rest), c.first(i, rest)));
+      for (; i + kLanes <= columns; i += kLanes) {
+        store(out + i, apply<Kind>(a.at(i), b.at(i), c.at(i)));
+      }
+      if (const int64_t rest = columns - i; rest > 0) {
+        store_first(out + i, rest,
+                    apply<Kind>(a.first(i, rest), b.first(i, rest), c.first(i, rest)));
+      }
     }
   }
-}
-
-template <StepKind Kind, int Arity, unsigned Splats = (1U << Arity) - 1>
-StepKernel with_splats(unsigned splats) {
-  if constexpr (Splats > 0) {
-    if (splats != Splats) return with_splats<Kind, Arity, Splats - 1>(splats);
-  }
-  return run<Kind, Arity, Splats>;
-}
+};
 
 }  // namespace
 
 StepKernel pointwise_step(StepKind kind, unsigned splats) {
   switch (kind) {
 #define FIRESTEEL_CASE(name, arity) \
-  case StepKind::name: return with_splats<StepKind::name, arity>(splats);
+  case StepKind::name: return with_splats<Pointwise, StepKind::name, arity>(splats);
     FIRESTEEL_POINTWISE_STEPS(FIRESTEEL_CASE)
 #undef FIRESTEEL_CASE
     default: return nullptr;

@@ -9,27 +9,28 @@ struct BFloat16 {
   uint16_t raw;
   // A step has rounded it already.
   explicit BFloat16(float x) : raw(__builtin_bit_cast(uint32_t, x) >> 16U) {}
+  explicit operator double() const { return static_cast<float>(*this); }
   explicit operator float() const { return __builtin_bit_cast(float, uint32_t{raw} << 16U); }
 };
 
-template <typename T>
+template <typename T, typename Lane = float>
 void gather_as(Strided memory, Tile tile, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
     const T* __restrict from = static_cast<const T*>(memory.data) + row * memory.row_stride;
-    float* __restrict to = tile.data + row * tile.row_stride;
+    Lane* __restrict to = reinterpret_cast<Lane*>(tile.data) + row * tile.row_stride;
     if (memory.column_stride == 1) {
-      for (int64_t i = 0; i < columns; ++i) to[i] = static_cast<float>(from[i]);
+      for (int64_t i = 0; i < columns; ++i) to[i] = static_cast<Lane>(from[i]);
     } else {
       for (int64_t i = 0; i < columns; ++i)
-        to[i] = static_cast<float>(from[i * memory.column_stride]);
+        to[i] = static_cast<Lane>(from[i * memory.column_stride]);
     }
   }
 }
 
-template <typename T>
+template <typename T, typename Lane = float>
 void scatter_as(Strided memory, Tile tile, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
-    const float* __restrict from = tile.data + row * tile.row_stride;
+    const Lane* __restrict from = reinterpret_cast<Lane*>(tile.data) + row * tile.row_stride;
     T* __restrict to = static_cast<T*>(memory.data) + row * memory.row_stride;
     if (memory.column_stride == 1) {
       for (int64_t i = 0; i < columns; ++i) to[i] = static_cast<T>(from[i]);
@@ -75,19 +76,30 @@ void scatter_floats(Strided memory, Tile tile, int64_t rows, int64_t columns) {
                   memory.column_stride, rows, columns);
 }
 
+template <typename Lane>
+TransferKernel gather_into(Element element) {
+  switch (element) {
+    case Element::Float32: return gather_as<float, Lane>;
+    case Element::Float64: return gather_as<double, Lane>;
+    case Element::BFloat16: return gather_as<BFloat16, Lane>;
+    case Element::Bool:
+    case Element::UInt8: return gather_as<uint8_t, Lane>;
+    case Element::Int32: return gather_as<int32_t, Lane>;
+    case Element::Int64: return gather_as<int64_t, Lane>;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 TransferKernel gather(Element element) {
-  switch (element) {
-    case Element::Float32: return gather_floats;
-    case Element::Float64: return gather_as<double>;
-    case Element::BFloat16: return gather_as<BFloat16>;
-    case Element::Bool:
-    case Element::UInt8: return gather_as<uint8_t>;
-    case Element::Int32: return gather_as<int32_t>;
-    case Element::Int64: return gather_as<int64_t>;
-  }
-  return nullptr;
+  return element == Element::Float32 ? gather_floats : gather_into<float>(element);
+}
+
+TransferKernel wide_gather(Element element) { return gather_into<double>(element); }
+
+TransferKernel wide_scatter(Element element) {
+  return element == Element::Bool ? scatter_as<bool, double> : scatter_as<double, double>;
 }
 
 TransferKernel scatter(Element element) {

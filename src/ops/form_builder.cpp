@@ -11,10 +11,21 @@ constexpr int64_t kLongestRow = 1 << 16;
 // Each thread keeps this many running totals.
 constexpr int64_t kMostSums = 1 << 15;
 
+// In float64 these steps call the C library for each element. Past this many, ATen is quicker.
+constexpr int64_t kMostForLibrary = 256;
+
+bool calls_library(const FormStep& step) {
+  using enum kernels::StepKind;
+  constexpr kernels::StepKind kKinds[] = {Exp,  Log,      Tanh, Sigmoid, Silu,    Erf,
+                                          Gelu, GeluTanh, Sin,  Cos,     Softmax, LogSoftmax};
+  return std::ranges::find(kKinds, step.kind) != std::end(kKinds);
+}
+
 }  // namespace
 
 FormBuilder::FormBuilder(const Graph& graph, const Node& node) : graph_(graph), node_(node) {
   form_.domain = result().sizes;
+  form_.wide = gives(c10::kDouble);
 }
 
 Term FormBuilder::term(const Argument& argument) {
@@ -65,9 +76,10 @@ const Layout* FormBuilder::layout(size_t position) const {
   return value == kNoValue || graph_.values[value].is_number ? nullptr : &graph_.layout(value);
 }
 
-bool FormBuilder::compares_floats() const {
+bool FormBuilder::compares_floats() {
+  form_.wide = layout(0) != nullptr && layout(0)->dtype == c10::kDouble;
   const auto is_float = [&](size_t i) {
-    return layout(i) != nullptr && layout(i)->dtype == c10::kFloat;
+    return layout(i) != nullptr && layout(i)->dtype == (form_.wide ? c10::kDouble : c10::kFloat);
   };
   const auto is_python_number = [&](size_t i) {
     const c10::IValue& constant = node_.arguments[i].constant;
@@ -98,7 +110,7 @@ bool FormBuilder::over_rows(int64_t dim) {
 bool FormBuilder::sum_across(bool mean) {
   const Layout* input = layout(0);
   const std::optional<c10::DimVector> kept = kept_sizes(graph_, node_);
-  if (!kept || input->dtype != c10::kFloat || input->numel() <= 1 || !gives(c10::kFloat) ||
+  if (!kept || !gives(input->dtype) || !(form_.wide || gives(c10::kFloat)) || input->numel() <= 1 ||
       !result().is_contiguous() || result().numel() > kMostSums) {
     return false;
   }
@@ -118,6 +130,9 @@ void FormBuilder::result_is_per_row() {
 
 std::optional<FusedForm> FormBuilder::finish() && {
   if (!valid_ || form_.steps.empty()) return std::nullopt;
+  if (form_.wide && c10::multiply_integers(form_.domain) > kMostForLibrary &&
+      std::ranges::any_of(form_.steps, calls_library))
+    return std::nullopt;
   if (gives(c10::kBFloat16))
     emit(kernels::StepKind::RoundToBFloat16,
          {Term::Kind::Step, static_cast<int32_t>(form_.steps.size() - 1)});

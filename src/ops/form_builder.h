@@ -19,13 +19,16 @@ class FormBuilder {
   [[nodiscard]] const Layout* layout(size_t position) const;
   [[nodiscard]] const Layout& result() const { return graph_.layout(node_.results[0]); }
   [[nodiscard]] bool gives(c10::ScalarType dtype) const { return result().dtype == dtype; }
-  // Steps compute in float32. A bfloat16 result is rounded at the end, as ATen's is.
-  [[nodiscard]] bool gives_floats() const { return gives(c10::kFloat) || gives(c10::kBFloat16); }
-  // Whether the first two operands promote to float32, so that steps compare them as ATen does.
-  [[nodiscard]] bool compares_floats() const;
+  // A bfloat16 result is computed in float32 and rounded at the end, as ATen's is.
+  [[nodiscard]] bool gives_floats() const {
+    return gives(c10::kFloat) || gives(c10::kDouble) || gives(c10::kBFloat16);
+  }
+  // Whether the first two operands have one floating type, in which steps then compare them.
+  bool compares_floats();
   [[nodiscard]] bool all_operands_are(c10::ScalarType dtype) const;
 
-  // Runs over the rows of the first operand, if it is float32 and `dim` is its last dimension.
+  // Runs over the rows of the first operand, if it has the result's dtype and `dim` is its last
+  // dimension.
   bool over_rows(int64_t dim);
   // Says that the result holds one number for each row.
   void result_is_per_row();

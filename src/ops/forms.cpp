@@ -69,7 +69,9 @@ std::optional<FusedForm> fused_form(const Graph& graph, const Node& node) {
   node.for_each_operand([&](ValueId value) {
     wider_operand |= !graph.values[value].is_number && graph.layout(value).dtype == c10::kDouble;
   });
-  if (wider_operand && node.op.schema().is_mutable()) return std::nullopt;
+  if (wider_operand && graph.layout(node.results[0]).dtype != c10::kDouble &&
+      node.op.schema().is_mutable())
+    return std::nullopt;
   FormBuilder builder(graph, node);
   return rule(builder) ? std::move(builder).finish() : std::nullopt;
 }

@@ -15,10 +15,10 @@ struct Term {
   enum class Kind : uint8_t { Invalid, Constant, Value, Step };
   Kind kind = Kind::Invalid;
   int32_t index = 0;  // A ValueId, or an earlier step of the same form.
-  float constant = 0;
+  double constant = 0;
 
   Term() = default;
-  Term(double number) : kind(Kind::Constant), constant(static_cast<float>(number)) {}  // NOLINT
+  Term(double number) : kind(Kind::Constant), constant(number) {}  // NOLINT
   Term(Kind kind, int32_t index) : kind(kind), index(index) {}
   [[nodiscard]] bool is(double number) const {
     return kind == Kind::Constant && constant == number;
@@ -30,12 +30,13 @@ struct FormStep {
   std::array<Term, 3> operands;
 };
 
-// Steps in float32 whose last one gives the node's result.
+// Steps whose last one gives the node's result.
 struct FusedForm {
   std::vector<FormStep> steps;
   c10::DimVector domain;    // The sizes that the steps run over; rows lie along the last.
   c10::DimVector reshaped;  // If not empty, the sizes under which the domain addresses the result.
   bool needs_rows = false;
+  bool wide = false;  // They compute in float64, and not in float32.
   // If set, the result is this factor times the last step's sum where `reshaped` has size 1.
   std::optional<double> sum_factor;
 };
@@ -87,8 +88,11 @@ struct AttentionForm {
   int64_t batch = 0, heads = 0, heads_per_key = 1;
   int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
   MatrixView query, key, value, mask, out;
-  // Set for the backward, which reads `out` and its gradient, and writes the other three.
-  MatrixView by_out, by_query, by_key, by_value;
+  // The backward reads `out` and its gradient, and writes the other three.
+  struct Gradients {
+    MatrixView out, query, key, value;
+  };
+  std::shared_ptr<const Gradients> gradients;
   bool boolean_mask = false;
   bool causal = false;
   float scale = 1;

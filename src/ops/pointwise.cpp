@@ -118,7 +118,7 @@ bool lerp(FormBuilder& b) {
     return b.emit(Add, b.emit(Mul, distance, b.emit(Sub, weight, 1)), end);
   };
   if (weight.kind == Term::Kind::Constant)
-    return gives_float(b, std::abs(weight.constant) < 0.5F ? from_start() : from_end());
+    return gives_float(b, std::abs(weight.constant) < 0.5 ? from_start() : from_end());
   const Term near_start = b.emit(Less, b.emit(Abs, weight), 0.5);
   const Term early = from_start(), late = from_end();
   return gives_float(b, b.emit(Select, near_start, early, late));

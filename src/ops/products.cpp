@@ -142,10 +142,10 @@ std::optional<AttentionForm> attention_backward(const Graph& graph, const Node& 
       attention_with(graph, node, find_argument(node, "out")->value());
   if (!form) return form;
   const c10::DimVector batch = {form->batch, form->heads};
-  form->by_out = matrices_of(graph, find_argument(node, "gradient")->value(), batch);
-  form->by_query = matrices_of(graph, node.results[0], batch);
-  form->by_key = matrices_of(graph, node.results[1], batch);
-  form->by_value = matrices_of(graph, node.results[2], batch);
+  const auto view = [&](ValueId value) { return matrices_of(graph, value, batch); };
+  form->gradients = std::make_shared<const AttentionForm::Gradients>(AttentionForm::Gradients{
+      view(find_argument(node, "gradient")->value()), view(node.results[0]), view(node.results[1]),
+      view(node.results[2])});
   return form;
 }
 

@@ -1,5 +1,5 @@
 // Ops that combine many elements: sums, norms and losses.
-#include <limits>
+#include <cfloat>
 
 #include "ops/families.h"
 #include "ops/form_builder.h"
@@ -69,7 +69,7 @@ bool layer_norm(FormBuilder& b) {
 bool rms_norm(FormBuilder& b) {
   if (!over_normalized_shape(b)) return false;
   const Term x = b.operand(0);
-  const Term epsilon = b.operand("eps", std::numeric_limits<float>::epsilon());
+  const Term epsilon = b.operand("eps", b.gives(c10::kDouble) ? DBL_EPSILON : FLT_EPSILON);
   const Term power = mean_of_rows(b, b.emit(Mul, x, x));
   apply_affine(b, b.emit(Mul, x, b.emit(Rsqrt, b.emit(Add, power, epsilon))));
   return true;

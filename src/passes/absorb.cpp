@@ -124,8 +124,8 @@ class Absorber {
       epilogue.low = 0;
     } else if (step->kind == StepKind::Clamp && is_bound(step->operands[1]) &&
                is_bound(step->operands[2])) {
-      epilogue.low = step->operands[1].constant;
-      epilogue.high = step->operands[2].constant;
+      epilogue.low = static_cast<float>(step->operands[1].constant);
+      epilogue.high = static_cast<float>(step->operands[2].constant);
     } else if (kernels::info(step->kind).arity == 1) {
       epilogue.activation = step->kind;
     } else {

@@ -33,20 +33,38 @@ std::vector<int> count_readers(Group& group) {
   return readers;
 }
 
-void combine_multiply_and_add(Group& group) {
+struct Pair {
+  StepKind first, second;
+  int side;  // Where the second step reads the first.
+  StepKind both;
+};
+
+constexpr Pair kPairs[] = {{StepKind::Mul, StepKind::Add, 0, StepKind::MulAdd},
+                           {StepKind::Mul, StepKind::Add, 1, StepKind::MulAdd},
+                           {StepKind::Add, StepKind::Mul, 0, StepKind::AddMul},
+                           {StepKind::Add, StepKind::Mul, 1, StepKind::AddMul},
+                           {StepKind::Sub, StepKind::Mul, 0, StepKind::SubMul},
+                           {StepKind::Sub, StepKind::Mul, 1, StepKind::SubMul},
+                           {StepKind::Mul, StepKind::Mul, 0, StepKind::MulMul},
+                           {StepKind::Mul, StepKind::Mul, 1, StepKind::MulMul},
+                           {StepKind::Mul, StepKind::Sub, 1, StepKind::MulSubFrom}};
+
+void combine_pairs(Group& group) {
   const std::vector<int> readers = count_readers(group);
-  // A product must not move past a step that overwrites its operands.
+  // A step must not move past one that overwrites its operands.
   const bool may_move = std::ranges::all_of(group.definitions, &Group::Definition::fresh);
   for (int32_t index = 0; index < std::ssize(group.steps); ++index) {
-    Group::Step& sum = group.steps[index];
-    for (int side = 0; side < 2 && sum.form.kind == StepKind::Add; ++side) {
-      const Term term = sum.form.operands[side];
-      if (term.kind != Term::Kind::Step || readers[term.index] != 1) continue;
-      const Group::Step& product = group.steps[term.index];
-      if (product.form.kind != StepKind::Mul || product.per_row != sum.per_row) continue;
+    Group::Step& second = group.steps[index];
+    for (const Pair& pair : kPairs) {
+      const Term term = second.form.operands[pair.side];
+      if (second.form.kind != pair.second || term.kind != Term::Kind::Step ||
+          readers[term.index] != 1)
+        continue;
+      const Group::Step& first = group.steps[term.index];
+      if (first.form.kind != pair.first || first.per_row != second.per_row) continue;
       if (!may_move && term.index != index - 1) continue;
-      const auto& factors = product.form.operands;
-      sum.form = {StepKind::MulAdd, {factors[0], factors[1], sum.form.operands[1 - side]}};
+      const auto& inner = first.form.operands;
+      second.form = {pair.both, {inner[0], inner[1], second.form.operands[1 - pair.side]}};
     }
   }
 }
@@ -69,14 +87,14 @@ class LoopBuilder {
   FusedLoop build() {
     if (group_.definitions.empty()) return {};
     sum_in_place(group_);
-    combine_multiply_and_add(group_);
+    combine_pairs(group_);
     readers_ = count_readers(group_);
     add_streams();
     shape_domain();
     step_tiles_.assign(group_.steps.size(), -1);
-    for (FusedLoop::Stream& load : loop_.loads) give_tile(load, kernels::active().gather);
+    for (FusedLoop::Stream& load : loop_.loads) give_tile(load, kernels_.gather);
     for (size_t i = 0; i < loop_.stores.size(); ++i) {
-      give_tile(loop_.stores[i], kernels::active().scatter);
+      give_tile(loop_.stores[i], kernels_.scatter);
       step_tiles_[group_.definitions[i].step] = loop_.stores[i].tile;
     }
     for (size_t index = 0; index < group_.steps.size(); ++index) {
@@ -192,13 +210,14 @@ class LoopBuilder {
     const int64_t width = per_row ? 1 : loop_.tile_columns;
     const auto offset = static_cast<int32_t>(loop_.scratch_floats);
     loop_.scratch_floats +=
-        (loop_.tile_rows * width + kCacheLineFloats - 1) / kCacheLineFloats * kCacheLineFloats;
+        (loop_.tile_rows * width * (loop_.wide ? 2 : 1) + kCacheLineFloats - 1) / kCacheLineFloats *
+        kCacheLineFloats;
     return add_tile({Home::Kind::Scratch, offset, width}, per_row);
   }
 
   void give_tile(FusedLoop::Stream& stream, kernels::TransferKernel (*transfer)(kernels::Element)) {
     const c10::ScalarType dtype = graph_.layout(stream.value).dtype;
-    if (dtype == c10::kFloat &&
+    if (dtype == (loop_.wide ? c10::kDouble : c10::kFloat) &&
         (stream.per_row || stream.column_stride == 1 || loop_.columns == 1)) {
       stream.tile = add_tile({Home::Kind::Memory, 0, stream.row_stride}, stream.per_row);
     } else {
@@ -215,7 +234,7 @@ class LoopBuilder {
       return std::ranges::find(loop_.loads, term.index, &FusedLoop::Stream::value)->tile;
     }
     const auto [entry, is_new] =
-        constant_tiles_.try_emplace(std::bit_cast<uint32_t>(term.constant));
+        constant_tiles_.try_emplace(std::bit_cast<uint64_t>(term.constant));
     if (is_new) {
       entry->second =
           add_tile({Home::Kind::Constant, static_cast<int32_t>(loop_.constants.size()), 0}, true);
@@ -257,17 +276,18 @@ class LoopBuilder {
     const FusedLoop::Extent extent =
         along_column ? (flat ? FlatColumn : Column) : (flat ? Flat : Rows);
     loop_.instructions.push_back(
-        {kernels::active().step(step.form.kind, splats), operands, extent, step.form.kind});
+        {kernels_.step(step.form.kind, splats), operands, extent, step.form.kind});
   }
 
   const Graph& graph_;
   Group group_;
-  FusedLoop loop_;
+  const kernels::LoopKernels& kernels_ = group_.wide ? kernels::active().wide : kernels::active();
+  FusedLoop loop_ = {.wide = group_.wide};
   std::vector<int> readers_;
   std::vector<int32_t> step_tiles_;
   std::vector<bool> per_row_;  // By tile.
   std::vector<uint16_t> spare_[2];
-  std::unordered_map<uint32_t, uint16_t> constant_tiles_;
+  std::unordered_map<uint64_t, uint16_t> constant_tiles_;
 };
 
 }  // namespace

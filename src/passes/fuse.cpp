@@ -126,7 +126,8 @@ class Scheduler {
       return term.kind == Term::Kind::Value && graph_.layout(term.index).sizes == form.domain &&
              std::ranges::find(group.loads, term.index) != group.loads.end();
     };
-    return group.domain == form.domain && group.steps.size() < kMostSteps &&
+    return group.domain == form.domain && group.wide == form.wide &&
+           group.steps.size() < kMostSteps &&
            std::ranges::any_of(
                form.steps,
                [&](const FormStep& step) { return std::ranges::any_of(step.operands, is_shared); });
@@ -144,7 +145,8 @@ class Scheduler {
         }
       }
       const bool has_home = home != open_.end();
-      const bool fits = (group->domain == form.domain ||
+      const bool fits = group->wide == form.wide &&
+                        (group->domain == form.domain ||
                          (!in_place && !form.sum_factor && is_column_of(form.domain, *group))) &&
                         (!has_home || home->domain == group->domain) &&
                         group->steps.size() + (has_home ? home->steps.size() : 0) < kMostSteps;
@@ -165,7 +167,7 @@ class Scheduler {
           std::ranges::find_if(open_, [&](const Group& group) { return shares_load(group, form); });
     if (home != open_.end()) return *home;
     if (open_.size() == kMostOpenGroups) close(open_.begin());
-    return open_.emplace_back(Group{.domain = form.domain});
+    return open_.emplace_back(Group{.domain = form.domain, .wide = form.wide});
   }
 
   void add_fused(const Node& node, const FusedForm& form) {

@@ -22,6 +22,7 @@ struct Group {
   };
 
   c10::DimVector domain;
+  bool wide = false;
   bool needs_rows = false;
   std::vector<Step> steps;
   std::vector<Definition> definitions;

@@ -29,6 +29,7 @@ Plan make_plan(Graph graph, Direction direction) {
   plan.steps = fuse(plan.graph, choice);
   // Last, because lifetimes are counted in steps.
   plan_memory(plan, choice);
+  plan.steps.shrink_to_fit();
   return plan;
 }
 

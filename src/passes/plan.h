@@ -48,10 +48,11 @@ struct FusedLoop {
   int64_t rows = 1, columns = 1;
   int64_t tile_rows = 1, tile_columns = 1;
   int64_t scratch_floats = 0;
+  bool wide = false;
   std::vector<Stream> loads, stores;
   std::vector<Stream> sums;  // Their strides are 0 where they add up.
   std::vector<TileHome> tiles;
-  std::vector<float> constants;
+  std::vector<double> constants;
   std::vector<Instruction> instructions;
 };
 
@@ -83,6 +84,9 @@ enum class Direction : uint8_t { Forward, Backward };
 
 // Runs all passes, in order.
 Plan make_plan(Graph graph, Direction direction = Direction::Forward);
+
+// Keeps of the graph only the nodes that get dispatched, where many plans are kept for one graph.
+void drop_fused_nodes(Plan& plan);
 
 // The values that a step other than a dispatched one reads or writes.
 c10::SmallVector<ValueId, 8> values_of_kernel(const PlanStep& step);

@@ -18,7 +18,7 @@ void print_region(std::ostream& out, const Region& region) {
   for (const ValueId value : region.saved) out << " %" << value;
   const std::scoped_lock lock(region.mutex);
   for (const auto& backward : region.backwards) {
-    std::istringstream lines(to_string(backward->plan));
+    std::istringstream lines(to_string(backward->plan.graph) + to_string(backward->plan));
     out << "\n    backward";
     for (std::string line; std::getline(lines, line);) out << "\n    " << line;
   }
@@ -28,7 +28,7 @@ void print_region(std::ostream& out, const Region& region) {
 
 std::string to_string(const Plan& plan) {
   std::ostringstream out;
-  out << to_string(plan.graph) << "plan, with an arena of " << plan.arena_bytes << " bytes:\n";
+  out << "plan, with an arena of " << plan.arena_bytes << " bytes:\n";
   for (const PlanStep& step : plan.steps) {
     if (const auto* dispatched = std::get_if<DispatchedNode>(&step.work)) {
       const Node& node = plan.graph.nodes[dispatched->node];
@@ -56,9 +56,9 @@ std::string to_string(const Plan& plan) {
       print_epilogue(out, convolution->epilogue);
     } else {
       const auto& attention = std::get<AttentionForm>(step.work);
-      const bool is_backward = attention.by_out.value != kNoValue;
+      const bool is_backward = attention.gradients != nullptr;
       out << "  attention " << (is_backward ? "gradient " : "") << "-> %"
-          << (is_backward ? attention.by_query : attention.out).value;
+          << (is_backward ? attention.gradients->query : attention.out).value;
     }
     out << '\n';
   }

@@ -7,6 +7,7 @@
 #include "passes/resize.h"
 #include "recorder/dispatcher_hook.h"
 #include "recorder/number_links.h"
+#include "trace/tensor_guard.h"
 
 namespace firesteel {
 namespace {
@@ -217,7 +218,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     if (reads_ahead_ && writers_.contains(storage)) return leave_out(kOverlaps);
     if (storage != kNoValue) shared_inputs_.push_back(storage);
     remember(tensor, graph_.add_input(Layout::of(tensor), storage));
-    graph_.values.back().is_weight = as_object(Py_TYPE(input.object)) != THPVariableClass;
+    graph_.values.back().is_weight = is_parameter(input.object);
     homes_.inputs.push_back(input.in_register);
     if (input.flexible) add_variable({graph_.inputs.back()}, input.in_register);
   }

@@ -59,9 +59,9 @@ class BlockRunner {
 
   // Adds to the gradients of the keys and the values.
   void backward() {
-    float *slopes = weights() + height_ * form_.keys, *by_out = by_query(form_.by_out);
-    const int64_t pitch = form_.by_out.row_stride, width = form_.value_depth;
-    add_transposed(weights(), by_out, pitch, form_.by_value, width);
+    float *slopes = weights() + height_ * form_.keys, *by_out = by_query(form_.gradients->out);
+    const int64_t pitch = form_.gradients->out.row_stride, width = form_.value_depth;
+    add_transposed(weights(), by_out, pitch, form_.gradients->value, width);
     multiply_here({by_out, pitch, 1, by_key(form_.value), 1, form_.value.row_stride, slopes, keys_,
                    queries_, keys_, width});
     // The mean slope under the weights is also the result's product with its gradient.
@@ -78,9 +78,9 @@ class BlockRunner {
     apply(StepKind::Mul, 0, {kRow, {kRow, kOther}}, 1, queries_ * keys_);
     apply(StepKind::Mul, 2, {kRow, {kRow, kScale}}, 1, queries_ * keys_);
     multiply_here({slopes, keys_, 1, by_key(form_.key), form_.key.row_stride, 1,
-                   by_query(form_.by_query), form_.by_query.row_stride, queries_, form_.depth,
-                   keys_});
-    add_transposed(slopes, by_query(form_.query), form_.query.row_stride, form_.by_key,
+                   by_query(form_.gradients->query), form_.gradients->query.row_stride, queries_,
+                   form_.depth, keys_});
+    add_transposed(slopes, by_query(form_.query), form_.query.row_stride, form_.gradients->key,
                    form_.depth);
   }
 
@@ -88,8 +88,10 @@ class BlockRunner {
     sample_ = sample;
     head_ = head;
     for (int64_t key = 0; key < form_.keys; ++key) {
-      std::fill_n(by_key(form_.by_key) + key * form_.by_key.row_stride, form_.depth, 0.F);
-      std::fill_n(by_key(form_.by_value) + key * form_.by_value.row_stride, form_.value_depth, 0.F);
+      std::fill_n(by_key(form_.gradients->key) + key * form_.gradients->key.row_stride, form_.depth,
+                  0.F);
+      std::fill_n(by_key(form_.gradients->value) + key * form_.gradients->value.row_stride,
+                  form_.value_depth, 0.F);
     }
   }
 
@@ -160,7 +162,7 @@ void run(const AttentionForm& form, Workspace& workspace) {
   const int64_t height = queries_per_block(form), blocks = divide_up(form.queries, height);
   const int64_t heads = form.batch * form.heads;
   const int64_t work = heads * (form.queries + 4) * form.keys * (form.depth + form.value_depth) / 4;
-  if (form.by_out.value == kNoValue) {
+  if (!form.gradients) {
     share_out(heads * blocks, work, [&](int64_t begin, int64_t end) {
       BlockRunner runner(form, workspace, height);
       for (int64_t task = begin; task < end; ++task) {

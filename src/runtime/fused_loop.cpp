@@ -20,13 +20,18 @@ class TileRunner {
     numbers_.resize_for_overwrite(loop.tiles.size());
     for (size_t i = 0; i < loop.tiles.size(); ++i) {
       const FusedLoop::TileHome& home = loop.tiles[i];
-      float* data = &numbers_[i];
+      auto* data = reinterpret_cast<float*>(&numbers_[i]);
+      const auto hold = [&](double number) {
+        numbers_[i] = number;
+        if (const auto narrow = static_cast<float>(number); !loop.wide)
+          std::memcpy(data, &narrow, sizeof narrow);
+      };
       switch (home.kind) {
         case FusedLoop::TileHome::Kind::Memory: break;
         case FusedLoop::TileHome::Kind::Scratch: data = scratch_.floats() + home.index; break;
-        case FusedLoop::TileHome::Kind::Constant: *data = loop.constants[home.index]; break;
+        case FusedLoop::TileHome::Kind::Constant: hold(loop.constants[home.index]); break;
         case FusedLoop::TileHome::Kind::Number:
-          *data = static_cast<float>(workspace.number(home.index).toDouble());
+          hold(workspace.number(home.index).toDouble());
           break;
       }
       tiles_[i] = {data, home.row_stride};
@@ -103,10 +108,11 @@ class TileRunner {
 
   const FusedLoop& loop_;
   Addresses bases_;
-  kernels::TransferKernel accumulate_ = kernels::active().accumulate;
+  kernels::TransferKernel accumulate_ =
+      loop_.wide ? kernels::active().wide.accumulate : kernels::active().accumulate;
   Buffer scratch_;
   c10::SmallVector<kernels::Tile, 32> tiles_;
-  c10::SmallVector<float, 32> numbers_;
+  c10::SmallVector<double, 32> numbers_;
   Addresses planes_;
   int64_t row_ = 0, column_ = 0;
 };
@@ -143,8 +149,13 @@ class Totals {
     }
     for (size_t i = 0; i < loop_.sums.size() && first != nullptr; ++i) {
       const Stream& sum = loop_.sums[i];
-      std::transform(first, first + count(sum), static_cast<float*>(workspace_.write(sum.value)),
-                     [&](double total) { return static_cast<float>(total * sum.factor); });
+      void* to = workspace_.write(sum.value);
+      const auto scaled = [&](double total) { return total * sum.factor; };
+      if (loop_.wide) {
+        std::transform(first, first + count(sum), static_cast<double*>(to), scaled);
+      } else {
+        std::transform(first, first + count(sum), static_cast<float*>(to), scaled);
+      }
       first += count(sum);
     }
   }

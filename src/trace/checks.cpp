@@ -145,20 +145,36 @@ bool depends_only_on_identity(const Check& check) {
   return check.kind == Absent || check.kind == Is || check.kind == IsWeak || check.kind == Equals;
 }
 
-// Alternatives mostly differ in their tensors' shapes, so those should fail early.
-std::vector<Check> with_tensor_guards_hoisted(const std::vector<Check>& steps, size_t registers) {
-  std::vector<const Check*> guard_of(registers);
-  for (const Check& check : steps) {
-    if (check.kind == TensorMatches) guard_of[check.subject] = &check;
+bool tells_the_class(const Check& check) {
+  return check.kind == TypeIs || check.kind == TypeIsWeak || check.kind == Is ||
+         check.kind == IsWeak || check.kind == WordIs;
+}
+
+// Alternatives mostly differ in their tensors' shapes, so those guards go first, with the loads
+// that lead to them. Weights stay where they are, and so does whatever needs a computation.
+void hoist_tensor_guards(Checks& checks, size_t registers) {
+  const auto for_each_out = [&](const Check& check, auto visit) {
+    if (check.out >= 0) visit(check.out);
+    if (check.kind != Check::Kind::Probe) return;
+    for (const Probe::Entry& entry : checks.probes[check.number].entries) visit(entry.out);
+  };
+  std::vector<bool> computed(registers), needed(registers);
+  for (const Check& check : checks.steps) {
+    const bool is_computed = check.kind == Compute || check.kind == LoadThrough ||
+                             (check.subject >= 0 && computed[check.subject]);
+    for_each_out(check, [&](int32_t out) { computed[out] = is_computed; });
   }
-  std::vector<Check> ordered;
-  for (const Check& check : steps) {
-    if (check.kind != TensorMatches) ordered.push_back(check);
-    const bool is_place = check.kind == TypeIsWeak || check.kind == TensorMatches;
-    if (const Check* guard = is_place ? std::exchange(guard_of[check.subject], nullptr) : nullptr)
-      ordered.push_back(*guard);
+  std::vector<Check> early, late;
+  for (auto check = checks.steps.rbegin(); check != checks.steps.rend(); ++check) {
+    bool is_early = check->kind == TensorMatches
+                        ? !computed[check->subject] && !checks.tensors[check->number].is_weight()
+                        : tells_the_class(*check) && needed[check->subject];
+    for_each_out(*check, [&](int32_t out) { is_early |= needed[out]; });
+    if (is_early && check->subject >= 0) needed[check->subject] = true;
+    (is_early ? early : late).push_back(*check);
   }
-  return ordered;
+  checks.steps.assign(early.rbegin(), early.rend());
+  checks.steps.insert(checks.steps.end(), late.rbegin(), late.rend());
 }
 
 }  // namespace
@@ -181,7 +197,7 @@ bool Checks::expired() const {
 }
 
 void Checks::simplify(std::vector<bool> read) {
-  steps = with_tensor_guards_hoisted(steps, read.size());
+  hoist_tensor_guards(*this, read.size());
   std::vector<firesteel::Probe*> source(read.size());
   for (firesteel::Probe& probe : probes) {
     for (const Probe::Entry& entry : probe.entries) source[entry.out] = &probe;

@@ -20,7 +20,8 @@ std::string PlanCache::describe() const {
   const auto has_plan = [](const auto& entry) { return entry->plan != nullptr; };
   const auto last = std::find_if(entries_.rbegin(), entries_.rend(), has_plan);
   return "for changing sizes, with " + std::to_string(std::ranges::count_if(entries_, has_plan)) +
-         " plans\n" + (last == entries_.rend() ? to_string(graph_) : to_string(*(*last)->plan));
+         " plans\n" + to_string(graph_) +
+         (last == entries_.rend() ? "" : to_string(*(*last)->plan));
 }
 
 void PlanCache::keep(std::shared_ptr<Entry> entry) {
@@ -109,8 +110,11 @@ void PlanCache::Lookup::build(size_t stage) {
   if (stage < freedoms.queries.size()) return;
   const std::unique_ptr<Resizer> resizer = std::move(resizer_);
   entry.refused = !resizer->advance({freedoms.variables.size(), cache_.size()}, entry.facts);
-  if (!entry.refused)
-    entry.plan = std::make_unique<const Plan>(make_plan(std::move(*resizer).take()));
+  if (!entry.refused) {
+    Plan plan = make_plan(std::move(*resizer).take());
+    drop_fused_nodes(plan);
+    entry.plan = std::make_unique<const Plan>(std::move(plan));
+  }
   cache_.keep(entry_);
 }
 

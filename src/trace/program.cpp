@@ -204,7 +204,9 @@ Program::Outcome Program::run(const Plan& plan, Registers& registers) const {
   return Outcome::Done;
 }
 
-std::string Program::describe() const { return plan_ ? to_string(*plan_) : plans_->describe(); }
+std::string Program::describe() const {
+  return plan_ ? to_string(plan_->graph) + to_string(*plan_) : plans_->describe();
+}
 
 size_t Program::size() const { return plan_ ? plan_->graph.nodes.size() : plans_->size(); }
 

@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "trace/snapshot.h"
+#include "trace/tensor_guard.h"
 
 namespace firesteel {
 namespace {
@@ -40,7 +41,7 @@ bool can_change_size(PyObject* tensor) {
 std::optional<DimSet> SizeHistory::changing_dims(uint64_t route, PyObject* object,
                                                  Dynamic dynamic) {
   if (dynamic == Dynamic::Never || !can_change_size(object)) return std::nullopt;
-  if (dynamic == Dynamic::Always && Py_TYPE(object) == as_type(THPVariableClass)) return kAllDims;
+  if (dynamic == Dynamic::Always && !is_parameter(object)) return kAllDims;
   const at::Tensor& tensor = THPVariable_Unpack(object);
   const auto [entry, is_new] = seen_.try_emplace(combine_hashes(route, tensor.dim()));
   Seen& seen = entry->second;

@@ -41,6 +41,8 @@ bool is_graph_tensor(PyObject* object) {
 
 bool is_leaf(PyObject* tensor) { return THPVariable_Unpack(tensor).is_leaf(); }
 
+bool is_parameter(PyObject* tensor) { return as_object(Py_TYPE(tensor)) != THPVariableClass; }
+
 PyObject* item_reader() {
   static constexpr auto kRead = [](PyObject* /*self*/, PyObject* const* arguments,
                                    Py_ssize_t /*count*/) -> PyObject* {
@@ -80,6 +82,7 @@ TensorGuard::TensorGuard(PyObject* tensor, std::optional<DimSet> changing) {
   dtype_ = static_cast<int8_t>(impl.dtype().toScalarType());
   device_index_ = impl.device().index();
   requires_grad_ = impl.requires_grad();
+  is_weight_ = is_parameter(tensor);
   sizes_ = impl.sizes().vec();
   if (is_strided(impl) && !changing) strides_ = impl.strides().vec();
   for (size_t dim = 0; dim < sizes_.size(); ++dim) {

@@ -14,6 +14,7 @@ bool is_tensor_class(PyTypeObject* type);
 bool is_graph_tensor(PyObject* object);
 
 bool is_leaf(PyObject* tensor);
+bool is_parameter(PyObject* tensor);
 
 // The function (tensor, increment) -> what `tensor.item()` gives after `tensor += increment`.
 PyObject* item_reader();
@@ -28,12 +29,14 @@ class TensorGuard {
   // With `changing`, it leaves open those sizes and all strides.
   TensorGuard(PyObject* tensor, std::optional<DimSet> changing);
   [[nodiscard]] bool matches(PyObject* tensor) const;
+  [[nodiscard]] bool is_weight() const { return is_weight_; }
 
  private:
   uint64_t keys_;
   int8_t dtype_;
   int8_t device_index_;
   bool requires_grad_;
+  bool is_weight_;
   std::vector<int64_t> sizes_, strides_;  // A size of -1 is open.
 };
 

@@ -1,0 +1,134 @@
+// The steps in float64. The compiler vectorises the arithmetic; the C library does the rest.
+#include "kernels/families.h"
+#include "kernels/pointwise.h"
+
+namespace firesteel::kernels::FIRESTEEL_ISA {
+namespace {
+
+double* row_of(Tile tile, int64_t row) {
+  return reinterpret_cast<double*>(tile.data) + row * tile.row_stride;
+}
+
+FIRESTEEL_INLINE double larger(double a, double b) { return b != b || b > a ? b : a; }
+FIRESTEEL_INLINE double lesser(double a, double b) { return b != b || b < a ? b : a; }
+
+template <StepKind Kind>
+FIRESTEEL_INLINE double apply(double a, double b, double c) {
+  switch (Kind) {
+    case StepKind::Neg: return -a;
+    case StepKind::Abs: return __builtin_fabs(a);
+    case StepKind::Relu: return 0 > a ? 0 : a;
+    case StepKind::Sqrt: return __builtin_sqrt(a);
+    case StepKind::Rsqrt: return 1 / __builtin_sqrt(a);
+    case StepKind::Exp: return __builtin_exp(a);
+    case StepKind::Log: return __builtin_log(a);
+    case StepKind::Tanh: return __builtin_tanh(a);
+    case StepKind::Sigmoid: return 1 / (1 + __builtin_exp(-a));
+    case StepKind::Silu: return a / (1 + __builtin_exp(-a));
+    case StepKind::Erf: return __builtin_erf(a);
+    case StepKind::Gelu: return a * 0.5 * (1 + __builtin_erf(a * 0.70710678118654752));
+    case StepKind::GeluTanh:
+      return a * 0.5 * (1 + __builtin_tanh(0.79788456080286536 * (a + 0.044715 * a * a * a)));
+    case StepKind::Sin: return __builtin_sin(a);
+    case StepKind::Cos: return __builtin_cos(a);
+    case StepKind::Max: return larger(a, b);
+    case StepKind::Min: return lesser(a, b);
+    case StepKind::Equal: return a == b ? 1 : 0;
+    case StepKind::NotEqual: return a != b ? 1 : 0;
+    case StepKind::Less: return a < b ? 1 : 0;
+    case StepKind::LessEqual: return a <= b ? 1 : 0;
+    case StepKind::Clamp: return lesser(larger(a, b), c);
+    default: return arithmetic<Kind>(a, b, c);
+  }
+}
+
+template <StepKind Kind, int Arity, unsigned Splats>
+struct Pointwise {
+  static void run(const Tile* tiles, StepOperands operands, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const double* in[3];
+      for (int i = 0; i < 3; ++i) in[i] = row_of(tiles[operands.in[i < Arity ? i : 0]], row);
+      const double first[3] = {*in[0], *in[1], *in[2]};
+      double* out = row_of(tiles[operands.out], row);
+      const auto at = [&](int i, int64_t column) {
+        return (Splats >> i & 1) != 0 || i >= Arity ? first[i] : in[i][column];
+      };
+      // A result is either apart from an operand or in exactly its place.
+#pragma omp simd
+      for (int64_t i = 0; i < columns; ++i) out[i] = apply<Kind>(at(0, i), at(1, i), at(2, i));
+    }
+  }
+};
+
+template <typename Term>
+FIRESTEEL_INLINE double total(const double* in, int64_t count, Term term) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += term(in[i]);
+  return sum;
+}
+
+constexpr auto kSame = [](double x) { return x; };
+
+template <StepKind Kind>
+void along_row(const double* in, double* out, int64_t count, double epsilon) {
+  if constexpr (Kind == StepKind::RowSum) {
+    *out = total(in, count, kSame);
+  } else if constexpr (Kind == StepKind::Standardize) {
+    const auto size = static_cast<double>(count);
+    const double mean = total(in, count, kSame) / size;
+    const double variance =
+        total(in, count, [&](double x) { return (x - mean) * (x - mean); }) / size;
+    const double scale = 1 / __builtin_sqrt(variance + epsilon);
+    for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - mean) * scale;
+  } else {
+    double top = in[0];
+    for (int64_t i = 1; i < count; ++i) top = larger(top, in[i]);
+    if constexpr (Kind == StepKind::RowMax) {
+      *out = top;
+    } else {
+      const double sum = total(in, count, [&](double x) { return __builtin_exp(x - top); });
+      const double shift = __builtin_log(sum);
+      for (int64_t i = 0; i < count; ++i)
+        out[i] = Kind == StepKind::Softmax ? __builtin_exp(in[i] - top) / sum : in[i] - top - shift;
+    }
+  }
+}
+
+template <StepKind Kind, int Arity>
+void run_rows(const Tile* tiles, StepOperands operands, int64_t rows, int64_t columns) {
+  const double parameter = Arity > 1 ? *row_of(tiles[operands.in[1]], 0) : 0;
+  for (int64_t row = 0; row < rows; ++row)
+    along_row<Kind>(row_of(tiles[operands.in[0]], row), row_of(tiles[operands.out], row), columns,
+                    parameter);
+}
+
+}  // namespace
+
+StepKernel wide_step(StepKind kind, unsigned splats) {
+  switch (kind) {
+#define FIRESTEEL_POINTWISE(name, arity) \
+  case StepKind::name: return with_splats<Pointwise, StepKind::name, arity>(splats);
+#define FIRESTEEL_ROW(name, arity, reduces) \
+  case StepKind::name: return run_rows<StepKind::name, arity>;
+    FIRESTEEL_POINTWISE_STEPS(FIRESTEEL_POINTWISE)
+    FIRESTEEL_ROW_STEPS(FIRESTEEL_ROW)
+#undef FIRESTEEL_POINTWISE
+#undef FIRESTEEL_ROW
+  }
+  return nullptr;
+}
+
+void wide_accumulate(Strided totals, Tile tile, int64_t rows, int64_t columns) {
+  auto* to = static_cast<double*>(totals.data);
+  for (int64_t row = 0; row < rows; ++row, to += totals.row_stride) {
+    const double* from = row_of(tile, row);
+    if (totals.column_stride == 0) {
+      *to += total(from, columns, kSame);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) to[i * totals.column_stride] += from[i];
+    }
+  }
+}
+
+}  // namespace firesteel::kernels::FIRESTEEL_ISA
