@@ -161,6 +161,36 @@ def test_replacing_saved_data_is_an_error_and_no_crash():
         loss.backward()
 
 
+@pytest.mark.parametrize("function", [F.linear, lambda x, w: x @ w.t(), torch.mul])
+def test_data_that_is_swapped_back_before_backward(function):
+    def outcome(side):
+        x, weight = leaf(3, 3), leaf(3, 3)
+        full, weight.data = weight.data, weight.data.sign()
+        y = side(x, weight)
+        weight.data = full
+        return torch.autograd.grad(y.sum(), (x, weight))
+
+    assert regions(agree(outcome, function))
+
+
+def test_tensors_that_eager_does_not_save_may_be_written():
+    def function(q, mask, x, weight):
+        attended = F.scaled_dot_product_attention(q, q, q, mask[None])
+        masked = F.scaled_dot_product_attention(q, q * 2, q, mask).sin()
+        return attended, masked, F.linear(x.transpose(0, 1), weight), F.rms_norm(x, (4,), weight[0])
+
+    def outcome(side):
+        q, weight = leaf(1, 1, 4, 4), leaf(4, 4)
+        mask, x = torch.rand(4, 4) > 0.2, torch.randn(2, 3, 4)
+        results = side(q, mask, x, weight)
+        results[0].mul_(2)
+        mask.logical_not_()
+        x.normal_()
+        return torch.autograd.grad(sum(each.square().sum() for each in results), (q, weight))
+
+    assert "attention gradient" in description(agree(outcome, function, rtol=1e-4, atol=1e-4))
+
+
 def test_gradients_taken_inside():
     def energy(a, b):
         value = (a.sin() * b).sum()

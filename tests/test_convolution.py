@@ -106,9 +106,16 @@ def replace_data(model):
         parameter.data = parameter.data * 0.5
 
 
+def step_without_a_version(model):
+    for parameter in model.parameters():
+        parameter.grad = torch.randn_like(parameter)
+    torch.optim.SGD(model.parameters(), 0.01, fused=True).step()
+
+
 CHANGES = {
     "in place": scale_in_place,
     "data replaced": replace_data,
+    "fused optimizer": step_without_a_version,
     "loaded": lambda model: model.load_state_dict(Network().state_dict()),
     "assigned": lambda model: model.load_state_dict(Network().state_dict(), assign=True),
     "converted": lambda model: model.bfloat16().float(),
@@ -135,5 +142,5 @@ def test_only_freezing_misses_a_write_through_data(freeze):
     compiled = firesteel.compile(model, freeze=freeze)
     with torch.no_grad():
         before = [compiled(x) for _ in range(2)][1]
-        model.weight.data.zero_()
-        assert torch.equal(compiled(x), before if freeze else torch.zeros(30, 100))
+        model.weight.data[0, 1] += 1
+        assert torch.equal(compiled(x), before) == freeze

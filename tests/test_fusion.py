@@ -232,7 +232,7 @@ def test_masks_and_tables_are_computed_once_unless_they_escape():
 
 def test_bfloat16_is_rounded_after_each_op():
     def function(x, y):
-        return ((x * y + x).abs().sqrt() - y).float() * 3, (x / y).relu()
+        return ((x * y + x).abs().sqrt() - y).float() * 3, (x / y).relu(), (x - 0.1) * 0.3 + 257
 
     def arguments():
         x = torch.randn(50, 70).bfloat16()

@@ -4,6 +4,7 @@ import math
 import random
 import re
 
+import einops
 import firesteel
 import pytest
 import torch
@@ -102,6 +103,51 @@ def test_equal_sizes_are_not_taken_for_one():
     compiled = firesteel.compile(function, dynamic=True)
     compare(compiled, function, lambda sizes: [*map(torch.randn, sizes)], [(4, 4), (3, 5), (5, 3)])
     assert firesteel.stats(compiled).recordings == 1
+
+
+WINDOWS = {
+    "padding": lambda x, k: F.conv2d(x, torch.ones(1, 1, 3, 3), None, 1, k - 1, 1, 1),
+    "stride": lambda x, k: F.conv2d(x, torch.ones(1, 1, 3, 3), stride=k, padding=1),
+    "dilation": lambda x, k: F.conv2d(x, torch.ones(1, 1, 3, 3), dilation=k, padding="same"),
+    "one side": lambda x, k: F.avg_pool2d(x, (1, k), (k, 1)),
+    "pooling": lambda x, k: F.max_pool2d(x, k),
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_number_that_equals_a_default_keeps_its_place(name):
+    def function(x):
+        return WINDOWS[name](x, len(x))
+
+    compiled = firesteel.compile(function)
+    compare(compiled, function, lambda size: [torch.randn(size, 1, 8, 8)], [2, 1, 3, 4])
+    assert firesteel.stats(compiled).replays == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: 2**x,
+        lambda x: F.rms_norm(x, (5,)),
+        lambda x: F.scaled_dot_product_attention(x, x, x),
+    ],
+)
+def test_strides_in_a_new_order(function):
+    def arguments(order):
+        return [torch.randn(5, 5, 5, 5).permute(order)]
+
+    compiled = firesteel.compile(function, dynamic=True)
+    compare(compiled, function, arguments, [(0, 1, 2, 3), (0, 3, 1, 2), (0, 1, 3, 2), (1, 0, 2, 3)])
+    assert firesteel.stats(compiled).replays >= 2
+
+
+def test_a_cache_that_is_keyed_by_shapes():
+    def function(x):
+        return einops.reduce(einops.rearrange(x * 2, "n (a b) -> a n b", a=2), "a n b -> n", "sum")
+
+    compiled = firesteel.compile(function)
+    compare(compiled, function, rows, [*range(2, 30)] * 2)
+    assert firesteel.stats(compiled).recordings <= 6
 
 
 def test_what_is_kept_for_each_size_is_bounded():

@@ -81,6 +81,10 @@ struct Node {
   bool grad_enabled = false;
   bool taped = false;          // Autograd records this op.
   bool keeps_version = false;  // It writes as batch norm does, without telling autograd.
+  // A bit for each argument, and the highest for the first result: the real run showed that
+  // autograd did not keep that tensor's memory. It may have kept a copy.
+  uint32_t unsaved = 0;
+  static constexpr uint32_t kResultBit = 1U << 31U;
   // Set on a node that computes nothing, but joins earlier nodes to autograd.
   std::shared_ptr<const Region> region;
 

@@ -20,6 +20,7 @@ class ArgumentScan {
     for (size_t i = 0; i < call.arguments.size(); ++i) {
       if (i >= call.positional())
         keyword_ = text_of(tuple_items(call.keywords.get())[i - call.positional()]);
+      position_ = static_cast<int32_t>(i);
       scan(call[i], 0);
     }
   }
@@ -34,7 +35,7 @@ class ArgumentScan {
     if (value->form == Form::Tensor) {
       tensors.push_back(value);
     } else if (value->form == Form::Scalar) {
-      scan_scalar(value);
+      scan_scalar(value, depth);
     } else if (value->is_sequence() && depth < kDeepest &&
                value->type->tp_iter == builtin_base(value->type)->tp_iter) {
       complete(heap_, value);
@@ -48,11 +49,11 @@ class ArgumentScan {
     }
   }
 
-  void scan_scalar(const Val& value) {
+  void scan_scalar(const Val& value, int depth) {
     PyObject* object = value->object.get();
     if (PyLong_Check(object) || PyFloat_Check(object)) {
-      numbers.push_back(
-          {object, value->varying ? value->in_register : -1, value->flexible, keyword_});
+      numbers.push_back({object, value->varying ? value->in_register : -1, value->flexible,
+                         keyword_, position_, depth > 0});
     } else if (value->varying && PyNumber_Check(object) != 0) {
       verdict = std::max(verdict, Verdict::Direct);
     } else {
@@ -62,6 +63,7 @@ class ArgumentScan {
 
   Recording& heap_;
   std::string_view keyword_;
+  int32_t position_ = 0;
 };
 
 Val adopt_result(Recording& heap, PyObject* result, Vals& tensors, bool flexible) {

@@ -43,6 +43,11 @@ class Derivation {
     const Argument* argument = find_argument(node, name);
     return argument == nullptr ? Expr() : read(*argument);
   }
+  // For an operand of which eager saves a view, and so goes on seeing its old `.data`.
+  Expr viewed_operand(size_t position) {
+    note_view(node.arguments[position].value());
+    return operand(position);
+  }
   Expr result(size_t index = 0) { return read(Argument::of_value(node.results[index])); }
   void keep(size_t position) { operand(position); }
 
@@ -70,6 +75,7 @@ class Derivation {
 
  private:
   virtual Expr read(const Argument& argument) = 0;
+  virtual void note_view(ValueId /*operand*/) {}
 };
 
 // The layout of a fresh gradient for a tensor, as ATen's backward ops give it.

@@ -133,6 +133,15 @@ std::optional<FusedForm> FormBuilder::finish() && {
   if (form_.wide && c10::multiply_integers(form_.domain) > kMostForLibrary &&
       std::ranges::any_of(form_.steps, calls_library))
     return std::nullopt;
+  // ATen rounds tensors of other dtypes to bfloat16 before it computes.
+  bool is_mixed = false;
+  node_.for_each_operand([&](ValueId id) {
+    const GraphValue& value = graph_.values[id];
+    is_mixed |= !value.is_number && value.layout.dtype != c10::kBFloat16 &&
+                value.layout.dtype != c10::kBool;
+  });
+  if (gives(c10::kBFloat16) && is_mixed && form_.steps[0].kind != kernels::StepKind::Copy)
+    return std::nullopt;
   if (gives(c10::kBFloat16))
     emit(kernels::StepKind::RoundToBFloat16,
          {Term::Kind::Step, static_cast<int32_t>(form_.steps.size() - 1)});

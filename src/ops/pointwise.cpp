@@ -29,6 +29,15 @@ Term scaled(FormBuilder& b, Term x, std::string_view factor_name) {
 
 template <StepKind Kind, size_t Left = 0>
 bool sum_with_alpha(FormBuilder& b) {
+  if (b.gives(c10::kBFloat16)) {
+    // ATen rounds a number that is added, though not one that multiplies.
+    const auto side = [&](size_t i) {
+      return b.layout(i) != nullptr ? b.operand(i) : b.emit(RoundToBFloat16, b.operand(i));
+    };
+    const Term left = side(Left), right = side(1 - Left);
+    b.emit(Kind, left, right);
+    return b.operand("alpha", 1).is(1);
+  }
   return gives_float(b, b.emit(Kind, b.operand(Left), scaled(b, b.operand(1 - Left), "alpha")));
 }
 
@@ -46,6 +55,7 @@ bool power(FormBuilder& b) {
   const double value = exponent->constant.toScalar().toDouble();
   if (value == 1) return unary<Copy>(b);
   if (value == 2) return square(b);
+  if (b.gives(c10::kBFloat16)) return false;  // ATen rounds half way.
   if (value == 3) return unary<Cube>(b);
   if (value == 0.5) return unary<Sqrt>(b);
   if (value == -0.5) return unary<Rsqrt>(b);

@@ -1,12 +1,14 @@
 #include "passes/choose_saved.h"
 
-#include <set>
+#include <map>
 
 #include "ops/effects.h"
 #include "ops/op_info.h"
 
 namespace firesteel {
 namespace {
+
+using Hold = Region::Hold;
 
 constexpr int kLongestChain = 7;
 constexpr int64_t kImpossible = INT64_MAX / 16;
@@ -25,7 +27,14 @@ class Chooser {
         const ValueId value = behind_views(read);
         // Saving these is how their versions get checked, and they are alive anyway.
         if (tape_.usage.reachable[graph_.storage(value)]) {
-          saved_.insert(value);
+          const auto has = [&](const auto& list) {
+            return std::ranges::find(list, read) != list.end();
+          };
+          const bool is_viewed = value != read || has(reads.viewed);
+          const bool is_copied = has(reads.unsaved) && !graph_.values[value].requires_grad;
+          saved_[value] = std::max(saved_[value], is_copied   ? Hold::Copy
+                                                  : is_viewed ? Hold::View
+                                                              : Hold::Itself);
         } else {
           private_reads.push_back(value);
         }
@@ -35,9 +44,10 @@ class Chooser {
     for (const ValueId value : private_reads) {
       std::vector<ValueId> sources;
       cheapest(value, INT32_MAX, kLongestChain, sources);
-      saved_.insert(sources.begin(), sources.end());
+      for (const ValueId source : sources) saved_.try_emplace(source, Hold::Itself);
     }
-    for (const ValueId value : saved_) {
+    for (const auto& [value, hold] : saved_) {
+      region_.holds.push_back(hold);
       if (value != region_.root && graph_.values[value].requires_grad && is_inside(value))
         region_.saved_inside.push_back(region_.saved.size());
       region_.saved.push_back(value);
@@ -105,7 +115,7 @@ class Chooser {
   Region& region_;
   const Graph& graph_;
   const Tape& tape_;
-  std::set<ValueId> saved_;
+  std::map<ValueId, Hold> saved_;
 };
 
 }  // namespace

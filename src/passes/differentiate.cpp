@@ -57,6 +57,10 @@ class Differentiator {
     };
     if (!tape_.reads[index]) return false;
     node.for_each_operand(check);
+    // The program may write these before backward. One with no history is saved as a copy.
+    for (const ValueId value : tape_.reads[index]->unsaved)
+      is_overwritten |=
+          tape_.usage.reachable[graph_.storage(value)] && graph_.values[value].requires_grad;
     int32_t region = kNobody;
     for (const ValueId result : node.results) {
       check(result);

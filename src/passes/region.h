@@ -19,6 +19,9 @@ struct Region {
     int32_t region = -1;  // The one whose root it is; otherwise its tensor has its history.
   };
 
+  // What eager does with a tensor that the program can reach, weakest first.
+  enum class Hold : uint8_t { Copy, Itself, View };
+
   std::shared_ptr<const Graph> forward;
   int32_t index = 0;
   std::vector<int32_t> nodes;  // Ascending.
@@ -26,6 +29,7 @@ struct Region {
   bool root_is_tensor = false;
   std::vector<Input> inputs;   // Those that require grad.
   std::vector<ValueId> saved;  // Tensors and numbers. Backward computes the rest again.
+  std::vector<Hold> holds;     // By saved value.
   // Positions in `saved` of values from inside, other than the root, that depend on an input.
   std::vector<size_t> saved_inside;
   bool eager_saves = false;  // So a second backward is an error.

@@ -22,6 +22,24 @@ bool fits(const Graph& graph, int32_t index, ValueId result, const InferredResul
          inferred.layout.plain == value.layout.plain;
 }
 
+// Whether the dimensions lie in memory in an order that the recording has seen.
+bool keeps_order(const Layout& now, const Layout& then) {
+  if (now.strides.size() != now.sizes.size()) return false;
+  if (now.is_contiguous() && then.is_contiguous()) return true;
+  for (int64_t a = 0; a < now.rank(); ++a) {
+    if (now.sizes[a] == 1) continue;
+    if (then.sizes[a] == 1 ||
+        std::min<int64_t>(now.strides[a], 2) != std::min<int64_t>(then.strides[a], 2))
+      return false;
+    for (int64_t b = 0; b < a; ++b) {
+      if (now.sizes[b] > 1 &&
+          (now.strides[a] <=> now.strides[b]) != (then.strides[a] <=> then.strides[b]))
+        return false;
+    }
+  }
+  return true;
+}
+
 // A rule is trusted for a node only if it gives what the real run showed.
 bool rule_holds(const Graph& graph, const Node& node) {
   if (node.results.size() != 1 || node.results[0] == kNoValue) return false;
@@ -94,7 +112,11 @@ void Resizer::set(const Freedoms::Variable& variable, std::span<const int64_t> f
 bool Resizer::infer(size_t index) {
   const Node& node = graph_.nodes[index];
   std::optional<InferredResults> results;
-  if (rule_holds(recorded_, recorded_.nodes[index]))
+  bool is_familiar = true;
+  node.for_each_operand([&](ValueId v) {
+    is_familiar &= !changed_[v] || keeps_order(graph_.layout(v), recorded_.layout(v));
+  });
+  if (is_familiar && rule_holds(recorded_, recorded_.nodes[index]))
     results = infer_by_rule(graph_, node, graph_.layout(node.results[0]).dtype);
   if (!results) results = infer_by_trial(graph_, node);
   if (!results || results->size() != node.results.size()) return false;

@@ -23,6 +23,8 @@ class DryRun : public Derivation {
   RuleReads reads;
 
  private:
+  void note_view(ValueId operand) override { reads.viewed.push_back(operand); }
+
   Expr read(const Argument& argument) override {
     Argument copy = argument;
     reads.eager_saves |= argument.kind == Argument::Kind::WrappedNumber ||
@@ -71,6 +73,12 @@ std::optional<RuleReads> rule_reads(const Graph& graph, const Node& node) {
   } catch (const c10::Error&) {
     // An overload or a shape that the rule's ops refuse. torch tapes the node.
     return std::nullopt;
+  }
+  for (const ValueId value : run.reads.values) {
+    bool is_unsaved = value == node.results[0] && (node.unsaved & Node::kResultBit) != 0;
+    for (size_t i = 0; i < std::min<size_t>(node.arguments.size(), 31); ++i)
+      is_unsaved |= node.arguments[i].value() == value && (node.unsaved >> i & 1U) != 0;
+    if (is_unsaved) run.reads.unsaved.push_back(value);
   }
   return std::move(run.reads);
 }

@@ -9,6 +9,8 @@ namespace firesteel {
 // What a node's derivative needs of the forward run.
 struct RuleReads {
   c10::SmallVector<ValueId, 3> values;
+  // Those among them of which eager saves only a view, and those that it does not save itself.
+  c10::SmallVector<ValueId, 1> viewed, unsaved;
   bool eager_saves = false;  // Also true for a Python number that eager wraps and saves.
 };
 

@@ -1,12 +1,14 @@
 #include "recorder/graph_recorder.h"
 
 #include <ATen/ops/clone.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "ops/effects.h"
 #include "passes/resize.h"
 #include "recorder/dispatcher_hook.h"
 #include "recorder/number_links.h"
+#include "recorder/saving_watch.h"
 #include "trace/tensor_guard.h"
 
 namespace firesteel {
@@ -53,6 +55,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     const size_t variables_before = freedoms_.variables.size();
     const bool was_irreversible = irreversible_;
     Outcome outcome;
+    const auto forget = c10::make_scope_exit([&] { saving_.reset(); });
     {
       const DispatcherHook hook(*this);
       const size_t positional = call.arguments.size() - tuple_items(call.keywords).size();
@@ -108,6 +111,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       leave_out("it may raise after work that cannot be repeated");
     }
     pending_irreversible_ = effects.irreversible;
+    if (node.taped && !op.schema().is_mutable()) saving_.emplace(arguments);
     for (const ValueId written : effects.writes)
       writers_.emplace(graph_.storage(written), graph_.nodes.size());
     if (reads_ahead_ && shares_written_memory()) leave_out(kOverlaps);
@@ -117,6 +121,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   void after(c10::ArrayRef<c10::IValue> results, bool warned) override {
     if (warned) leave_out("it warns");
     const bool lifting = std::exchange(lifting_, false);
+    if (const auto watch = std::exchange(saving_, std::nullopt))
+      graph_.nodes.back().unsaved = watch->unsaved(results);
     if (skipping_ || left_out_ != nullptr) return;
     for (const c10::IValue& result : results) {
       if (result.isTensor()) {
@@ -337,6 +343,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   // Of the call, and of the op, under way.
   const char* left_out_ = nullptr;
   bool pending_irreversible_ = false;
+  std::optional<SavingWatch> saving_;
   bool lifting_ = false;
   bool skipping_ = false;
 };

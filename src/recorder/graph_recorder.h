@@ -20,7 +20,10 @@ class GraphRecorder {
     PyObject* object;
     int32_t in_register;  // -1 unless it varies.
     bool is_size;         // It comes from sizes that change.
+    // Where it is in the call.
     std::string_view keyword;
+    int32_t position;
+    bool in_sequence;
   };
   struct Call {
     PyObject* callable;

@@ -1,5 +1,6 @@
-// A binding that dispatches one op hands it the Python numbers unchanged and in their order. So a
-// number is found again by its value, and equal numbers are told apart by their turn.
+// A binding that dispatches one op hands it the Python numbers unchanged, each in the argument that
+// has its keyword or its position. A link is made only if that explains every place where the
+// number's value shows, or if there is just one such place.
 #include "recorder/number_links.h"
 
 #include <bit>
@@ -51,40 +52,45 @@ std::vector<Slot> slots_holding(const Node& node, PyObject* number) {
   return slots;
 }
 
-std::optional<Slot> slot_of(const Number& number, const GraphRecorder::Call& call,
-                            const Node& node) {
-  const auto& declared = node.op.schema().arguments();
-  const auto argument_of = [&](const Number& any) {
-    const auto found = std::ranges::find(declared, any.keyword, &c10::Argument::name);
+// -1 if the schema has no such argument.
+int32_t argument_for(const Number& number, const std::vector<c10::Argument>& declared) {
+  if (!number.keyword.empty()) {
+    const auto found = std::ranges::find(declared, number.keyword, &c10::Argument::name);
     return found == declared.end() ? -1 : static_cast<int32_t>(found - declared.begin());
-  };
-  const int32_t named = argument_of(number);
-  std::vector<Slot> slots = slots_holding(node, number.object);
-  size_t twins = 0, turn = 0;
-  bool in_doubt = false;
+  }
+  // A list in the last place may be spread over the remaining positions, as in `view(2, 3)`.
+  const auto positional = std::ranges::count(declared, false, &c10::Argument::kwarg_only);
+  return static_cast<int32_t>(std::min<int64_t>(number.position, positional - 1));
+}
+
+// Empty if they are not certain.
+std::vector<Slot> slots_of(const Number& number, const GraphRecorder::Call& call,
+                           const Node& node) {
+  const auto& declared = node.op.schema().arguments();
+  const std::vector<Slot> all = slots_holding(node, number.object);
+  std::vector<Slot> unclaimed = all, own;
+  size_t twins = 0;
   for (const Number& other : call.numbers) {
-    if (&other != &number && PyObject_RichCompareBool(other.object, number.object, Py_EQ) == 0)
+    if (&other != &number && (PyBool_Check(other.object) ||
+                              PyObject_RichCompareBool(other.object, number.object, Py_EQ) == 0))
       continue;
-    const int32_t argument = argument_of(other);
-    if (argument != named) {
-      std::erase_if(slots, [&](const Slot& slot) { return slot.argument == argument; });
-    } else if (PyBool_Check(other.object)) {
-      in_doubt = true;
-    } else {
-      if (&other == &number) turn = twins;
-      ++twins;
-      // A keyword that the schema spells otherwise says nothing of order.
-      in_doubt |= (argument < 0 && !other.keyword.empty()) ||
-                  PyFloat_Check(other.object) != PyFloat_Check(number.object);
+    ++twins;
+    const int32_t argument = argument_for(other, declared);
+    // A lone number stands for all the items of a list of fixed length, as in `padding=1`.
+    const bool fills = argument >= 0 && declared[argument].N() && !other.in_sequence &&
+                       std::ranges::count(call.numbers, argument, [&](const Number& n) {
+                         return argument_for(n, declared);
+                       }) == 1;
+    for (auto slot = unclaimed.begin();
+         (slot = std::ranges::find(slot, unclaimed.end(), argument, &Slot::argument)) !=
+         unclaimed.end();) {
+      if (&other == &number) own.push_back(*slot);
+      slot = unclaimed.erase(slot);
+      if (!fills) break;
     }
   }
-  if (named >= 0) std::erase_if(slots, [&](const Slot& slot) { return slot.argument != named; });
-  if (slots.size() < twins || (in_doubt && slots.size() > 1)) return std::nullopt;
-  // The slots that are left over must have been left to their defaults.
-  const bool rest_is_default =
-      std::all_of(slots.begin() + static_cast<ptrdiff_t>(twins), slots.end(),
-                  [](const Slot& slot) { return slot.shows_default; });
-  return rest_is_default ? std::optional(slots[turn]) : std::nullopt;
+  if (twins == 1 && all.size() == 1) return all;
+  return std::ranges::all_of(unclaimed, &Slot::shows_default) ? own : std::vector<Slot>();
 }
 
 }  // namespace
@@ -94,12 +100,15 @@ std::optional<std::vector<NumberLink>> link_numbers(const GraphRecorder::Call& c
   std::vector<NumberLink> links;
   for (const Number& number : call.numbers) {
     if (number.in_register < 0) continue;
-    const auto slot = is_graph_number(number.object) ? slot_of(number, call, node) : std::nullopt;
-    if (!slot) return std::nullopt;
-    const c10::TypeKind kind = kind_of(node.op.schema().arguments()[slot->argument]);
-    const bool is_operand = op_info(node.op).pointwise && (kind == c10::TypeKind::TensorType ||
-                                                           kind == c10::TypeKind::NumberType);
-    links.push_back({&number, slot->argument, slot->item, is_operand});
+    const auto slots =
+        is_graph_number(number.object) ? slots_of(number, call, node) : std::vector<Slot>();
+    if (slots.empty()) return std::nullopt;
+    for (const Slot& slot : slots) {
+      const c10::TypeKind kind = kind_of(node.op.schema().arguments()[slot.argument]);
+      const bool is_operand = op_info(node.op).pointwise && (kind == c10::TypeKind::TensorType ||
+                                                             kind == c10::TypeKind::NumberType);
+      links.push_back({&number, slot.argument, slot.item, is_operand});
+    }
   }
   return links;
 }

@@ -35,6 +35,28 @@ bool needs_dispatcher(const at::Tensor& gradient) {
          autograd::isFwGradDefined(gradient);
 }
 
+at::Tensor tensor_on(c10::Storage storage, int64_t offset, const Layout& layout) {
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
+      c10::scalarTypeToTypeMeta(layout.dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, offset);
+  return tensor;
+}
+
+// With the same strides, even if elements overlap or lie apart.
+at::Tensor copy_of(const at::Tensor& tensor, const Layout& layout) {
+  at::Tensor copy = at::empty_strided(layout.sizes, layout.strides, tensor.options());
+  std::memcpy(copy.mutable_data_ptr(), tensor.const_data_ptr(), copy.storage().nbytes());
+  return copy;
+}
+
+struct Saved {
+  autograd::SavedVariable variable;
+  // Where it lay at the time, if eager would have saved a view.
+  c10::Storage storage;
+  int64_t offset = 0;
+};
+
 class RegionNode : public autograd::Node {
  public:
   // Gradients arrive for the root or, in a double backward, for the values saved from inside.
@@ -44,7 +66,10 @@ class RegionNode : public autograd::Node {
   }
 
   void save(size_t position, const at::Tensor& tensor, bool is_root) {
-    tensors_[position] = autograd::SavedVariable(tensor, is_root);
+    tensors_[position] = {autograd::SavedVariable(tensor, is_root)};
+    if (region_->holds[position] != Region::Hold::View) return;
+    tensors_[position].storage = tensor.storage();
+    tensors_[position].offset = tensor.storage_offset();
   }
   void save(size_t position, const c10::Scalar& number) {
     numbers_.resize(tensors_.size());
@@ -55,7 +80,7 @@ class RegionNode : public autograd::Node {
   void will_release_variables() override { is_last_run_ = true; }
   void release_variables() override {
     const std::scoped_lock lock(mutex_);
-    for (autograd::SavedVariable& tensor : tensors_) tensor.reset_data();
+    drop_saved();
     released_ = true;
   }
   void release_resources() override {
@@ -90,9 +115,7 @@ class RegionNode : public autograd::Node {
     const Backward& backward = compiled->backward;
     const size_t seeds = tensors.size();
     unpack(backward.saved, tensors, compiled->request.create_graph);
-    if (is_last_run_) {
-      for (autograd::SavedVariable& tensor : tensors_) tensor.reset_data();
-    }
+    if (is_last_run_) drop_saved();
     std::vector<PlanInput> inputs(tensors.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       inputs[i] = tensors[i].defined() ? PlanInput{&tensors[i], {}, &tensors[i]}
@@ -110,13 +133,23 @@ class RegionNode : public autograd::Node {
     return results;
   }
 
+  void drop_saved() {
+    for (Saved& saved : tensors_) {
+      saved.variable.reset_data();
+      saved.storage = {};
+    }
+  }
+
   // Undefined for a number.
   at::Tensor unpack(size_t position) {
     const GraphValue& value = region_->forward->values[region_->saved[position]];
     if (value.is_number) return {};
-    at::Tensor tensor = tensors_[position].unpack(getptr());
+    at::Tensor tensor = tensors_[position].variable.unpack(getptr());
     // Assigning to `.data` replaces a tensor's memory and leaves its version alone.
     const Layout& layout = value.layout;
+    if (const Saved& saved = tensors_[position];
+        saved.storage && !saved.storage.is_alias_of(tensor.storage()))
+      tensor = tensor_on(saved.storage, saved.offset, layout);
     TORCH_CHECK(tensor.sizes() == c10::IntArrayRef(layout.sizes) && tensor.is_cpu() &&
                     tensor.scalar_type() == layout.dtype && tensor.storage().nbytes() > 0,
                 "a tensor of shape ", c10::IntArrayRef(layout.sizes),
@@ -148,7 +181,7 @@ class RegionNode : public autograd::Node {
   }
 
   std::shared_ptr<const Region> region_;
-  std::vector<autograd::SavedVariable> tensors_;
+  std::vector<Saved> tensors_;
   std::vector<c10::Scalar> numbers_;
   bool for_root_;
   bool is_last_run_ = false;
@@ -180,6 +213,8 @@ void join_autograd(const std::shared_ptr<const Region>& region, Workspace& works
     const ValueId value = region->saved[i];
     if (graph.values[value].is_number) {
       node->save(i, workspace.number(value));
+    } else if (region->holds[i] == Region::Hold::Copy) {
+      node->save(i, copy_of(workspace.tensor(value), graph.layout(value)), false);
     } else {
       node->save(i, workspace.tensor(value), value == region->root);
     }

@@ -2,9 +2,26 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include <bit>
+
 #include "runtime/threads.h"
 
 namespace firesteel {
+
+namespace {
+
+// torch's fused optimizers write weights without raising their versions.
+uint64_t fingerprint_of(const at::Tensor& weight) {
+  constexpr int64_t kSamples = 7;
+  const auto* values = weight.const_data_ptr<float>();
+  const int64_t last = weight.is_non_overlapping_and_dense() ? weight.numel() - 1 : 0;
+  uint64_t hash = 0;
+  for (int64_t i = 0; i <= kSamples; ++i)
+    hash = hash * 0x9E3779B97F4A7C15ULL + std::bit_cast<uint32_t>(values[last * i / kSamples]);
+  return hash;
+}
+
+}  // namespace
 
 at::Tensor PackedWeights::get(const at::Tensor& weight, const kernels::Product& product) {
   if (weight.is_inference()) return {};
@@ -14,10 +31,11 @@ at::Tensor PackedWeights::get(const at::Tensor& weight, const kernels::Product& 
   const uint32_t version = impl->version_counter().current_version();
   const std::array geometry = {product.right - static_cast<const float*>(data), product.right_k,
                                product.right_n, product.k, product.n};
+  const uint64_t fingerprint = fingerprint_of(weight);
   const std::scoped_lock lock(mutex_);
   for (auto [found, end] = entries_.equal_range(impl); found != end;) {
     const Entry& entry = found->second;
-    if (entry.version != version || entry.data != data ||
+    if (entry.version != version || entry.fingerprint != fingerprint || entry.data != data ||
         entry.storage._unsafe_get_target() != storage) {
       found = entries_.erase(found);
     } else if (entry.geometry == geometry) {
@@ -39,8 +57,9 @@ at::Tensor PackedWeights::get(const at::Tensor& weight, const kernels::Product& 
     kernels::active().pack(part, to + begin * kPanel * product.k);
   });
   entries_.emplace(
-      impl, Entry{c10::weak_intrusive_ptr(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(impl)),
-                  weight.storage().getWeakStorageImpl(), geometry, data, version, packed});
+      impl,
+      Entry{c10::weak_intrusive_ptr(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(impl)),
+            weight.storage().getWeakStorageImpl(), geometry, data, version, fingerprint, packed});
   return packed;
 }
 

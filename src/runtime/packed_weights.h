@@ -13,7 +13,8 @@ namespace firesteel {
 class PackedWeights {
  public:
   // The product's right operand, which lies in `weight`, packed. It is packed anew if the weight's
-  // version or its memory has changed. Undefined for a tensor that has no version.
+  // version, its memory or a sample of its values has changed. Undefined for a tensor that has no
+  // version.
   at::Tensor get(const at::Tensor& weight, const kernels::Product& product);
 
  private:
@@ -23,6 +24,7 @@ class PackedWeights {
     std::array<int64_t, 5> geometry;
     const void* data;
     uint32_t version;
+    uint64_t fingerprint;
     at::Tensor packed;
   };
 

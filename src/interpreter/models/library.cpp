@@ -49,7 +49,11 @@ bool call_partial(Interpreter& vm, const Call& call) {
 bool call_cached(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   for (const Val& argument : std::span(call.arguments).subspan(1)) {
-    const std::optional<Key> key = argument->varying ? Key{argument} : key_of(heap, argument);
+    // The cache is asked again on every replay, so a key may vary.
+    const Plainness parts =
+        argument->form == Form::Tuple ? plainness_of(heap, {&argument, 1}) : Plainness();
+    if (argument->varying || (parts.plain && parts.varying && !parts.holds_mutable)) continue;
+    const std::optional<Key> key = key_of(heap, argument);
     if (!key || key->fresh) return false;
   }
   Call peek = {heap.constant(peek_cache_function()), call.arguments, call.keywords};

@@ -157,7 +157,7 @@ Expr silu(const Expr& g, const Expr& x) {
 }
 
 Expr hardswish(const Expr& g, const Expr& x) {
-  return where(compare("le", x, -3), 0, where(compare("lt", x, 3), g * (x / 3 + 0.5), g));
+  return where(compare("le", x, -3), 0, where(compare("ge", x, 3), g, g * (x / 3 + 0.5)));
 }
 
 }  // namespace

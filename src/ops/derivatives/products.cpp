@@ -46,8 +46,8 @@ bool linear(Derivation& d) {
     return product_like(d.layout(1), as_matrix(d.gradient()).transposed(), as_matrix(d.operand(0)));
   });
   return d.give(0, [&] {
-    if (d.layout(0).rank() > 1) return product(d.gradient(), d.operand(1));
-    return product(as_matrix(d.gradient()), d.operand(1));
+    if (d.layout(0).rank() > 1) return product(d.gradient(), d.viewed_operand(1));
+    return product(as_matrix(d.gradient()), d.viewed_operand(1));
   });
 }
 
