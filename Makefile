@@ -3,9 +3,9 @@ BIN := $(CURDIR)/.venv/bin
 BUILD := build/cmake
 export PATH := $(BIN):$(PATH)
 
-CXX_FILES = $(shell find src tests/cpp -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src tests/cpp benchmarks -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test lint format clean
+.PHONY: build demo bench test lint format clean
 
 .venv/installed: requirements-dev.txt
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -21,6 +21,19 @@ build: .venv/installed
 
 demo: build
 	$(BIN)/python examples/demo.py
+
+bench: build
+	$(BIN)/pip install --quiet matplotlib
+	$(CXX) -O3 -march=native -fopenmp benchmarks/fma_peak.cpp -o build/fma_peak
+	$(BIN)/python benchmarks/measure.py --json build/plain.json
+	$(BIN)/python benchmarks/measure.py --json build/frozen.json \
+	    --compilers firesteel_frozen,inductor_frozen inference
+	$(BIN)/python benchmarks/report.py build/plain.json build/frozen.json \
+	    --peak $$(build/fma_peak) --chart docs/speed.svg
+	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/changing_sizes.py
+	$(BIN)/python benchmarks/side_exits.py
 
 test: build
 	$(BIN)/cmake --build $(BUILD) --target firesteel_tests

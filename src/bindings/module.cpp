@@ -22,6 +22,11 @@ PyObject* describe(PyObject* /*module*/, PyObject* compiled) {
   });
 }
 
+PyObject* seconds_in_checks(PyObject* /*module*/, PyObject* /*unused*/) {
+  if (!time_in_checks()) time_in_checks().emplace(0);
+  return PyFloat_FromDouble(time_in_checks().value_or(std::chrono::seconds(0)).count());
+}
+
 PyObject* reset(PyObject* /*module*/, PyObject* /*unused*/) {
   reset_all();
   Py_RETURN_NONE;
@@ -54,6 +59,7 @@ PyObject* write_unraisable(PyObject* /*module*/, PyObject* exception) {
 Ref make_module() {
   static PyMethodDef functions[] = {{"stats", stats, METH_O},
                                     {"describe", describe, METH_O},
+                                    {"seconds_in_checks", seconds_in_checks, METH_NOARGS},
                                     {"reset", reset, METH_NOARGS},
                                     {"mark_residual", mark<CallKind::Residual>, METH_O},
                                     {"mark_direct", mark<CallKind::Direct>, METH_O},

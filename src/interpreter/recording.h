@@ -1,6 +1,7 @@
 // The segment under construction. Every fact about the world is read through here, and so guarded.
 #pragma once
 
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -93,6 +94,12 @@ class Recording {
   std::unique_ptr<Segment> finish(const Trace* trace);
 
  private:
+  struct Computed {
+    Vals arguments;  // Keeps their addresses from being used again.
+    Val value;
+  };
+
+  Computed* place_for(const Call& call);
   Val new_value(PyTypeObject* type, PyObject* object);
   Val admit(int32_t in_register, uint64_t route);
   Val admit_scalar(int32_t in_register, uint64_t route);
@@ -111,6 +118,7 @@ class Recording {
   std::unordered_map<PyObject*, Val> known_;
   std::unordered_map<PyObject*, int32_t> held_;
   std::unordered_map<uint64_t, Vals> writers_;
+  std::map<std::vector<intptr_t>, Computed> computed_;
   std::unordered_set<int32_t> apart_;
   std::vector<PendingEffect> effects_;
   Val missing_;

@@ -15,6 +15,11 @@ Stats& process_stats() {
   return stats;
 }
 
+std::optional<std::chrono::duration<double>>& time_in_checks() {
+  static std::optional<std::chrono::duration<double>> total;
+  return total;
+}
+
 void reset_all() {
   ++resets;
   advance_policy_epoch();

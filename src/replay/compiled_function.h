@@ -1,6 +1,7 @@
 // One compiled callable: its trace, its options and its counts.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -14,6 +15,9 @@ struct Stats {
 };
 
 Stats& process_stats();
+
+// The time that replays spend in checks. It is taken only while this holds a value.
+std::optional<std::chrono::duration<double>>& time_in_checks();
 
 // Drops every trace and zeroes every count, each when it is next used.
 void reset_all();

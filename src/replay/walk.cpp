@@ -17,6 +17,16 @@ Ref capture_error(const std::string& message) {
       PyObject_CallOneArg("firesteel._errors:CaptureError"_object, make_string(message).get()));
 }
 
+bool passes(const Segment& segment, Registers& registers, Program::Attempt& attempt) {
+  using Clock = std::chrono::steady_clock;
+  auto& total = time_in_checks();
+  const Clock::time_point start = total ? Clock::now() : Clock::time_point();
+  const bool passed =
+      segment.checks.pass(segment.blueprint, registers, attempt) && attempt.accept();
+  if (total) *total += Clock::now() - start;
+  return passed;
+}
+
 // The prelude's frames are no part of the program.
 Ref take_program_exception() {
   Ref exception = take_exception();
@@ -93,7 +103,7 @@ const Segment* Walk::replay() {
     if (segment->checks.modes != modes) continue;
     registers_.resize(segment->register_count);
     Program::Attempt attempt(segment->program.get(), registers_);
-    if (segment->checks.pass(segment->blueprint, registers_, attempt) && attempt.accept()) {
+    if (passes(*segment, registers_, attempt)) {
       const Program::Outcome outcome = attempt.run();
       if (outcome == Program::Outcome::Done) return segment;
       if (outcome == Program::Outcome::Raised) {

@@ -1,5 +1,7 @@
 #include "trace/checks.h"
 
+#include <unordered_set>
+
 #include "bytecode/internals.h"
 
 namespace firesteel {
@@ -19,7 +21,7 @@ class Checker {
           Program::Attempt& attempt)
       : checks_(checks), blueprint_(blueprint), registers_(registers), attempt_(attempt) {}
 
-  bool run(const std::vector<Check>& steps) {
+  bool run(std::span<const Check> steps) {
     for (const Check& check : steps) {
       if (!step(check)) return false;
     }
@@ -97,7 +99,15 @@ class Checker {
       return look_again(probe, subject);
     for (size_t i = 0; i < probe.read_later; ++i)
       registers_[probe.entries[i].out] = Ref::borrow(probe.entries[i].seen);
-    return true;
+    return sizes_hold(probe);
+  }
+
+  [[gnu::always_inline]] static bool sizes_hold(const firesteel::Probe& probe) {
+    bool hold = true;
+    for (const Probe::Entry& entry :
+         std::span(probe.entries).subspan(probe.read_later, probe.sized))
+      hold &= size_of(entry.seen) == entry.size;
+    return hold;
   }
 
   bool look_again(const firesteel::Probe& probe, PyObject* subject) {
@@ -121,7 +131,7 @@ class Checker {
     if (!run(probe.on_change)) return false;
     for (const Probe::Entry& entry : probe.entries) entry.seen = registers_[entry.out].get();
     probe.version = version;
-    return true;
+    return sizes_hold(probe);
   }
 
   const Checks& checks_;
@@ -173,6 +183,7 @@ void hoist_tensor_guards(Checks& checks, size_t registers) {
     if (is_early && check->subject >= 0) needed[check->subject] = true;
     (is_early ? early : late).push_back(*check);
   }
+  checks.early_steps = early.size();
   checks.steps.assign(early.rbegin(), early.rend());
   checks.steps.insert(checks.steps.end(), late.rbegin(), late.rend());
 }
@@ -181,8 +192,49 @@ void hoist_tensor_guards(Checks& checks, size_t registers) {
 
 bool Checks::pass(const Blueprint& blueprint, Registers& registers,
                   Program::Attempt& attempt) const {
-  return Checker(*this, blueprint, registers, attempt).run(steps) &&
-         are_distinct(distinct, registers);
+  Checker checker(*this, blueprint, registers, attempt);
+  if (!checker.run(std::span(steps).first(early_steps))) return false;
+  for (const void* address : addresses) __builtin_prefetch(address, 0, 2);
+  if (!checker.run(std::span(steps).subspan(early_steps)) || !are_distinct(distinct, registers))
+    return false;
+  constexpr size_t kFewestSteps = 150;
+  constexpr uint32_t kPassesPerNote = 256;
+  if (steps.size() >= kFewestSteps && passes++ % kPassesPerNote == 1) note_addresses(registers);
+  return true;
+}
+
+void Checks::note_addresses(const Registers& registers) const {
+  constexpr uintptr_t kLine = 64;
+  std::unordered_set<uintptr_t> lines;
+  addresses.clear();
+  const auto note = [&](const void* start, ptrdiff_t from, ptrdiff_t to) {
+    for (ptrdiff_t offset = from; offset < to + static_cast<ptrdiff_t>(kLine); offset += kLine) {
+      const char* address = static_cast<const char*>(start) + std::min(offset, to - 1);
+      if (lines.insert(reinterpret_cast<uintptr_t>(address) / kLine).second)
+        addresses.push_back(address);
+    }
+  };
+  for (const Check& check : std::span(steps).subspan(early_steps)) {
+    if (check.kind == LoadWeak || check.kind == TypeIsWeak || check.kind == IsWeak)
+      note(check.object, 16, 24);
+    const PyObject* subject = check.subject < 0 ? nullptr : registers[check.subject].get();
+    // An instance's dict hangs just before it.
+    if (subject != nullptr) note(subject, check.kind == LoadInstanceDict ? -32 : 0, 32);
+    if (check.kind == LoadWord) note(subject, check.number, check.number + 8);
+    if (check.kind == Check::Kind::Probe) {
+      const firesteel::Probe& probe = probes[check.number];
+      note(&probe, 0, sizeof probe);
+      for (const Probe::Entry& entry :
+           std::span(probe.entries).first(probe.read_later + probe.sized)) {
+        note(&entry, 0, sizeof entry);
+        if (entry.seen != nullptr) note(entry.seen, 0, 24);
+      }
+    }
+    if (check.kind != TensorMatches) continue;
+    for (const auto part : tensors[check.number].memory_read(registers[check.subject].get())) {
+      if (part.data() != nullptr) note(part.data(), 0, std::ssize(part));
+    }
+  }
 }
 
 bool Checks::expired() const {
@@ -196,16 +248,31 @@ bool Checks::expired() const {
          });
 }
 
+// Most of these say that a module has no hooks. In a probe they need no register and no reference.
+void Checks::fold_size_guards(const std::vector<bool>& read,
+                              const std::vector<firesteel::Probe*>& source) {
+  std::erase_if(steps, [&](const Check& check) {
+    firesteel::Probe* probe = check.kind == SizeIs ? source[check.subject] : nullptr;
+    if (probe == nullptr || probe->kind == Probe::Kind::Keys || read[check.subject]) return false;
+    Probe::Entry& entry = *std::ranges::find(probe->entries, check.subject, &Probe::Entry::out);
+    if (entry.size < 0) ++probe->sized;
+    entry.size = check.number;
+    return true;
+  });
+}
+
 void Checks::simplify(std::vector<bool> read) {
   hoist_tensor_guards(*this, read.size());
   std::vector<firesteel::Probe*> source(read.size());
   for (firesteel::Probe& probe : probes) {
     for (const Probe::Entry& entry : probe.entries) source[entry.out] = &probe;
   }
+  const Check* const late = steps.data() + early_steps;
   std::erase_if(steps, [&](const Check& check) {
     if (check.subject < 0 || source[check.subject] == nullptr || !depends_only_on_identity(check))
       return false;
     source[check.subject]->on_change.push_back(check);
+    if (&check < late) --early_steps;
     return true;
   });
 
@@ -217,15 +284,23 @@ void Checks::simplify(std::vector<bool> read) {
     if (call.callable.kind == Operand::Kind::Register) read[call.callable.index] = true;
   }
   for (const Check& check : steps) {
-    if (check.subject >= 0) read[check.subject] = true;
+    if (check.subject >= 0 && check.kind != SizeIs) read[check.subject] = true;
     if (check.kind == IsRegister) read[check.number] = true;
+  }
+  fold_size_guards(read, source);
+  for (const Check& check : steps) {
+    if (check.kind == SizeIs) read[check.subject] = true;
   }
   std::erase_if(steps, [&](const Check& check) {
     return (check.kind == LoadSize || check.kind == LoadPlannedSize) && !read[check.out];
   });
   for (firesteel::Probe& probe : probes) {
     const auto wanted = [&](const Probe::Entry& entry) { return read[entry.out]; };
-    if (probe.kind != Probe::Kind::Keys) std::ranges::stable_partition(probe.entries, wanted);
+    if (probe.kind != Probe::Kind::Keys) {
+      const auto rest = std::ranges::stable_partition(probe.entries, wanted);
+      std::ranges::stable_partition(rest,
+                                    [](const Probe::Entry& entry) { return entry.size >= 0; });
+    }
     probe.read_later =
         probe.entries.rend() - std::find_if(probe.entries.rbegin(), probe.entries.rend(), wanted);
   }

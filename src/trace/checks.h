@@ -48,11 +48,13 @@ struct Probe {
   struct Entry {
     PyObject* key;  // Null for the keys of a dict, which are read in order.
     int32_t out;
+    int32_t size = -1;  // If not -1, all that is asked of this container is that it has this size.
     mutable PyObject* seen = nullptr;  // Borrowed from the subject at `version`.
   };
   Kind kind = Kind::Values;
   std::vector<Entry> entries;
   size_t read_later = 0;         // The first so many entries are wanted beyond `on_change`.
+  size_t sized = 0;              // So many after those have a size.
   std::vector<Check> on_change;  // Guards that depend on nothing but which objects were found.
   std::vector<PyObject*> mro;    // Addresses only.
   mutable uint64_t version = 0;
@@ -61,10 +63,16 @@ struct Probe {
 struct Checks {
   Modes modes;
   std::vector<Check> steps;
+  size_t early_steps = 0;  // The first so many tell alternatives apart.
   std::vector<Probe> probes;
   std::vector<Invocation> computations;
   std::vector<TensorGuard> tensors;
   std::vector<int32_t> distinct;  // Registers that must hold different objects.
+
+  // Tensor work pushes the objects that checks read out of the cache, and each check would wait for
+  // its own. So the addresses that an earlier pass read are all asked for at once.
+  mutable std::vector<const void*> addresses;
+  mutable uint32_t passes = 0;
 
   // Whether all hold. Leaves what was loaded in the registers.
   bool pass(const Blueprint& blueprint, Registers& registers, Program::Attempt& attempt) const;
@@ -73,6 +81,10 @@ struct Checks {
   // Moves guards into probes, and spares those the loads that nothing reads. `read` marks, by
   // register, what the rest of the segment reads.
   void simplify(std::vector<bool> read);
+
+ private:
+  void fold_size_guards(const std::vector<bool>& read, const std::vector<Probe*>& source);
+  void note_addresses(const Registers& registers) const;
 };
 
 }  // namespace firesteel

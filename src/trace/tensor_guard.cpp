@@ -100,6 +100,17 @@ bool TensorGuard::matches(PyObject* tensor) const {
          impl.device().index() == device_index_ && impl.requires_grad() == requires_grad_;
 }
 
+std::array<std::span<const char>, 5> TensorGuard::memory_read(PyObject* tensor) const {
+  const c10::TensorImpl* impl = THPVariable_Unpack(tensor).unsafeGetTensorImpl();
+  const auto bytes = [](const void* start, size_t count) {
+    return start == nullptr ? std::span<const char>()
+                            : std::span(static_cast<const char*>(start), count);
+  };
+  return {bytes(impl, sizeof *impl),
+          bytes(impl->autograd_meta(), sizeof(torch::autograd::AutogradMeta)),
+          bytes(this, sizeof *this), bytes(sizes_.data(), 16), bytes(strides_.data(), 16)};
+}
+
 Modes Modes::current() {
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   const at::Context& context = at::globalContext();

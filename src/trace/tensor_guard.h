@@ -1,6 +1,7 @@
 // Guards on tensors and on torch's modes. This header needs none of torch's.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -29,6 +30,7 @@ class TensorGuard {
   // With `changing`, it leaves open those sizes and all strides.
   TensorGuard(PyObject* tensor, std::optional<DimSet> changing);
   [[nodiscard]] bool matches(PyObject* tensor) const;
+  [[nodiscard]] std::array<std::span<const char>, 5> memory_read(PyObject* tensor) const;
   [[nodiscard]] bool is_weight() const { return is_weight_; }
 
  private:
