@@ -18,7 +18,7 @@ def trainer(model: nn.Module, loss_of: Callable[..., Tensor], rate: float) -> St
     def step(batch: Tensor) -> Tensor:
         optimizer.zero_grad()
         loss = loss_of(model, batch)
-        loss.backward()
+        torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         return loss.detach()

@@ -2,8 +2,6 @@
 
 #include "bytecode/code.h"
 #include "bytecode/internals.h"
-#include "interpreter/folding.h"
-#include "interpreter/serializer.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -42,15 +40,6 @@ bool is_permanent(PyObject* object) {
     if (as_object(type) == interned) return true;
   }
   return PyType_IsSubtype(type, as_type("enum:Enum"_object)) != 0;
-}
-
-bool comes_from_sizes(const Val& value, int depth = 0) {
-  constexpr int kDeepest = 4;
-  return value->flexible ||
-         (depth < kDeepest &&
-          std::ranges::any_of(
-              value->items,
-              [&](const Val& item) { return item && comes_from_sizes(item, depth + 1); }));
 }
 
 uint64_t route_of(const void* address) {
@@ -269,24 +258,6 @@ Val Recording::load_item(const Val& sequence, int64_t index) {
   return value;
 }
 
-Val Recording::load_size(const Val& tensor, int64_t dim) {
-  const Ref size = checked(PyLong_FromLongLong(size_at(tensor->object.get(), dim)));
-  if ((tensor->changing_dims & dim_bit(dim)) == 0) return constant(size);
-  const intptr_t key = -2 - dim;
-  if (const Field* known = tensor->find_field(key)) return known->value;
-  Check check = {LoadSize, tensor->in_register, new_register(size.get()),
-                 static_cast<int32_t>(dim)};
-  if (tensor->produced)
-    check = {LoadPlannedSize, -1, check.out, graph_.add_query(tensor->object.get(), dim)};
-  emit(check);
-  Val value = new_value(&PyLong_Type, size.get());
-  value->in_register = check.out;
-  value->route = combine_hashes(tensor->route, key);
-  value->varying = value->flexible = true;
-  tensor->fields.push_back({key, {}, value});
-  return value;
-}
-
 firesteel::Probe& Recording::probe_of(const Val& subject, Probe::Kind kind) {
   std::vector<firesteel::Probe>& probes = segment_->checks.probes;
   if (subject->probe >= 0 && kind != Probe::Kind::Keys) return probes[subject->probe];
@@ -356,78 +327,8 @@ Val Recording::load_through(const Val& descriptor, const Val& owner) {
               combine_hashes(owner->route, descriptor->route));
 }
 
-Val Recording::compute(const Call& call, uint64_t route, bool varying) {
-  const Ref result = Peek(*this).call(call);
-  PyErr_Clear();
-  if (!result) return {};
-  // Nothing changes while the checks run, so they need to ask each question only once.
-  Computed* const earlier = is_value_type(Py_TYPE(result.get())) ? place_for(call) : nullptr;
-  if (earlier != nullptr && earlier->value &&
-      same_value(earlier->value->object.get(), result.get()))
-    return earlier->value;
-  std::vector<Invocation>& computations = segment_->checks.computations;
-  computations.push_back(Serializer(*this).invocation(call));
-  route = combine_hashes(route, call.callee->route);
-  for (const Val& argument : call.arguments) {
-    varying |= argument->varying;
-    const bool by_value = argument->fixed && argument->form == Form::Scalar;
-    route =
-        combine_hashes(route, by_value ? PyObject_Hash(argument->object.get()) : argument->route);
-    PyErr_Clear();
-  }
-  if (varying && is_value_type(Py_TYPE(result.get()))) history_.mark_varying(route);
-  Val value =
-      load({Compute, -1, -1, static_cast<int32_t>(computations.size() - 1)}, result.get(), route);
-  if (varying && value->route == route &&
-      std::ranges::any_of(call.arguments, [](const Val& v) { return comes_from_sizes(v); }))
-    make_flexible(value);
-  if (earlier != nullptr) *earlier = {call.arguments, value};
-  return value;
-}
-
-// Null unless the call's operands are sure to be the same objects or values whenever they are now.
-Recording::Computed* Recording::place_for(const Call& call) {
-  if (call.keywords || !call.callee->fixed) return nullptr;
-  std::vector<intptr_t> key = {reinterpret_cast<intptr_t>(call.callee->object.get())};
-  for (const Val& argument : call.arguments) {
-    if (argument->is_virtual() || !(argument->fixed || argument->form == Form::Scalar))
-      return nullptr;
-    key.push_back(argument->fixed ? reinterpret_cast<intptr_t>(argument->object.get())
-                                  : -1 - argument->in_register);
-  }
-  return &computed_[key];
-}
-
-Val Recording::compute_as(const Call& call, PyObject* result) {
-  std::vector<Invocation>& computations = segment_->checks.computations;
-  computations.push_back(Serializer(*this).invocation(call));
-  const uint64_t route = combine_hashes(call.callee->route, call[0]->route);
-  history_.mark_varying(route);
-  return load({Compute, -1, -1, static_cast<int32_t>(computations.size() - 1)}, result, route);
-}
-
 void Recording::guard(Check::Kind kind, const Val& subject, int64_t number, PyObject* object) {
   emit({kind, register_of(subject), -1, static_cast<int32_t>(number), object});
-}
-
-void Recording::guard_tensor(const Val& tensor) {
-  if (std::exchange(tensor->guarded, true)) return;
-  const std::optional<DimSet> changing =
-      tensor->flexible ? kAllDims
-                       : sizes_.changing_dims(tensor->route, tensor->object.get(), dynamic_);
-  tensor->flexible = changing.has_value();
-  tensor->changing_dims = changing.value_or(0);
-  segment_->checks.tensors.emplace_back(tensor->object.get(), changing);
-  guard(TensorMatches, tensor, std::ssize(segment_->checks.tensors) - 1);
-}
-
-void Recording::make_flexible(const Val& value) {
-  if (value->form != Form::Tensor) {
-    value->flexible = value->varying || (value->is_sequence() && !value->fixed);
-  } else if (!value->guarded && can_change_size(value->object.get())) {
-    value->flexible = true;
-    value->changing_dims = kAllDims;
-  }
 }
 
 PyObject* Recording::fix(const Val& value) {

@@ -11,6 +11,7 @@ namespace {
 
 std::vector<Expr> operands(GraphBuilder& b, const Node& node, size_t count) {
   std::vector<Expr> found;
+  found.reserve(count);
   for (size_t i = 0; i < count; ++i) found.push_back(b.operand(node, i));
   return found;
 }

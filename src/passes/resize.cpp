@@ -104,7 +104,7 @@ void Resizer::set(const Freedoms::Variable& variable, std::span<const int64_t> f
     // The recorded graph shares the list.
     c10::impl::GenericList list = constant.toList().copy();
     list.set(variable.item, number);
-    constant = std::move(list);
+    constant = list;
   }
   has_new_number_[variable.node] = true;
 }

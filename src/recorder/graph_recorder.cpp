@@ -6,6 +6,7 @@
 
 #include "ops/effects.h"
 #include "passes/resize.h"
+#include "recorder/counters.h"
 #include "recorder/dispatcher_hook.h"
 #include "recorder/number_links.h"
 #include "recorder/saving_watch.h"
@@ -136,11 +137,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
 
   std::optional<int64_t> increment_of(const Input& counter) {
     const at::Tensor& tensor = THPVariable_Unpack(counter.object);
-    const Layout layout = Layout::of(tensor);
-    const bool readable =
-        layout.dtype == c10::kFloat || layout.dtype == c10::kDouble || layout.dtype == c10::kLong;
-    if (!layout.plain || layout.numel() != 1 || !readable || tensor.requires_grad())
-      return std::nullopt;
+    if (!can_be_counter(counter.object)) return std::nullopt;
     // As an input, it is guarded against overlap with whatever the graph writes.
     add_input(counter);
     const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
@@ -149,13 +146,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     const auto [first, end] = writers_.equal_range(graph_.storage(value));
     if (first == end) return 0;
     if (std::next(first) != end || first->second >= graph_.nodes.size()) return std::nullopt;
-    const Node& node = graph_.nodes[first->second];
-    if (node.op.schema().name() != "aten::add_" || node.arguments[0].value() != value)
-      return std::nullopt;
-    const c10::IValue &step = node.arguments[1].constant, &alpha = node.arguments[2].constant;
-    const c10::IValue amount = step.isTensor() ? step.toTensor().item() : step;
-    const bool is_plain = amount.isInt() && alpha.isInt() && alpha.toInt() == 1;
-    return is_plain ? std::optional(amount.toInt()) : std::nullopt;
+    return increment_by(graph_.nodes[first->second], value);
   }
 
   void add_output(PyObject* tensor, int32_t to_register) {

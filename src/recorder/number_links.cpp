@@ -67,7 +67,7 @@ int32_t argument_for(const Number& number, const std::vector<c10::Argument>& dec
 std::vector<Slot> slots_of(const Number& number, const GraphRecorder::Call& call,
                            const Node& node) {
   const auto& declared = node.op.schema().arguments();
-  const std::vector<Slot> all = slots_holding(node, number.object);
+  std::vector<Slot> all = slots_holding(node, number.object);
   std::vector<Slot> unclaimed = all, own;
   size_t twins = 0;
   for (const Number& other : call.numbers) {

@@ -5,7 +5,6 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/autocast_mode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
-#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/forward_grad.h>
 #include <torch/csrc/autograd/python_variable.h>
 
@@ -42,30 +41,6 @@ bool is_graph_tensor(PyObject* object) {
 bool is_leaf(PyObject* tensor) { return THPVariable_Unpack(tensor).is_leaf(); }
 
 bool is_parameter(PyObject* tensor) { return as_object(Py_TYPE(tensor)) != THPVariableClass; }
-
-PyObject* item_reader() {
-  static constexpr auto kRead = [](PyObject* /*self*/, PyObject* const* arguments,
-                                   Py_ssize_t /*count*/) -> PyObject* {
-    HANDLE_TH_ERRORS
-    const at::Tensor& tensor = THPVariable_Unpack(arguments[0]);
-    const int64_t increment = PyLong_AsLongLong(arguments[1]);
-    const auto sum = [&]<typename T>(T value) {
-      return increment == 0 ? value : value + static_cast<T>(increment);
-    };
-    if (tensor.scalar_type() == c10::kFloat)
-      return PyFloat_FromDouble(sum(*tensor.const_data_ptr<float>()));
-    if (tensor.scalar_type() == c10::kDouble)
-      return PyFloat_FromDouble(sum(*tensor.const_data_ptr<double>()));
-    return PyLong_FromLongLong(
-        static_cast<int64_t>(sum(static_cast<uint64_t>(*tensor.const_data_ptr<int64_t>()))));
-    END_HANDLE_TH_ERRORS
-  };
-  static PyMethodDef definition = {"item_after_adding",
-                                   reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(+kRead)),
-                                   METH_FASTCALL};
-  static PyObject* const function = checked(PyCFunction_New(&definition, nullptr)).release();
-  return function;
-}
 
 Ref sizes_of(PyObject* tensor) {
   std::vector<Ref> sizes;

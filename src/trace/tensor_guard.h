@@ -17,9 +17,6 @@ bool is_graph_tensor(PyObject* object);
 bool is_leaf(PyObject* tensor);
 bool is_parameter(PyObject* tensor);
 
-// The function (tensor, increment) -> what `tensor.item()` gives after `tensor += increment`.
-PyObject* item_reader();
-
 // As a tuple, with no torch function mode asked.
 Ref sizes_of(PyObject* tensor);
 int64_t size_at(PyObject* tensor, int64_t dim);

@@ -29,7 +29,7 @@ def _view(tensor: Tensor, index: Any) -> tuple[Any, list[Any]]:
             view = aten("select.int", view, dim, item)
         elif type(item) is slice:
             parts = [part for part in (item.start, item.stop, item.step) if part is not None]
-            if any([type(part) is not int for part in parts]):
+            if [part for part in parts if type(part) is not int]:
                 return None, picks
             if parts:
                 step = 1 if item.step is None else item.step

@@ -52,7 +52,7 @@ bool normalize(Derivation& d) {
   });
   d.give(2, [&] { return g * unit; });
   if (Centers) d.keep(3);
-  return !Centers || d.give(3, [&] { return g; });
+  return !Centers || d.give(3, [&] { return d.gradient(); });
 }
 
 bool batch_norm(Derivation& d) {
@@ -127,7 +127,7 @@ Expr gradient_of_each_loss(Derivation& d) {
 bool squared_error(Derivation& d) {
   if (d.layout(0).sizes != d.layout(1).sizes) return false;
   const Expr each = gradient_of_each_loss(d) * 2;
-  const Expr g = (d.operand(0) - d.operand(1)) * each;
+  Expr g = (d.operand(0) - d.operand(1)) * each;
   d.give(0, [&] { return g; });
   return d.give(1, [&] { return -g; });
 }

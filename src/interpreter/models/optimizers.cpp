@@ -1,0 +1,63 @@
+// What optimizers do besides tensor ops: they read and clear gradients, and count steps in tensors.
+#include "interpreter/folding.h"
+#include "interpreter/models/models.h"
+#include "recorder/counters.h"
+
+namespace firesteel {
+namespace {
+
+intptr_t gradient_key() { return reinterpret_cast<intptr_t>("torch:Tensor.grad"_object); }
+
+// A counter that is kept in a tensor, as optimizers and batch norm do, is worked out among the
+// checks. So reading it does not end the graph.
+bool read_number(Interpreter& vm, const Call& call) {
+  Recording& heap = vm.heap;
+  const Val& tensor = call[0];
+  if (!call.takes(1) || tensor->form != Form::Tensor || tensor->produced ||
+      heap.segment().checks.modes.intercepted_by != nullptr) {
+    return false;
+  }
+  heap.guard_tensor(tensor);
+  if (tensor->flexible) return false;
+  const auto increment =
+      heap.graph().increment_of({tensor->object.get(), heap.register_of(tensor)});
+  if (!increment) return false;
+  // The real tensor has had its increment already.
+  const Ref now = Peek(heap).call({heap.constant(item_reader()), {tensor, heap.integer(0)}});
+  if (!now) throw PythonError();
+  const Call read = {heap.constant(item_reader()), {tensor, heap.integer(*increment)}};
+  const Val number = heap.compute_as(read, now.get());
+  return call.callee->is("torch:Tensor.item"_object) ? vm.give(number)
+                                                     : vm.call("builtins:float"_object, {number});
+}
+
+}  // namespace
+
+Val read_gradient(Recording& heap, const Val& tensor) {
+  if (tensor->produced) return {};
+  heap.note_read(tensor, gradient_key());
+  if (const Field* cleared = tensor->find_field(gradient_key())) return cleared->value;
+  // For a tensor with a history the read warns, and a write may have given it one.
+  if (!is_leaf(tensor->object.get())) return {};
+  heap.guard_tensor(tensor);
+  return heap.load_through(heap.constant("torch:Tensor.grad"_object), tensor);
+}
+
+bool clear_gradient(Recording& heap, const Val& tensor) {
+  if (tensor->form != Form::Tensor || tensor->produced ||
+      heap.segment().checks.modes.intercepted_by != nullptr) {
+    return false;
+  }
+  heap.note_write(tensor, gradient_key());
+  tensor->fields.push_back({gradient_key(), {}, heap.none()});
+  heap.add_effect(Effect::Kind::SetField,
+                  {heap.constant("torch:Tensor.grad"_object), tensor, heap.none()});
+  heap.frees_gradients = true;
+  return true;
+}
+
+void add_optimizer_models(ModelTable& table) {
+  table.add("torch:", "Tensor.item Tensor.__float__", read_number);
+}
+
+}  // namespace firesteel
