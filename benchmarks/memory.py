@@ -45,24 +45,21 @@ def peak(name, side):
     for _ in range(3):
         step()
     most = mebibytes("VmHWM") - mebibytes("RssFile") - mebibytes("RssShmem")
-    return max(most, resting) - before
+    return max(most, resting) - before, resting - before
 
 
 def main():
     if sys.argv[1:2] == ["--here"]:
-        print(peak(*sys.argv[2:]))
+        print(*peak(*sys.argv[2:]))
         return
     for name in sys.argv[1:] or WORKLOADS:
-        eager, compiled = (
-            float(
-                subprocess.check_output(
-                    [sys.executable, "-B", __file__, "--here", name, side],
-                    env=os.environ | RETURN_AT_ONCE,
-                )
-            )
-            for side in ("eager", "firesteel")
-        )
-        print(f"{name:20} eager {eager:7.1f} MiB | firesteel {compiled:7.1f} MiB", flush=True)
+        print(f"{name:20}", end="")
+        for side in ("eager", "firesteel"):
+            command = [sys.executable, "-B", __file__, "--here", name, side]
+            output = subprocess.check_output(command, env=os.environ | RETURN_AT_ONCE)
+            most, resting = map(float, output.split())
+            print(f" | {side} {most:5.1f} MiB, {resting:5.1f} between steps", end="")
+        print(flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import time
 
 import firesteel
 import torch
@@ -38,7 +39,11 @@ def with_threads(name):
     eager, compiled = (WORKLOADS[name][1](jit) for jit in (lambda f: f, firesteel.compile))
     for threads in (1, 2):
         torch.set_num_threads(threads)
-        rounds = [[seconds(step, 2) for step in (eager, compiled)] for _ in range(9)][2:]
+        # A thread that has slept takes a while to get a core to itself again.
+        settled = time.perf_counter() + 3
+        while time.perf_counter() < settled:
+            eager(), compiled()
+        rounds = [[seconds(step, 2) for step in (eager, compiled)] for _ in range(9)]
         own = statistics.median(ours for _, ours in rounds)
         ratio = statistics.median(theirs / ours for theirs, ours in rounds)
         print(f"{name}, {threads} threads: {own * 1e3:.2f} ms, {ratio:.2f}x eager")
