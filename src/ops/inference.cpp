@@ -37,10 +37,9 @@ class StandIns {
  public:
   StandIns(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
 
-  static c10::Scalar number_of(const Layout& layout) {
-    return layout.dtype == c10::kDouble ? c10::Scalar(1.) : c10::Scalar(1);
+  [[nodiscard]] c10::Scalar number(ValueId value) const {
+    return graph_.layout(value).dtype == c10::kDouble ? c10::Scalar(1.) : c10::Scalar(1);
   }
-  [[nodiscard]] c10::Scalar number(ValueId value) const { return number_of(graph_.layout(value)); }
 
   at::Tensor tensor(ValueId value) {
     for (const auto& [known, tensor] : made_) {

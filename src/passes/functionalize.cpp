@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "ops/effects.h"
 #include "ops/op_info.h"
 #include "passes/rewrite.h"
 
@@ -30,8 +29,10 @@ class Functionalizer {
     std::vector<std::optional<RuleReads>> reads(graph_.nodes.size());
     for (int32_t index = 0; index < std::ssize(graph_.nodes); ++index) {
       Node& node = graph_.nodes[index];
+      const bool writes = node.op.schema().is_mutable();
+      const ValueId recorded_target = writes ? node.arguments[0].value() : kNoValue;
       rename(node, index);
-      if (node.op.schema().is_mutable()) replace(node, index);
+      if (writes) replace(node, index, recorded_target);
       if (!is_differentiable(graph_, node)) continue;
       reads[index] = rule_reads(graph_, node);
       note_saved(node, reads[index]);
@@ -66,7 +67,7 @@ class Functionalizer {
            (info.fuse != nullptr || info.product != nullptr || info.lower != nullptr);
   }
 
-  void replace(Node& node, int32_t index) {
+  void replace(Node& node, int32_t index, ValueId recorded_target) {
     const auto twin = functional_twin(node);
     const ValueId target = node.arguments[0].value();
     if (!twin || graph_.storage(target) != target || graph_.is_external(target) ||
@@ -80,9 +81,7 @@ class Functionalizer {
     graph_.values[target].requires_grad = storages_[target].has_history;
     storages_.emplace_back();
     latest_.push_back(result);
-    const ValueId original = target < std::ssize(originals_) ? originals_[target] : kNoValue;
-    originals_.resize(graph_.values.size(), kNoValue);
-    latest_[originals_[result] = original == kNoValue ? target : original] = result;
+    latest_[recorded_target] = result;
     node.op = *twin;
     node.results = {result};
   }
@@ -102,8 +101,7 @@ class Functionalizer {
   }
 
   Graph& graph_;
-  std::vector<ValueId> latest_;     // By recorded value: what stands for it now.
-  std::vector<ValueId> originals_;  // By new value: the recorded one that it stands for.
+  std::vector<ValueId> latest_;  // By recorded value: what stands for it now.
   std::vector<Storage> storages_;
 };
 

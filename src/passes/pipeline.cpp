@@ -20,8 +20,8 @@ Plan make_plan(Graph graph, Direction direction) {
     graph = choose_layouts(std::move(graph));
   }
   graph = differentiate(std::move(graph));
-  // Before lowering, and differentiation too: neither sees through the writes that it brings in.
   graph = fold_constants(std::move(graph));
+  // Only now, because the two passes above cannot see through the writes that this brings in.
   graph = lower(std::move(graph));
   Plan plan;
   plan.graph = remove_dead_code(std::move(graph));

@@ -170,15 +170,17 @@ CallKind kind_of_builtin(PyObject* callable) {
   return Residual;
 }
 
+bool is_one_of(std::string_view name, std::string_view names) {
+  bool found = false;
+  for_each_word(names, [&](std::string_view word) { found |= word == name; });
+  return found;
+}
+
 bool may_do_nothing(PyObject* tensor_op) {
   const std::string name = name_of(tensor_op);
-  bool listed = false;
-  for_each_word(
-      "contiguous to cpu cuda type type_as __getitem__ __setitem__ as_tensor asarray real",
-      [&](std::string_view word) {
-        listed |= std::string_view(name).substr(name.rfind('.') + 1) == word;
-      });
-  return listed;
+  return is_one_of(
+      std::string_view(name).substr(name.rfind('.') + 1),
+      "contiguous to cpu cuda type type_as __getitem__ __setitem__ as_tensor asarray real");
 }
 
 bool is_value_type(PyTypeObject* type) {

@@ -82,9 +82,7 @@ CallKind kind_of_code(PyObject* code, PyObject* globals) {
   const std::string_view function = text_of(reinterpret_cast<PyCodeObject*>(code)->co_qualname);
   for (const Row& row : kRows) {
     if (!is_within(module, row.modules)) continue;
-    bool named = row.functions.empty();
-    for_each_word(row.functions, [&](std::string_view name) { named |= name == function; });
-    if (named) return row.kind;
+    if (row.functions.empty() || is_one_of(function, row.functions)) return row.kind;
   }
   return is_standard(module, code) ? Residual : Inlined;
 }

@@ -32,6 +32,9 @@ CallKind kind_of_builtin(PyObject* callable);
 PyObject* owner_of(PyObject* builtin);
 std::string name_of(PyObject* callable);
 
+// `names` are separated by spaces.
+bool is_one_of(std::string_view name, std::string_view names);
+
 // Whether a tensor op that dispatches nothing and returns its operand will always do so.
 bool may_do_nothing(PyObject* tensor_op);
 

@@ -9,12 +9,6 @@
 namespace firesteel {
 namespace {
 
-bool is_one_of(std::string_view name, std::string_view names) {
-  bool found = false;
-  for_each_word(names, [&](std::string_view word) { found |= word == name; });
-  return found;
-}
-
 int64_t rank_of(const Val& tensor) {
   return PyTuple_GET_SIZE(sizes_of(tensor->object.get()).get());
 }
