@@ -20,6 +20,9 @@ if(CCACHE)
 endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+if(Python_SOABI MATCHES "^cpython-[0-9]+t" OR Python_VERSION VERSION_GREATER_EQUAL 3.15)
+  message(FATAL_ERROR "firesteel needs CPython 3.11 to 3.14 with the GIL, but this is ${Python_SOABI}.")
+endif()
 find_package(OpenMP REQUIRED)
 include(cmake/Torch.cmake)
 
@@ -55,7 +58,7 @@ endif()
 # The rooms that know Python. Only a few of their files see torch's headers.
 sources_of(python_sources python bytecode policy trace recorder interpreter interpreter/models replay bindings)
 sources_of(bridge_sources recorder)
-foreach(name plan_cache program size_history tensor_guard)
+foreach(name backend export_graph plan_cache program size_history tensor_guard)
   list(APPEND bridge_sources ${PROJECT_SOURCE_DIR}/src/trace/${name}.cpp)
 endforeach()
 list(REMOVE_ITEM python_sources ${bridge_sources})
@@ -67,6 +70,8 @@ target_precompile_headers(firesteel_bridge PRIVATE <torch/csrc/autograd/python_v
 Python_add_library(_native MODULE WITH_SOABI ${python_sources})
 target_link_libraries(_native PRIVATE firesteel_bridge)
 target_precompile_headers(_native PRIVATE <Python.h> <algorithm> <deque> <memory> <optional> <span> <string> <unordered_map> <vector>)
+# The package imports torch first, which loads its libraries.
+set_target_properties(_native PROPERTIES SKIP_BUILD_RPATH ON)
 install(TARGETS _native DESTINATION firesteel)
 
 # The package compares this with the running torch before it loads the extension.

@@ -5,9 +5,9 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES = $(shell find src tests/cpp benchmarks -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo bench test lint format clean
+.PHONY: build demo bench test test-matrix lint format clean
 
-.venv/installed: requirements-dev.txt
+.venv/installed: requirements-dev.txt requirements-test.txt
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements-dev.txt
 	touch $@
@@ -39,6 +39,9 @@ test: build
 	$(BIN)/cmake --build $(BUILD) --target firesteel_tests
 	$(BUILD)/tests/cpp/firesteel_tests --gtest_brief=1
 	$(BIN)/pytest --quiet
+
+test-matrix: .venv/installed
+	$(BIN)/python scripts/test_matrix.py $(ROWS)
 
 lint: build
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)

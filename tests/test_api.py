@@ -1,7 +1,9 @@
+import importlib.metadata
 import os
 import pickle
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import firesteel
@@ -52,9 +54,41 @@ def test_other_versions_are_refused(monkeypatch):
         with pytest.raises(ImportError, match=r"built for torch 2\..*torch 1\.0 is installed.*pip"):
             _environment.check()
     with monkeypatch.context() as patch:
-        patch.setattr(sys, "version_info", (3, 9, 0))
-        with pytest.raises(ImportError, match="needs CPython 3.11, but this is cpython 3.9"):
+        patch.setattr(sys, "version_info", (3, 15, 0))
+        with pytest.raises(
+            ImportError, match="3.11 to 3.14 with the GIL, but this is cpython 3.15"
+        ):
             _environment.check()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "abiflags", "t")
+        with pytest.raises(ImportError, match="but this is free-threaded cpython"):
+            _environment.check()
+
+
+def test_the_package_declares_its_torch_and_replaces_none():
+    metadata = importlib.metadata.metadata("firesteel")
+    on_torch = [each for each in metadata.get_all("Requires-Dist") if each.startswith("torch")]
+    assert on_torch == [f'torch=={torch.__version__.split("+")[0]}; extra == "torch"']
+    assert metadata["Version"] == firesteel.__version__
+    assert metadata["License-Expression"] == "Apache-2.0"
+    folder = Path(firesteel.__file__).parent
+    assert (folder / "py.typed").exists() and (folder / "_native.pyi").exists()
+
+
+def test_torch_compiles_keywords_are_used_or_named_in_one_warning():
+    model = nn.Linear(2, 2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        quiet = firesteel.compile(model=model, mode="reduce-overhead", options={"freezing": True})
+        assert not caught and quiet.__call__._options.freeze and quiet._orig_mod is model
+        firesteel.compile(mode="max-autotune", options={"epilogue_fusion": 1}, recompile_limit=3)(
+            model
+        )
+    (warning,) = caught
+    assert str(warning.message).endswith(
+        "recompile_limit, mode='max-autotune', options['epilogue_fusion']"
+    )
+    assert warning.filename == __file__
 
 
 def test_unknown_instruction_set_is_refused():

@@ -31,8 +31,10 @@ ARGUMENTS = [
 LEFT_TO_CPYTHON = {
     *"CHECK_EG_MATCH PREP_RERAISE_STAR GET_AITER GET_ANEXT GET_AWAITABLE END_ASYNC_FOR".split(),
     *"BEFORE_ASYNC_WITH ASYNC_GEN_WRAP PRINT_EXPR IMPORT_STAR SETUP_ANNOTATIONS".split(),
-    *"LOAD_NAME STORE_NAME DELETE_NAME LOAD_CLASSDEREF".split(),
+    *"LOAD_NAME STORE_NAME DELETE_NAME LOAD_CLASSDEREF LOAD_LOCALS CALL_INTRINSIC_2".split(),
+    *"LOAD_FROM_DICT_OR_DEREF LOAD_FROM_DICT_OR_GLOBALS BUILD_TEMPLATE BUILD_INTERPOLATION".split(),
 }
+NEVER_EMITTED = {"CACHE", "RESERVED", "INTERPRETER_EXIT", "ENTER_EXECUTOR", "EXIT_INIT_CHECK"}
 
 
 def define(body, cut=False):
@@ -83,4 +85,5 @@ def opcodes_of(code):
 
 def test_the_programs_cover_every_opcode():
     covered = set().union(*(opcodes_of(define(body).__code__) for body in BODIES))
-    assert set(dis.opmap) - covered - LEFT_TO_CPYTHON == {"CACHE"}
+    real = {name for name, code in dis.opmap.items() if code < 256 and "INSTRUMENTED" not in name}
+    assert real - covered - LEFT_TO_CPYTHON - NEVER_EMITTED == set()

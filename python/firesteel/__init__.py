@@ -2,6 +2,8 @@
 
 from firesteel import _environment
 
+__version__ = "0.2.0"
+
 _environment.check()
 
 from firesteel._compile import compile  # noqa: A004, E402

@@ -1,35 +1,33 @@
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from torch import nn
 
 from firesteel._function import compile_function
 from firesteel._module import compile_module
-from firesteel._options import Options
+from firesteel._options import Options, expect, settle
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 
+class Keywords(TypedDict, total=False):
+    fullgraph: bool
+    dynamic: bool | None
+    freeze: bool
+    backend: str | Callable[..., Any] | None
+    mode: str | None
+    options: dict[str, Any] | None
+    disable: bool
+
+
 @overload
-def compile(
-    fn_or_module: Target,
-    *,
-    fullgraph: bool = ...,
-    dynamic: bool | None = ...,
-    freeze: bool = ...,
-    disable: bool = ...,
-) -> Target: ...
+def compile(fn_or_module: Target, **keywords: Unpack[Keywords]) -> Target: ...
 
 
 @overload
 def compile(
-    fn_or_module: None = None,
-    *,
-    fullgraph: bool = ...,
-    dynamic: bool | None = ...,
-    freeze: bool = ...,
-    disable: bool = ...,
+    fn_or_module: None = None, **keywords: Unpack[Keywords]
 ) -> Callable[[Target], Target]: ...
 
 
@@ -39,13 +37,17 @@ def compile(
     fullgraph: bool = False,
     dynamic: bool | None = None,
     freeze: bool = False,
+    backend: str | Callable[..., Any] | None = None,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
     disable: bool = False,
-    **unknown: Any,
+    **others: Any,
 ) -> Any:
     """Return a callable that behaves as `fn_or_module` does, and replays what it has seen.
 
     Works as a function and as a decorator, with or without arguments. A compiled module shares the
-    original's parameters, buffers and attributes.
+    original's parameters, buffers and attributes. torch.compile's other keywords are accepted, and
+    named in a warning if they mean nothing here.
 
     Args:
         fn_or_module: A function, a method, an `nn.Module` or any other callable.
@@ -53,19 +55,17 @@ def compile(
         dynamic: Record for changing sizes from the first call (True), never (False), or once a
             size has changed (None).
         freeze: Keep packed copies of the weights. A write through `.data` then goes unseen.
+        backend: A back end of torch.compile, or its name, to use in place of firesteel's kernels.
+        mode: For the back end.
+        options: For the back end.
         disable: Return `fn_or_module` itself.
     """
-    if unknown:
-        raise TypeError(
-            f"firesteel.compile takes the keywords {str(Options._fields)[1:-1]} and 'disable', "
-            f"got {next(iter(unknown))!r}"
-        )
-    options = Options(fullgraph, dynamic, freeze)
-    for name, flag in (*options._asdict().items(), ("disable", disable)):
-        if not isinstance(flag, bool) and not (name == "dynamic" and flag is None):
-            raise TypeError(f"firesteel.compile expects True or False for {name!r}, got {flag!r}")
     if fn_or_module is None:
-        return functools.partial(compile, **options._asdict(), disable=disable)
+        fn_or_module = others.pop("model", None)
+    settled = settle(Options(fullgraph, dynamic, freeze, backend, mode, options), others)
+    expect("disable", disable, bool, "True or False")
+    if fn_or_module is None:
+        return functools.partial(compile, **settled._asdict(), disable=disable)
     if not callable(fn_or_module):
         raise TypeError(
             "firesteel.compile expects a function, a method or an nn.Module, "
@@ -74,5 +74,5 @@ def compile(
     if disable:
         return fn_or_module
     if isinstance(fn_or_module, nn.Module):
-        return compile_module(fn_or_module, options)
-    return compile_function(fn_or_module, options)
+        return compile_module(fn_or_module, settled)
+    return compile_function(fn_or_module, settled)

@@ -32,6 +32,11 @@ class CompiledModule:
 
     forward = _CompiledForward()
 
+    @property
+    def _orig_mod(self) -> Any:
+        """Where programs that were written for torch.compile look for the original."""
+        return original_of(self)
+
     def __init_subclass__(cls) -> None:
         """Keep the subclass out of whatever registry the module's own class has."""
 

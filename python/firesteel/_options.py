@@ -1,4 +1,9 @@
-from typing import NamedTuple
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
 
 
 class Options(NamedTuple):
@@ -7,3 +12,47 @@ class Options(NamedTuple):
     fullgraph: bool = False
     dynamic: bool | None = None
     freeze: bool = False
+    backend: str | Callable[..., Any] | None = None
+    mode: str | None = None
+    options: dict[str, Any] | None = None
+
+
+# Those of any supported torch, so that a program does not come to depend on the installed one.
+_TORCH_KEYWORDS = ("name", "recompile_limit", "isolate_recompiles", "shapes_spec", "dynamic_shapes")
+_MODES_IN_EFFECT = (None, "default", "reduce-overhead")
+
+
+def expect(name: str, value: object, kinds: Any, wanted: str) -> None:
+    if not isinstance(value, kinds):
+        raise TypeError(f"firesteel.compile expects {wanted} for {name!r}, got {value!r}")
+
+
+def settle(given: Options, others: dict[str, Any]) -> Options:
+    """Check the keywords, and warn of those of torch.compile that mean nothing here."""
+    for name in others:
+        if name not in _TORCH_KEYWORDS and name not in inspect.signature(torch.compile).parameters:
+            raise TypeError(
+                f"firesteel.compile takes the keywords {str(Options._fields)[1:-1]} and 'disable', "
+                f"got {name!r}"
+            )
+    expect("fullgraph", given.fullgraph, bool, "True or False")
+    expect("dynamic", given.dynamic, bool | None, "True or False")
+    expect("freeze", given.freeze, bool, "True or False")
+    expect("backend", given.backend, (str, Callable, type(None)), "a name or a callable")
+    expect("mode", given.mode, str | None, "a string")
+    expect("options", given.options, dict | None, "a dict")
+
+    # Each compiled callable has a trace of its own in any case.
+    ignored = [name for name in others if others[name] is not None and name != "isolate_recompiles"]
+    if given.backend is None:
+        options = dict(given.options or {})
+        freeze = bool(options.pop("freezing", False)) or given.freeze
+        ignored += [f"mode={given.mode!r}"] * (given.mode not in _MODES_IN_EFFECT)
+        ignored += [f"options[{name!r}]" for name in options]
+        given = given._replace(freeze=freeze, mode=None, options=None)
+    if ignored:
+        warnings.warn(
+            f"firesteel.compile ignores what only torch.compile has: {', '.join(ignored)}",
+            stacklevel=3,
+        )
+    return given

@@ -36,7 +36,10 @@ Options options_from(PyObject* options) {
           dynamic == Py_None   ? Dynamic::OnChange
           : dynamic == Py_True ? Dynamic::Always
                                : Dynamic::Never,
-          flag("freeze"_id) == Py_True};
+          flag("freeze"_id) == Py_True,
+          flag("backend"_id) == Py_None
+              ? Ref()
+              : checked(PyObject_CallOneArg("firesteel._backends:compiler_for"_object, options))};
 }
 
 PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {

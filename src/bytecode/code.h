@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "bytecode/version.h"
 #include "python/ref.h"
 
 namespace firesteel {
@@ -17,16 +18,21 @@ enum class Op : uint8_t {
   Pop, PushNull, Copy, Swap,
   LoadConstant, LoadName, LoadInteger, LoadIntrinsic,
   LoadLocal, StoreLocal, DeleteLocal,
+  TakeLocal,  // Moves a variable to the stack, even if it is unbound.
+  MakeCell,
   LoadCell, StoreCell, DeleteCell,
   LoadGlobal, StoreGlobal, DeleteGlobal,
   // Conditional jumps pop their operand. Those on truth take a bool.
   Jump, JumpIfTrue, JumpIfFalse, JumpIfNone, JumpIfNotNone,
   JumpIfExhausted,  // Pops the marker and the iterator only when it jumps.
   Is, Not,
-  BuildTuple, BuildList, BuildSet, BuildDict, BuildSlice, MakeFunction,
+  BuildTuple, BuildList, BuildSet, BuildDict, BuildSlice,
+  MakeFunction, SetFunctionPart,
   Spread,  // Replaces a tuple by its items, the first on top.
   Apply,   // Calls an intrinsic.
-  Call, CallUnpacked,
+  // Below the arguments lie the callee and null, in either order, or the callee and `self`.
+  Call,
+  CallUnpacked,  // Takes a tuple, and a dict or null.
   Return, Yield,
   Raise, Reraise, EnterHandler, LeaveHandler,
 };
@@ -44,6 +50,10 @@ enum class Op : uint8_t {
   X(ToTuple, "builtins:tuple", 1) X(Append, "builtins:list.append", 2)                             \
   X(SetAdd, "builtins:set.add", 2) X(SetUpdate, "builtins:set.update", 2)                          \
   X(AssertionError, "builtins:AssertionError", 0) X(BuildClass, "builtins:__build_class__", 0)     \
+  X(NotImplementedError, "builtins:NotImplementedError", 0)                                        \
+  X(StopIteration, "builtins:StopIteration", 0) X(StopValue, FIRESTEEL_PRELUDE "stop_value", 1)    \
+  X(All, "builtins:all", 1) X(Any, "builtins:any", 1)                                              \
+  X(ContextMethod, FIRESTEEL_PRELUDE "context_method", 2)                                          \
   X(Missing, FIRESTEEL_PRELUDE "MISSING", 0) X(Join, FIRESTEEL_PRELUDE "join_strings", 1)          \
   X(Extend, FIRESTEEL_PRELUDE "extend_display", 2) X(Update, FIRESTEEL_PRELUDE "update_display", 2) \
   X(MergeKeywords, FIRESTEEL_PRELUDE "merge_keywords", 3)                                          \

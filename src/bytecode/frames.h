@@ -11,6 +11,10 @@ namespace firesteel {
 // any of them may be null, and missing variables are unbound.
 Ref make_frame(PyObject* code, PyObject* globals, int32_t offset, std::span<const Ref> slots);
 
+// The same for a frame that CPython is to finish, from the instruction `resume_offset`.
+Ref make_activation(PyObject* code, PyObject* globals, int32_t resume_offset,
+                    std::span<const Ref> slots);
+
 // Makes frames the innermost ones of this thread for a while, as if they were running.
 class LinkedFrames {
  public:
@@ -47,6 +51,6 @@ void fill_generator(PyObject* generator, GeneratorState state, int32_t resume_of
 
 // Python functions, for use as steps of a trace.
 PyObject* make_traceback_function();  // (next entry or None, code, globals, offset)
-PyObject* run_frame_function();       // (frame): runs it from the instruction after its own.
+PyObject* run_frame_function();       // (activation)
 
 }  // namespace firesteel

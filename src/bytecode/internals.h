@@ -3,20 +3,41 @@
 
 #include <cstdint>
 
+#include "bytecode/version.h"
 #include "python/ref.h"
 
 namespace firesteel {
-
-// Two equal versions other than 0 mean the same dict, or type, with the same contents.
-inline uint64_t dict_version(PyObject* dict) {
-  return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
-}
-inline uint64_t type_version(PyObject* type) { return as_type(type)->tp_version_tag; }
 
 // Looks along the MRO, running no code. Borrowed; null if absent.
 inline PyObject* find_in_type(PyTypeObject* type, PyObject* name) {
   return _PyType_Lookup(type, name);
 }
+
+// A class's own attributes. Borrowed.
+inline PyObject* dict_of_type(PyTypeObject* type) {
+#if PY_MINOR_VERSION >= 12
+  return Ref::steal(PyType_GetDict(type)).get();
+#else
+  return type->tp_dict;
+#endif
+}
+
+// Borrowed; None if it has died.
+inline PyObject* referent_of(PyObject* weak_reference) {
+  PyObject* object = reinterpret_cast<PyWeakReference*>(weak_reference)->wr_object;
+  return Py_REFCNT(object) > 0 ? object : Py_None;
+}
+
+// Where a function keeps its annotations, or the function that computes them.
+#if PY_MINOR_VERSION >= 14
+inline constexpr int64_t kAnnotationsOffset = offsetof(PyFunctionObject, func_annotate);
+#else
+inline constexpr int64_t kAnnotationsOffset = offsetof(PyFunctionObject, func_annotations);
+#endif
+
+// A code object can carry one pointer of ours. `dispose` must be the same in every call.
+void* attachment_of(PyObject* code);
+void attach(PyObject* code, void* attachment, void (*dispose)(void*));
 
 // Whether an object that could have a `__dict__` has made one yet.
 inline bool has_instance_dict(PyObject* object) {
@@ -27,7 +48,7 @@ inline bool has_instance_dict(PyObject* object) {
 inline bool can_have_instance_dict(PyTypeObject* type) { return type->tp_dictoffset != 0; }
 
 // The word that lies `offset` bytes into an object.
-inline PyObject* word_at(PyObject* object, int64_t offset) {
+inline PyObject*& word_at(PyObject* object, int64_t offset) {
   return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset);
 }
 

@@ -98,6 +98,7 @@ struct Node {
   }
 };
 
+class Backend;
 class PackedWeights;
 
 struct Graph {
@@ -107,6 +108,7 @@ struct Graph {
   std::vector<ValueId> outputs;
   std::vector<std::pair<ValueId, at::Tensor>> constants;  // They have no producer, like inputs.
   std::shared_ptr<PackedWeights> packed_weights;          // Set if the weights are frozen.
+  std::shared_ptr<const Backend> backend;
 
   // Adds a value with memory of its own, unless it names the `storage` that it shares.
   ValueId add_tensor(Layout layout, int32_t producer, ValueId storage = kNoValue);

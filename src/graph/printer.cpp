@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "graph/graph.h"
+#include "graph/call_out.h"
 
 namespace firesteel {
 namespace {
@@ -27,6 +27,8 @@ void print_argument(std::ostream& out, const Argument& argument) {
     out << '[';
     print_values(out, argument.values);
     out << ']';
+  } else if (argument.constant.isCapsule()) {
+    out << static_cast<CallOut&>(*argument.constant.toCapsule()).name();
   } else if (!argument.constant.isTensor()) {
     out << argument.constant;
   } else if (const at::Tensor& tensor = argument.constant.toTensor(); !tensor.defined()) {

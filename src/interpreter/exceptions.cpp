@@ -48,6 +48,19 @@ void Interpreter::add_traceback(const Val& exception, Frame& frame) {
               heap.make(ObjectKind::Made, &PyTraceBack_Type, std::move(entry)));
 }
 
+// Whether a `try` statement is open. The handlers of `with`, and cleanups, push an offset.
+bool Interpreter::may_catch() const {
+  return std::ranges::any_of(frames_, [](const Frame& frame) {
+    const Code& code = *frame.code;
+    for (int32_t index = frame.hidden ? -1 : frame.current().handler; index >= 0;) {
+      const Handler& handler = code.handlers[index];
+      if (!handler.pushes_offset) return true;
+      index = code.instructions[handler.target].handler;
+    }
+    return false;
+  });
+}
+
 void Interpreter::unwind(Val exception, bool is_new_here) {
   for (; !frames_.empty(); is_new_here = true) {
     Frame& frame = frames_.back();

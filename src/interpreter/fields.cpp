@@ -163,11 +163,13 @@ void write_cell(Recording& recording, const Val& cell, const Val& value) {
 
 Val function_part(Recording& recording, const Val& function, FunctionPart part) {
   if (function->is_virtual()) return function->items[part];
-  constexpr int64_t kOffsets[kFunctionParts] = {
-      offsetof(PyFunctionObject, func_code),       offsetof(PyFunctionObject, func_globals),
-      offsetof(PyFunctionObject, func_builtins),   offsetof(PyFunctionObject, func_defaults),
-      offsetof(PyFunctionObject, func_kwdefaults), offsetof(PyFunctionObject, func_closure),
-      offsetof(PyFunctionObject, func_annotations)};
+  constexpr int64_t kOffsets[kFunctionParts] = {offsetof(PyFunctionObject, func_code),
+                                                offsetof(PyFunctionObject, func_globals),
+                                                offsetof(PyFunctionObject, func_builtins),
+                                                offsetof(PyFunctionObject, func_defaults),
+                                                offsetof(PyFunctionObject, func_kwdefaults),
+                                                offsetof(PyFunctionObject, func_closure),
+                                                kAnnotationsOffset};
   if (part != kCode) return recording.load_word(function, kOffsets[part]);
   PyObject* code = PyFunction_GET_CODE(function->object.get());
   if (!is_prelude(PyFunction_GET_GLOBALS(function->object.get())) &&

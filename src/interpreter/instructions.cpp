@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/interpreter.h"
@@ -37,6 +39,10 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::LoadCell:
     case Op::StoreCell:
     case Op::DeleteCell: access_variable(instruction); break;
+    case Op::TakeLocal: give(std::exchange(frame.variable(n), {})); break;
+    case Op::MakeCell:
+      frame.variable(n) = heap.make(ObjectKind::Cell, &PyCell_Type, {frame.variable(n)});
+      break;
     case Op::LoadGlobal:
     case Op::StoreGlobal:
     case Op::DeleteGlobal: access_global(instruction); break;
@@ -57,7 +63,8 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::BuildSet:
     case Op::BuildDict:
     case Op::BuildSlice: build(instruction); break;
-    case Op::MakeFunction: make_function(n); break;
+    case Op::MakeFunction: make_function(); break;
+    case Op::SetFunctionPart: set_function_part(n); break;
     case Op::Spread: {
       const Val tuple = pop();
       complete(heap, tuple);
@@ -66,7 +73,7 @@ void Interpreter::execute(const Instruction& instruction) {
     }
     case Op::Apply: call(object_of(Intrinsic(n)), pop(operands_of(Intrinsic(n)))); break;
     case Op::Call: call_from_stack(instruction); break;
-    case Op::CallUnpacked: call_unpacked(n != 0); break;
+    case Op::CallUnpacked: call_unpacked(); break;
     case Op::Return: leave_frame(pop()); break;
     case Op::Yield: suspend_generator(); break;
     case Op::Raise:
@@ -185,36 +192,37 @@ void Interpreter::build(const Instruction& instruction) {
   }
 }
 
-void Interpreter::make_function(int32_t flags) {
+void Interpreter::make_function() {
   Vals parts(kFunctionParts);
   parts[kCode] = pop();
-  // In the order in which they lie on the stack, from the top.
-  constexpr std::pair<int32_t, FunctionPart> kOptional[] = {
-      {8, kClosure}, {4, kAnnotations}, {2, kKeywordDefaults}, {1, kDefaults}};
-  for (const auto& [flag, part] : kOptional) {
-    if ((flags & flag) != 0) parts[part] = pop();
-  }
   parts[kGlobals] = globals();
   parts[kBuiltins] = builtins();
   give(heap.make(ObjectKind::Function, &PyFunction_Type, std::move(parts)));
 }
 
-// Below the arguments lie null and the callee, or the callee and its first argument.
+void Interpreter::set_function_part(int32_t flag) {
+  constexpr FunctionPart kByBit[] = {kDefaults, kKeywordDefaults, kAnnotations, kClosure,
+                                     kAnnotations};
+  const Val function = pop();
+  function->items[kByBit[std::countr_zero(static_cast<uint32_t>(flag))]] = pop();
+  give(function);
+}
+
 void Interpreter::call_from_stack(const Instruction& instruction) {
   Vals values = pop(instruction.argument + 2);
-  const ptrdiff_t first = values[0] ? 1 : 2;
-  Val callee = std::move(values[first - 1]);
+  const ptrdiff_t first = values[0] && values[1] ? 1 : 2;
+  Val callee = std::move(values[values[0] ? 0 : 1]);
   values.erase(values.begin(), values.begin() + first);
   call({std::move(callee), std::move(values),
         instruction.keywords < 0 ? Ref() : frames_.back().code->constants[instruction.keywords]});
 }
 
-void Interpreter::call_unpacked(bool has_keywords) {
-  const Val keywords = has_keywords ? pop() : Val();
+void Interpreter::call_unpacked() {
+  const Val keywords = pop();
   const Val positional = pop();
   complete(heap, positional);
-  Call unpacked = {pop(), positional->items};
-  pop();
+  const Vals below = pop(2);
+  Call unpacked = {below[below[0] ? 0 : 1], positional->items};
   if (!keywords || add_keywords(heap, unpacked, keywords)) {
     call(std::move(unpacked));
   } else {

@@ -64,6 +64,7 @@ class Interpreter {
                       std::string_view why = "ends a graph", Exit::Count count = Exit::Count::None);
   bool call_tensor_op(const Call& call);
   bool call_tensor_op_directly(const Call& call);
+  bool call_collective(const Call& call, const Vals& tensors);
   // With `otherwise`, a generator that ends gives that instead of raising StopIteration.
   bool resume(const Val& generator, const Val& sent, const Val& otherwise);
   bool throw_into(const Val& generator, const Val& exception);
@@ -111,13 +112,16 @@ class Interpreter {
   void access_global(const Instruction& instruction);
   void jump(const Instruction& instruction);
   void build(const Instruction& instruction);
-  void make_function(int32_t flags);
+  void make_function();
+  void set_function_part(int32_t flag);
   void call_from_stack(const Instruction& instruction);
-  void call_unpacked(bool has_keywords);
+  void call_unpacked();
   Val pop();
   Vals pop(size_t count);
 
   // tensor_calls.cpp
+  GraphRecorder::Call call_on(const Vals& tensors, const Call& call,
+                              std::span<const Ref> arguments);
   void take_result(const Val& result, ResultSizes sizes);
 
   // calls.cpp
@@ -129,6 +133,7 @@ class Interpreter {
 
   // exceptions.cpp
   Val innermost_handled();
+  [[nodiscard]] bool may_catch() const;
   void unwind(Val exception, bool is_new_here);
   void add_traceback(const Val& exception, Frame& frame);
   void chain(const Val& exception);

@@ -22,7 +22,7 @@ bool are_identical(Recording& recording, const Val& a, const Val& b) {
 
 Val bind_method(Recording& recording, const Val& function, const Val& self) {
   PyTypeObject* type = &PyMethod_Type;
-  if (function->type == &PyWrapperDescr_Type) type = &_PyMethodWrapper_Type;
+  if (function->type == &PyWrapperDescr_Type) type = as_type("types:MethodWrapperType"_object);
   if (function->type == &PyMethodDescr_Type || function->type == &PyClassMethodDescr_Type)
     type = &PyCFunction_Type;
   return recording.make(ObjectKind::Method, type, {function, self});

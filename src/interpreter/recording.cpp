@@ -55,7 +55,7 @@ PyObject* descriptor_of_bound_builtin(PyObject* builtin) {
   if (method->m_self == nullptr || PyModule_Check(method->m_self) || PyType_Check(method->m_self))
     return nullptr;
   for (PyObject* base : tuple_items(Py_TYPE(method->m_self)->tp_mro)) {
-    PyObject* found = PyDict_GetItemString(as_type(base)->tp_dict, method->m_ml->ml_name);
+    PyObject* found = PyDict_GetItemString(dict_of_type(as_type(base)), method->m_ml->ml_name);
     if (found != nullptr && Py_TYPE(found) == &PyMethodDescr_Type &&
         reinterpret_cast<PyMethodDescrObject*>(found)->d_method == method->m_ml) {
       return found;
@@ -232,8 +232,9 @@ Val Recording::load_word(const Val& owner, int64_t offset) {
   note_read(owner, offset);
   if (const Field* known = owner->find_field(offset)) return known->value;
   PyObject* object = word_at(owner->object.get(), offset);
-  const bool trusted = owner->fixed && PyFunction_Check(owner->object.get()) &&
-                       is_prelude(PyFunction_GET_GLOBALS(owner->object.get()));
+  const bool trusted = owner->fixed && (owner->type == &PySlice_Type ||
+                                        (PyFunction_Check(owner->object.get()) &&
+                                         is_prelude(PyFunction_GET_GLOBALS(owner->object.get()))));
   Val value = trusted ? constant(object)
                       : load({LoadWord, register_of(owner), -1, static_cast<int32_t>(offset)},
                              object, combine_hashes(owner->route, offset));
@@ -364,7 +365,7 @@ void Recording::note_read(const Val& owner, uint64_t part) {
 std::unique_ptr<Segment> Recording::finish(const Trace* trace) {
   segment_->register_count = static_cast<int32_t>(registers_.size());
   if (trace != nullptr) {
-    segment_->program = graph_.finish(trace->packed_weights);
+    segment_->program = graph_.finish(trace->settings);
     segment_->checks.simplify(registers_read(*segment_));
   }
   return std::move(segment_);

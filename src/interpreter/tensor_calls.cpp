@@ -112,6 +112,38 @@ bool Interpreter::call_tensor_op_directly(const Call& call) {
   return call_directly(call);
 }
 
+GraphRecorder::Call Interpreter::call_on(const Vals& tensors, const Call& call,
+                                         std::span<const Ref> arguments) {
+  GraphRecorder::Call recorded = {call.callee->object.get(), arguments, call.keywords.get()};
+  for (const Val& tensor : tensors) {
+    heap.guard_tensor(tensor);
+    recorded.has_flexible_tensor |= tensor->flexible;
+    if (!tensor->produced)
+      recorded.tensors.push_back(
+          {tensor->object.get(), heap.register_of(tensor), tensor->flexible});
+  }
+  return recorded;
+}
+
+bool Interpreter::call_collective(const Call& call, const Vals& tensors) {
+  // A graph that fails after a collective cannot be run again to find the handler.
+  if (may_catch()) return call_directly(call);
+  if (heap.frees_gradients) throw NeedsCut();
+  if (interruption_) return call_has_ended(call, std::move(interruption_), true);
+  const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
+  GraphRecorder::Outcome outcome;
+  {
+    const LinkedFrames frames = innermost_frame();
+    outcome = heap.graph().record_collective(call_on(tensors, call, arguments));
+  }
+  if (!outcome.result) return call_has_ended(call, take_exception(), true);
+  if (!is_value_type(Py_TYPE(outcome.result.get())))
+    return call_has_ended(call, outcome.result, false, "is asynchronous", Exit::Count::Residual);
+  if (outcome.left_out == nullptr) return give(heap.constant(outcome.result));
+  return call_has_ended(call, outcome.result, false,
+                        "ends a graph: " + std::string(outcome.left_out));
+}
+
 bool Interpreter::call_tensor_op(const Call& call) {
   if (const char* mode = heap.segment().checks.modes.intercepted_by)
     return call_residual(call, "runs under " + std::string(mode));
@@ -121,16 +153,9 @@ bool Interpreter::call_tensor_op(const Call& call) {
   if (interruption_) return call_has_ended(call, std::move(interruption_), true);
 
   const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
-  GraphRecorder::Call recorded = {call.callee->object.get(), arguments, call.keywords.get()};
+  GraphRecorder::Call recorded = call_on(scan.tensors, call, arguments);
   recorded.numbers = std::move(scan.numbers);
   recorded.may_do_nothing = may_do_nothing;
-  for (const Val& tensor : scan.tensors) {
-    heap.guard_tensor(tensor);
-    recorded.has_flexible_tensor |= tensor->flexible;
-    if (!tensor->produced)
-      recorded.tensors.push_back(
-          {tensor->object.get(), heap.register_of(tensor), tensor->flexible});
-  }
 
   GraphRecorder::Outcome outcome;
   {

@@ -33,6 +33,10 @@ void add_group_norm(OpTable& table);
 void add_transformer_layers(OpTable& table);
 void add_layout_ops(OpTable& table);
 void add_factory_ops(OpTable& table);
+void add_own_ops(OpTable& table);
+
+// By its full name. Registers them all on first use.
+c10::OperatorHandle own_op(std::string_view name);
 
 void add_layout_rules(OpTable& table);
 void add_exposing_rules(OpTable& table);

@@ -16,21 +16,17 @@ at::Tensor zeros_in(const Layout& layout, bool is_read) {
   const auto item_bytes = static_cast<size_t>(layout.item_bytes());
   const size_t bytes =
       at::detail::computeStorageNbytes(layout.sizes, layout.strides, item_bytes, layout.offset);
-  at::Tensor tensor;
-  if (layout.plain) {
-    // The system gives large blocks as pages of zeros that cost nothing until they are written.
-    void* data = is_read ? std::calloc(bytes + 1, 1) : std::malloc(bytes + 1);
-    TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr, "cannot allocate ", bytes, " bytes");
-    tensor = at::detail::make_tensor<c10::TensorImpl>(
-        c10::Storage(c10::Storage::use_byte_size_t(), bytes,
-                     c10::DataPtr(data, data, std::free, c10::kCPU)),
-        c10::DispatchKeySet(c10::DispatchKey::CPU), c10::scalarTypeToTypeMeta(layout.dtype));
-  } else {
-    tensor = at::zeros({static_cast<int64_t>(bytes / item_bytes)},
-                       at::dtype(layout.dtype).device(layout.device));
+  if (!layout.plain) {
+    return at::zeros({static_cast<int64_t>(bytes / item_bytes)},
+                     at::dtype(layout.dtype).device(layout.device))
+        .as_strided_(layout.sizes, layout.strides, layout.offset);
   }
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, layout.offset);
-  return tensor;
+  // The system gives large blocks as pages of zeros that cost nothing until they are written.
+  void* data = is_read ? std::calloc(bytes + 1, 1) : std::malloc(bytes + 1);
+  TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr, "cannot allocate ", bytes, " bytes");
+  return tensor_on(
+      {c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, data, std::free, c10::kCPU)},
+      layout.offset, layout);
 }
 
 class StandIns {
@@ -87,6 +83,14 @@ c10::Device device_of(const Graph& graph, const Node& node) {
 }
 
 }  // namespace
+
+at::Tensor tensor_on(c10::Storage storage, int64_t offset, const Layout& layout) {
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
+      c10::scalarTypeToTypeMeta(layout.dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, offset);
+  return tensor;
+}
 
 std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& node,
                                              c10::ScalarType dtype) {

@@ -21,4 +21,7 @@ std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& nod
 // From running the op on zeros, which nothing outside can notice. Empty if it raises or warns.
 std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& node);
 
+// A tensor on the CPU, over the given memory.
+at::Tensor tensor_on(c10::Storage storage, int64_t offset, const Layout& layout);
+
 }  // namespace firesteel

@@ -1,7 +1,5 @@
 #include "ops/op_info.h"
 
-#include <torch/library.h>
-
 #include "ops/families.h"
 
 namespace firesteel {
@@ -20,7 +18,7 @@ const OpTable& table() {
     add_transformer_layers(ops);
     add_layout_ops(ops);
     add_factory_ops(ops);
-    ops.add("firesteel::join_autograd", {.op_class = OpClass::Checked});
+    add_own_ops(ops);
     add_layout_rules(ops);
     add_exposing_rules(ops);
     add_lowering_rules(ops);
@@ -31,21 +29,6 @@ const OpTable& table() {
     return ops;
   }();
   return table;
-}
-
-// These have no kernels in the dispatcher. Only a plan can run them.
-c10::OperatorHandle own_op(std::string_view name) {
-  static const torch::Library* const library = [] {
-    auto* made =
-        new torch::Library(torch::Library::FRAGMENT, "firesteel", std::nullopt, __FILE__, __LINE__);
-    made->def("join_autograd(Tensor[] values) -> ()");
-    made->def(
-        "attention_backward(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Tensor out, "
-        "Tensor gradient, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)");
-    return made;
-  }();
-  static_cast<void>(library);
-  return c10::Dispatcher::singleton().findSchemaOrThrow(std::string(name).c_str(), "");
 }
 
 OpInfo describe(const c10::OperatorHandle& op) {

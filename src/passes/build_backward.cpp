@@ -25,7 +25,8 @@ class BackwardBuilder {
       : region_(region),
         forward_(*region.forward),
         builder_(result_.graph, request.create_graph),
-        is_final_(!request.create_graph && !request.unfused) {
+        is_final_(!request.create_graph && !request.unfused && !forward_.backend) {
+    result_.graph.backend = forward_.backend;
     for (const BackwardRequest::Seed& seed : request.seeds) {
       const Layout& layout = forward_.layout(seed.value);
       const ValueId input =

@@ -5,6 +5,7 @@
 #include "passes/differentiate.h"
 #include "passes/fold_constants.h"
 #include "passes/fuse.h"
+#include "passes/outline.h"
 #include "passes/plan.h"
 #include "passes/plan_memory.h"
 #include "passes/rewrite.h"
@@ -17,14 +18,21 @@ Plan make_plan(Graph graph, Direction direction) {
   // A backward graph repeats cheap work on purpose, and takes its layouts from the forward one.
   if (direction == Direction::Forward) {
     graph = merge_common_subexpressions(std::move(graph));
-    graph = choose_layouts(std::move(graph));
+    if (!graph.backend) graph = choose_layouts(std::move(graph));
   }
+  const char* phase = direction == Direction::Backward                 ? "backward"
+                      : std::ranges::any_of(graph.nodes, &Node::taped) ? "forward"
+                                                                       : "inference";
   graph = differentiate(std::move(graph));
-  graph = fold_constants(std::move(graph));
-  // Only now, because the two passes above cannot see through the writes that this brings in.
-  graph = lower(std::move(graph));
+  if (graph.backend) {
+    graph = outline(remove_dead_code(std::move(graph)), phase);
+  } else {
+    graph = fold_constants(std::move(graph));
+    // Only now, because the two passes above cannot see through the writes that this brings in.
+    graph = remove_dead_code(lower(std::move(graph)));
+  }
   Plan plan;
-  plan.graph = remove_dead_code(std::move(graph));
+  plan.graph = std::move(graph);
   const KernelChoice choice = choose_kernels(plan.graph);
   plan.steps = fuse(plan.graph, choice);
   // Last, because lifetimes are counted in steps.

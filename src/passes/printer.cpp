@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include "graph/call_out.h"
 #include "passes/build_backward.h"
 #include "passes/plan.h"
 
@@ -34,6 +35,8 @@ std::string to_string(const Plan& plan) {
       const Node& node = plan.graph.nodes[dispatched->node];
       if (node.region) {
         print_region(out, *node.region);
+      } else if (const CallOut* callee = CallOut::of(node)) {
+        out << "  call " << callee->name();
       } else {
         out << "  dispatch " << node.op.operator_name() << (node.taped ? ", taped" : "");
       }

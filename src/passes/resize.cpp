@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "graph/call_out.h"
 #include "ops/inference.h"
 #include "ops/op_info.h"
 
@@ -111,6 +112,7 @@ void Resizer::set(const Freedoms::Variable& variable, std::span<const int64_t> f
 
 bool Resizer::infer(size_t index) {
   const Node& node = graph_.nodes[index];
+  if (CallOut::of(node) != nullptr) return true;  // A collective gives nothing.
   std::optional<InferredResults> results;
   bool is_familiar = true;
   node.for_each_operand([&](ValueId v) {

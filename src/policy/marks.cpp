@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "bytecode/internals.h"
+
 namespace firesteel {
 namespace {
 
@@ -11,9 +13,7 @@ struct Mark {
   CallKind kind;
   const void* family;
 
-  [[nodiscard]] PyObject* object() const {
-    return weak ? PyWeakref_GET_OBJECT(target.get()) : target.get();
-  }
+  [[nodiscard]] PyObject* object() const { return weak ? referent_of(target.get()) : target.get(); }
 };
 
 struct Marks {

@@ -5,7 +5,9 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "ops/effects.h"
+#include "ops/op_info.h"
 #include "passes/resize.h"
+#include "recorder/collective.h"
 #include "recorder/counters.h"
 #include "recorder/dispatcher_hook.h"
 #include "recorder/number_links.h"
@@ -45,6 +47,12 @@ bool returns_only_tensors(const c10::FunctionSchema& schema) {
   });
 }
 
+Ref invoke(const GraphRecorder::Call& call) {
+  const size_t positional = call.arguments.size() - tuple_items(call.keywords).size();
+  return Ref::steal(PyObject_Vectorcall(call.callable, as_arguments(call.arguments.data()),
+                                        positional, call.keywords));
+}
+
 }  // namespace
 
 class GraphRecorder::State : public DispatcherHook::Listener {
@@ -59,9 +67,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     const auto forget = c10::make_scope_exit([&] { saving_.reset(); });
     {
       const DispatcherHook hook(*this);
-      const size_t positional = call.arguments.size() - tuple_items(call.keywords).size();
-      outcome.result = Ref::steal(PyObject_Vectorcall(
-          call.callable, as_arguments(call.arguments.data()), positional, call.keywords));
+      outcome.result = invoke(call);
     }
     const std::span<Node> nodes = std::span(graph_.nodes).subspan(nodes_before);
     if (!outcome.result) {
@@ -86,6 +92,28 @@ class GraphRecorder::State : public DispatcherHook::Listener {
         call.has_flexible_tensor || freedoms_.variables.size() > variables_before ||
         (left_out_ != nullptr && std::ranges::any_of(call.numbers, &Number::is_size));
     return outcome;
+  }
+
+  Outcome record_collective(const Call& call) {
+    left_out_ = nullptr;
+    for (const Input& input : call.tensors) add_input(input);
+    std::vector<at::Tensor> tensors;
+    Node node = {.op = find_op("firesteel::collective"),
+                 .grad_enabled = c10::GradMode::is_enabled()};
+    const c10::IValue callee = c10::IValue::make_capsule(make_collective(call, tensors));
+    node.arguments = {argument_of(tensors, node), Argument::of_constant(callee)};
+    if (node.taped) leave_out("it takes a tensor that requires grad");
+    for (const ValueId written : node.arguments[0].values) {
+      if (written != kNoValue) writers_.emplace(graph_.storage(written), graph_.nodes.size());
+    }
+    if (reads_ahead_ && shares_written_memory()) leave_out(kOverlaps);
+    Ref result = invoke(call);
+    if (!result) leave_out("it raised");
+    if (left_out_ == nullptr && (result.get() == Py_None || PyLong_CheckExact(result.get()))) {
+      graph_.nodes.push_back(std::move(node));
+      irreversible_ = true;
+    }
+    return {std::move(result), left_out_};
   }
 
   void before(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) override {
@@ -164,9 +192,10 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   [[nodiscard]] bool irreversible() const { return irreversible_; }
   [[nodiscard]] size_t size() const { return graph_.nodes.size(); }
 
-  std::unique_ptr<Program> finish(std::shared_ptr<PackedWeights> packed_weights) {
+  std::unique_ptr<Program> finish(const GraphSettings& settings) {
     if (graph_.nodes.empty()) return nullptr;
-    graph_.packed_weights = std::move(packed_weights);
+    graph_.packed_weights = settings.packed_weights;
+    graph_.backend = settings.backend;
     // A weight that the graph itself writes would have to be packed again half way.
     for (const auto& [storage, writer] : writers_) graph_.values[storage].is_weight = false;
     return std::make_unique<Program>(std::move(graph_), std::move(freedoms_), std::move(homes_));
@@ -342,6 +371,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
 GraphRecorder::GraphRecorder() : state_(std::make_unique<State>()) {}
 GraphRecorder::~GraphRecorder() = default;
 GraphRecorder::Outcome GraphRecorder::record(const Call& call) { return state_->record(call); }
+GraphRecorder::Outcome GraphRecorder::record_collective(const Call& call) {
+  return state_->record_collective(call);
+}
 void GraphRecorder::add_output(PyObject* tensor, int32_t to_register) {
   state_->add_output(tensor, to_register);
 }
@@ -353,8 +385,8 @@ int32_t GraphRecorder::add_query(PyObject* tensor, int64_t dim) {
 }
 bool GraphRecorder::has_irreversible_work() const { return state_->irreversible(); }
 size_t GraphRecorder::size() const { return state_->size(); }
-std::unique_ptr<Program> GraphRecorder::finish(std::shared_ptr<PackedWeights> packed_weights) {
-  return state_->finish(std::move(packed_weights));
+std::unique_ptr<Program> GraphRecorder::finish(const GraphSettings& settings) {
+  return state_->finish(settings);
 }
 
 }  // namespace firesteel

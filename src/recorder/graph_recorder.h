@@ -48,6 +48,9 @@ class GraphRecorder {
   // Makes the call for real.
   Outcome record(const Call& call);
 
+  // The same for a function of torch.distributed. It becomes one node if it blocks.
+  Outcome record_collective(const Call& call);
+
   // For a number in a tensor from outside: the integer that the graph has added to it so far. Empty
   // if the graph has done anything else to it.
   std::optional<int64_t> increment_of(const Input& counter);
@@ -58,7 +61,7 @@ class GraphRecorder {
   [[nodiscard]] bool has_irreversible_work() const;
   [[nodiscard]] size_t size() const;
   // Null if there is no tensor work.
-  std::unique_ptr<Program> finish(std::shared_ptr<PackedWeights> packed_weights);
+  std::unique_ptr<Program> finish(const GraphSettings& settings);
 
   class State;
 

@@ -24,7 +24,7 @@ void reset_all();
 
 class CompiledFunction {
  public:
-  explicit CompiledFunction(Options options) : options_(options) {}
+  explicit CompiledFunction(Options options) : options_(std::move(options)) {}
 
   // As vectorcall. Throws PythonError.
   Ref call(PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords);

@@ -6,7 +6,9 @@
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
+#include "ops/inference.h"
 #include "passes/build_backward.h"
+#include "runtime/torch_versions.h"
 #include "runtime/workspace.h"
 
 namespace firesteel {
@@ -35,14 +37,6 @@ bool needs_dispatcher(const at::Tensor& gradient) {
          autograd::isFwGradDefined(gradient);
 }
 
-at::Tensor tensor_on(c10::Storage storage, int64_t offset, const Layout& layout) {
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
-      c10::scalarTypeToTypeMeta(layout.dtype));
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, offset);
-  return tensor;
-}
-
 // With the same strides, even if elements overlap or lie apart.
 at::Tensor copy_of(const at::Tensor& tensor, const Layout& layout) {
   at::Tensor copy = at::empty_strided(layout.sizes, layout.strides, tensor.options());
@@ -57,11 +51,11 @@ struct Saved {
   int64_t offset = 0;
 };
 
-class RegionNode : public autograd::Node {
+class RegionNode : public AutogradNode {
  public:
   // Gradients arrive for the root or, in a double backward, for the values saved from inside.
   RegionNode(std::shared_ptr<const Region> region, autograd::edge_list edges, bool for_root)
-      : autograd::Node(std::move(edges)), region_(std::move(region)), for_root_(for_root) {
+      : AutogradNode(std::move(edges)), region_(std::move(region)), for_root_(for_root) {
     tensors_.resize(region_->saved.size());
   }
 
@@ -82,10 +76,6 @@ class RegionNode : public autograd::Node {
     const std::scoped_lock lock(mutex_);
     drop_saved();
     released_ = true;
-  }
-  void release_resources() override {
-    tensors_.clear();
-    autograd::Node::release_resources();
   }
 
  private:
@@ -166,7 +156,7 @@ class RegionNode : public autograd::Node {
       return;
     }
     // The backward graph gets differentiated in turn, so what it reads needs a way to the inputs.
-    const auto inner = c10::make_intrusive<RegionNode>(region_, next_edges(), false);
+    const auto inner = make_autograd_node<RegionNode>(region_, next_edges(), false);
     inner->numbers_ = numbers_;
     std::vector<at::Tensor> all(tensors_.size());
     for (size_t i = 0; i < all.size(); ++i) {
@@ -190,17 +180,20 @@ class RegionNode : public autograd::Node {
 
 }  // namespace
 
+struct JoinedRegions {
+  autograd::edge_list roots;
+};
+
 void join_autograd(const std::shared_ptr<const Region>& region, Workspace& workspace) {
+  if (!workspace.joined) workspace.joined = std::make_shared<JoinedRegions>();
+  JoinedRegions& joined = *workspace.joined;
   autograd::edge_list edges;
   edges.reserve(region->inputs.size());
   for (const Region::Input& input : region->inputs) {
-    edges.push_back(input.region < 0
-                        ? autograd::impl::gradient_edge(workspace.tensor(input.value))
-                        : autograd::Edge(c10::static_intrusive_pointer_cast<autograd::Node>(
-                                             workspace.autograd_node(input.region)),
-                                         0));
+    edges.push_back(input.region < 0 ? autograd::impl::gradient_edge(workspace.tensor(input.value))
+                                     : joined.roots[input.region]);
   }
-  auto node = c10::make_intrusive<RegionNode>(region, std::move(edges), true);
+  auto node = make_autograd_node<RegionNode>(region, std::move(edges), true);
   const Graph& graph = *region->forward;
   if (region->root_is_tensor) {
     autograd::set_history(workspace.tensor(region->root), node);
@@ -219,7 +212,8 @@ void join_autograd(const std::shared_ptr<const Region>& region, Workspace& works
       node->save(i, workspace.tensor(value), value == region->root);
     }
   }
-  workspace.autograd_node(region->index) = std::move(node);
+  if (region->index >= std::ssize(joined.roots)) joined.roots.resize(region->index + 1);
+  joined.roots[region->index] = {std::move(node), 0};
 }
 
 }  // namespace firesteel

@@ -30,6 +30,9 @@ void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& w
     tensor =
         at::empty_strided(value.layout.sizes, value.layout.strides, tensor.options()).copy_(tensor);
   }
+  // A region's root gets a history of its own, which a view of a hidden tensor cannot keep.
+  if (value.requires_grad && !node.taped && value.storage == result && tensor.is_view())
+    tensor = tensor.tensor_data();
   workspace.owned_slot(workspace.plan().slots[result]) = std::move(tensor);
 }
 

@@ -5,6 +5,8 @@
 
 namespace firesteel {
 
+struct JoinedRegions;
+
 // The values of one run of a plan.
 class Workspace {
  public:
@@ -26,10 +28,6 @@ class Workspace {
     at::Tensor* tensor = slot < std::ssize(inputs_) ? inputs_[slot].disposable : &owned_slot(slot);
     if (tensor != nullptr) tensor->reset();
   }
-  c10::intrusive_ptr<c10::intrusive_ptr_target>& autograd_node(int32_t region) {
-    if (region >= std::ssize(autograd_nodes_)) autograd_nodes_.resize(region + 1);
-    return autograd_nodes_[region];
-  }
 
   [[nodiscard]] const void* read(ValueId value) const {
     const Place place = plan_.places[value];
@@ -46,6 +44,8 @@ class Workspace {
     return value == kNoValue ? nullptr : static_cast<const float*>(read(value));
   }
 
+  std::shared_ptr<JoinedRegions> joined;
+
  private:
   [[nodiscard]] const at::Tensor& in_slot(int32_t slot) const {
     return slot < std::ssize(inputs_) ? *inputs_[slot].tensor : owned_[slot - inputs_.size()];
@@ -54,7 +54,6 @@ class Workspace {
   const Plan& plan_;
   std::span<const PlanInput> inputs_;
   c10::SmallVector<at::Tensor, 8> owned_;
-  std::vector<c10::intrusive_ptr<c10::intrusive_ptr_target>> autograd_nodes_;
   Buffer arena_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "bytecode/code.h"
 #include "bytecode/frames.h"
+#include "bytecode/internals.h"
 
 namespace firesteel {
 namespace {
@@ -14,7 +15,7 @@ Ref make_function(const std::vector<Ref>& parts) {
   object->func_defaults = Py_XNewRef(parts[kDefaults].get());
   object->func_kwdefaults = Py_XNewRef(parts[kKeywordDefaults].get());
   object->func_closure = Py_XNewRef(parts[kClosure].get());
-  object->func_annotations = Py_XNewRef(parts[kAnnotations].get());
+  word_at(function.get(), kAnnotationsOffset) = Py_XNewRef(parts[kAnnotations].get());
   return function;
 }
 
@@ -138,9 +139,9 @@ Ref Builder::allocate(const ObjectPlan& plan) {
       return make_generator(item(kFrameCode), item(kFrameGlobals), item(kFrameName),
                             item(kFrameQualifiedName));
     case ObjectKind::Activation:
-      return make_frame(item(kFrameCode), item(kFrameGlobals),
-                        resume_offset(item(kFrameCode), plan) - 1,
-                        get_all(std::span(plan.items).subspan(kFrameHeader)));
+      return make_activation(item(kFrameCode), item(kFrameGlobals),
+                             resume_offset(item(kFrameCode), plan),
+                             get_all(std::span(plan.items).subspan(kFrameHeader)));
   }
   return {};
 }

@@ -47,7 +47,7 @@ class Checker {
     switch (check.kind) {
       case LoadConstant: return keep(check, Ref::borrow(check.object));
       case LoadWeak: {
-        PyObject* referent = PyWeakref_GET_OBJECT(check.object);
+        PyObject* referent = referent_of(check.object);
         return referent != Py_None && keep(check, Ref::borrow(referent));
       }
       case LoadWord: return keep(check, Ref::borrow(word_at(subject, check.number)));
@@ -74,10 +74,9 @@ class Checker {
       case Absent: return subject == nullptr;
       case TypeIs: return subject != nullptr && as_object(Py_TYPE(subject)) == check.object;
       case TypeIsWeak:
-        return subject != nullptr &&
-               as_object(Py_TYPE(subject)) == PyWeakref_GET_OBJECT(check.object);
+        return subject != nullptr && as_object(Py_TYPE(subject)) == referent_of(check.object);
       case Is: return subject == check.object;
-      case IsWeak: return subject != Py_None && subject == PyWeakref_GET_OBJECT(check.object);
+      case IsWeak: return subject != Py_None && subject == referent_of(check.object);
       case IsRegister: return subject == registers_[check.number].get();
       case Equals:
         return subject == check.object || (subject != nullptr && same_value(subject, check.object));
@@ -95,7 +94,7 @@ class Checker {
   }
 
   [[gnu::always_inline]] bool probe(const firesteel::Probe& probe, PyObject* subject) {
-    if (probe.version == 0 || probe.version != version_of(probe, subject))
+    if (probe.stamp != Stamp{subject, version_of(probe, subject)})
       return look_again(probe, subject);
     for (size_t i = 0; i < probe.read_later; ++i)
       registers_[probe.entries[i].out] = Ref::borrow(probe.entries[i].seen);
@@ -111,7 +110,8 @@ class Checker {
   }
 
   bool look_again(const firesteel::Probe& probe, PyObject* subject) {
-    const uint64_t version = version_of(probe, subject);
+    const Stamp stamp =
+        probe.kind == Probe::Kind::Attributes ? stamp_type(subject) : stamp_dict(subject);
     if (probe.kind == Probe::Kind::Keys && PyDict_GET_SIZE(subject) != std::ssize(probe.entries))
       return false;
     if (probe.kind == Probe::Kind::Attributes &&
@@ -130,7 +130,7 @@ class Checker {
     }
     if (!run(probe.on_change)) return false;
     for (const Probe::Entry& entry : probe.entries) entry.seen = registers_[entry.out].get();
-    probe.version = version;
+    probe.stamp = stamp;
     return sizes_hold(probe);
   }
 
@@ -201,7 +201,7 @@ void Checks::note_addresses(const Registers& registers) const {
 bool Checks::expired() const {
   const auto is_dead = [](const Check& check) {
     const bool weak = check.kind == LoadWeak || check.kind == TypeIsWeak || check.kind == IsWeak;
-    return weak && PyWeakref_GET_OBJECT(check.object) == Py_None;
+    return weak && referent_of(check.object) == Py_None;
   };
   return std::ranges::any_of(steps, is_dead) ||
          std::ranges::any_of(probes, [&](const firesteel::Probe& probe) {

@@ -2,6 +2,7 @@
 // no effects, so after a failure another segment can be tried.
 #pragma once
 
+#include "bytecode/stamps.h"
 #include "trace/blueprint.h"
 #include "trace/program.h"
 #include "trace/tensor_guard.h"
@@ -42,14 +43,14 @@ struct Check {
   PyObject* object = nullptr;  // The blueprint's constants keep it alive.
 };
 
-// All lookups in one dict or class. While its version stands, they and their guards are skipped.
+// All lookups in one dict or class. While its stamp holds, they and their guards are skipped.
 struct Probe {
   enum class Kind : uint8_t { Values, Keys, Attributes };
   struct Entry {
     PyObject* key;  // Null for the keys of a dict, which are read in order.
     int32_t out;
     int32_t size = -1;  // If not -1, all that is asked of this container is that it has this size.
-    mutable PyObject* seen = nullptr;  // Borrowed from the subject at `version`.
+    mutable PyObject* seen = nullptr;  // Borrowed from the subject at `stamp`.
   };
   Kind kind = Kind::Values;
   std::vector<Entry> entries;
@@ -57,7 +58,7 @@ struct Probe {
   size_t sized = 0;              // So many after those have a size.
   std::vector<Check> on_change;  // Guards that depend on nothing but which objects were found.
   std::vector<PyObject*> mro;    // Addresses only.
-  mutable uint64_t version = 0;
+  mutable Stamp stamp;
 };
 
 struct Checks {

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "python/ref.h"
+
 namespace firesteel {
 
 enum class Dynamic : uint8_t { Never, OnChange, Always };
@@ -11,6 +13,7 @@ struct Options {
   bool fullgraph = false;
   Dynamic dynamic = Dynamic::OnChange;
   bool freeze = false;
+  Ref backend;  // Null, or what compiles a graph.
 };
 
 }  // namespace firesteel

@@ -1,6 +1,5 @@
 #include "trace/program.h"
 
-#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include <cfloat>
@@ -11,6 +10,7 @@
 #include "runtime/executor.h"
 #include "runtime/packed_weights.h"
 #include "trace/plan_cache.h"
+#include "trace/python_call_out.h"
 
 namespace firesteel {
 namespace {
@@ -190,6 +190,9 @@ Program::Outcome Program::run(const Plan& plan, Registers& registers) const {
     }
     warnings.issue();
   } catch (const PythonError&) {
+    return Outcome::Raised;
+  } catch (CallOutFailed& error) {
+    error.restore();
     return Outcome::Raised;
   } catch (const std::exception& error) {
     if (const auto* changed = dynamic_cast<const LayoutChanged*>(&error))

@@ -12,6 +12,7 @@ namespace firesteel {
 struct Freedoms;
 struct Graph;
 struct Plan;
+class Backend;
 class PackedWeights;
 class PlanCache;
 
@@ -68,7 +69,14 @@ class Program {
   std::vector<bool> written_;  // By input; empty if there is nothing to check.
 };
 
+// What all graphs of one trace share. Either may be null.
+struct GraphSettings {
+  std::shared_ptr<PackedWeights> packed_weights;
+  std::shared_ptr<const Backend> backend;
+};
+
 std::shared_ptr<PackedWeights> make_packed_weights();
+std::shared_ptr<const Backend> make_backend(Ref compiler);
 
 // Whether a graph can take the Python number as an input.
 bool is_graph_number(PyObject* number);

@@ -35,12 +35,13 @@ struct Junction {
 
 class Trace {
  public:
-  explicit Trace(Options options)
+  explicit Trace(const Options& options)
       : dynamic(options.dynamic),
-        packed_weights(options.freeze ? make_packed_weights() : nullptr) {}
+        settings{options.freeze ? make_packed_weights() : nullptr,
+                 options.backend ? make_backend(options.backend) : nullptr} {}
 
   const Dynamic dynamic;
-  const std::shared_ptr<PackedWeights> packed_weights;  // All of its plans share them.
+  const GraphSettings settings;
 
   Junction& entry(size_t argument_count, PyObject* keywords);
   Junction* find(const Snapshot& snapshot);

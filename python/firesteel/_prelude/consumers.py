@@ -14,6 +14,8 @@ from firesteel._prelude.primitives import (
     is_plain,
 )
 
+_NUMBERS = frozenset((bool, int, float, complex))
+
 
 def any_of(source: Any, /) -> bool:
     for item in source:
@@ -32,9 +34,14 @@ def all_of(source: Any, /) -> bool:
 def sum_of(source: Any, /, start: Any = 0) -> Any:
     if isinstance(start, (str, bytes, bytearray)):
         return call_natively(sum, (source, start), {})
+    # CPython adds a leading run of numbers in its own way, with less rounding.
+    numbers: list[Any] | None = [] if type(start) in _NUMBERS else None
     for item in source:
-        start = start + item
-    return start
+        if numbers is not None and type(item) in _NUMBERS:
+            numbers.append(item)
+        else:
+            start, numbers = (sum(numbers, start) if numbers else start) + item, None
+    return sum(numbers, start) if numbers else start
 
 
 def reduce(function: Function, source: Any, total: Any = MISSING, /) -> Any:

@@ -7,10 +7,10 @@ from firesteel._prelude.primitives import (
     MISSING,
     Arguments,
     Function,
+    enter_natively,
     is_subtype,
     set_cause,
     special,
-    type_name,
 )
 
 
@@ -49,14 +49,13 @@ def exception_info() -> Arguments:
     return (None, None, None) if error is None else (type(error), error, error.__traceback__)
 
 
+def context_method(manager: Any, leaves: int) -> Any:
+    method = special(manager, "__exit__" if leaves else "__enter__")
+    return enter_natively(manager) if method is MISSING else method
+
+
 def prepare_with(manager: Any) -> Arguments:
-    enter, leave = special(manager, "__enter__"), special(manager, "__exit__")
-    if enter is MISSING or leave is MISSING:
-        message = (
-            f"'{type_name(type(manager))}' object does not support the context manager protocol"
-        )
-        raise TypeError(message if enter is MISSING else message + " (missed __exit__ method)")
-    return enter, leave
+    return context_method(manager, 0), context_method(manager, 1)
 
 
 def exit_with_error(leave: Function, error: BaseException) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from firesteel._prelude.primitives import (
+    PYTHON,
     Arguments,
     call_natively,
     delegate_of,
@@ -18,6 +19,10 @@ def send(receiver: Any, value: Any) -> Arguments:
         return True, next(receiver) if value is None else receiver.send(value), receiver
     except StopIteration as stop:
         return False, stop.value
+
+
+def stop_value(stop: StopIteration) -> Any:
+    return stop.value
 
 
 def throw_into(generator: Any, kind: Any, value: Any = None, traceback: Any = None, /) -> Any:
@@ -49,11 +54,13 @@ def throw_into(generator: Any, kind: Any, value: Any = None, traceback: Any = No
     return raise_in(generator, value)
 
 
-def close_generator(generator: Any, /) -> None:
+def close_generator(generator: Any, /) -> Any:
     try:
         throw_into(generator, GeneratorExit)
-    except (GeneratorExit, StopIteration):
-        return
+    except GeneratorExit:
+        return None
+    except StopIteration as stop:
+        return stop.value if PYTHON >= 13 else None
     raise RuntimeError("generator ignored GeneratorExit")
 
 

@@ -1,11 +1,13 @@
 """Operators and conversions."""
 
+from operator import contains as _contains
 from operator import index as _index
 from typing import Any
 
 from firesteel._prelude.primitives import (
     Arguments,
     Function,
+    call_natively,
     can_iterate,
     is_subtype,
     special,
@@ -39,7 +41,7 @@ def contains_by_method(container: Any, value: Any) -> bool:
 
 def contains_by_iteration(container: Any, value: Any) -> bool:
     if not can_iterate(container):
-        raise TypeError(f"argument of type '{type_name(type(container))}' is not iterable")
+        call_natively(_contains, (container, value), {})
     for item in container:
         if item is value or item == value:
             return True

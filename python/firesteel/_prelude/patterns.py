@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from firesteel._prelude.primitives import MISSING, Arguments, is_subtype, type_name
+from firesteel._prelude.primitives import MISSING, PYTHON, Arguments, is_subtype, type_name
 
 _SEQUENCE_FLAG, _MAPPING_FLAG, _MATCHES_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
 
@@ -29,7 +29,7 @@ def match_keys(subject: Any, keys: Arguments) -> Arguments | None:
 
 def match_class(subject: Any, kind: Any, keywords: Arguments, count: int) -> Arguments | None:
     if not is_subtype(type(kind), type):
-        raise TypeError("called match pattern must be a type")
+        raise TypeError(f"called match pattern must be a {'class' if PYTHON >= 12 else 'type'}")
     if not isinstance(subject, kind):
         return None
     names = getattr(kind, "__match_args__", MISSING) if count else ()

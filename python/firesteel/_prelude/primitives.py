@@ -1,6 +1,7 @@
 """Questions that only the interpreter can answer, and calls that CPython must make."""
 
 import builtins
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from firesteel._native import write_unraisable
 # A program that patches a built-in must not change what the interpreter means by it.
 BUILTINS = dict(vars(builtins))
 
+PYTHON = sys.version_info.minor
 MISSING: Any = object()
 FUNCTION_NAME = vars(types.FunctionType)["__name__"]
 FUNCTION_QUALIFIED_NAME = vars(types.FunctionType)["__qualname__"]
@@ -97,6 +99,11 @@ def call_natively(function: Function, arguments: Any, keywords: Any) -> Any:
 
 def call_with_both(function: Function, first: Any, second: Any) -> Any:
     return function(**first, **second)
+
+
+def enter_natively(manager: Any) -> None:
+    with manager:
+        pass
 
 
 def import_natively(module: Any, name: str) -> Any:

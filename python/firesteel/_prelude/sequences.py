@@ -7,6 +7,7 @@ from typing import Any
 from firesteel._prelude.consumers import sorted_list
 from firesteel._prelude.primitives import (
     MISSING,
+    PYTHON,
     Arguments,
     Function,
     call_natively,
@@ -78,8 +79,9 @@ def sequence_index(sequence: Any, value: Any, start: int = 0, stop: Any = None, 
     position = _find(sequence, value, slice(start, stop))
     if position >= 0:
         return position
-    is_list = is_subtype(type(sequence), list)
-    raise ValueError(f"{value!r} is not in list" if is_list else "tuple.index(x): x not in tuple")
+    if not is_subtype(type(sequence), list):
+        raise ValueError("tuple.index(x): x not in tuple")
+    raise ValueError("list.index(x): x not in list" if PYTHON >= 14 else f"{value!r} is not in list")
 
 
 def sequence_count(sequence: Any, value: Any, /) -> int:
@@ -118,7 +120,8 @@ def _take(source: Any, count: int, expected: str) -> tuple[list[Any], Any]:
 def unpack(source: Any, count: int) -> Arguments:
     items, iterator = _take(source, count, str(count))
     if next(iterator, MISSING) is not MISSING:
-        raise ValueError(f"too many values to unpack (expected {count})")
+        got = f", got {len(source)}" if PYTHON >= 14 and type(source) in (list, tuple, dict) else ""
+        raise ValueError(f"too many values to unpack (expected {count}{got})")
     return tuple(items)
 
 

@@ -21,6 +21,7 @@ Access by_calling(Val callee, Vals arguments) {
 }
 
 Val class_dict(Recording& heap, PyTypeObject* type) {
+  if (type->tp_dict == nullptr) return heap.load_constant(dict_of_type(type));
   return heap.load_word(heap.constant(type), offsetof(PyTypeObject, tp_dict));
 }
 
@@ -42,7 +43,7 @@ Access read_tensor_property(Recording& heap, const Val& descriptor, const Val& t
 
 Access read_through_c_descriptor(Recording& heap, const Val& descriptor, const Val& instance) {
   PyObject* name = PyDescr_NAME(descriptor->object.get());
-  if (descriptor->is(PyDict_GetItem(PyBaseObject_Type.tp_dict, "__class__"_id)))
+  if (descriptor->is(PyDict_GetItem(dict_of_type(&PyBaseObject_Type), "__class__"_id)))
     return found(heap.constant(instance->type));
   if (text_of(name) == "__dict__") {
     PyTypeObject* type = as_class(instance);
@@ -118,7 +119,7 @@ Access super_attribute(Recording& heap, const Val& super, const Val& name) {
     const Val attribute =
         heap.constant(*base)->weak
             ? find_entry(heap, class_dict(heap, as_type(*base)), name_key(heap, name->object.get()))
-            : heap.constant(PyDict_GetItem(as_type(*base)->tp_dict, name->object.get()));
+            : heap.constant(PyDict_GetItem(dict_of_type(as_type(*base)), name->object.get()));
     if (attribute) return bind_descriptor(heap, attribute, of_class ? Val() : self, start);
   }
   return instance_attribute(heap, super, name);
@@ -154,7 +155,7 @@ Access bind_descriptor(Recording& heap, const Val& attribute, const Val& instanc
     return found(bind_method(heap, attribute, heap.constant(type)));
   if (is_like(PyClassMethod_Type)) {
     const Val function = read_field(heap, attribute, "builtins:classmethod.__func__"_object);
-    if (heap.lookup(function->type, "__get__"_id))
+    if (!since_python(13) && heap.lookup(function->type, "__get__"_id))
       return bind_descriptor(heap, function, heap.constant(type), type);
     return found(bind_method(heap, function, heap.constant(type)));
   }
@@ -196,6 +197,13 @@ Access look_up_attribute(Recording& heap, const Val& getattribute, const Val& ow
     return as_class(owner) == nullptr ? instance_attribute(heap, owner, name)
                                       : Access{Kind::Unknown};
   if (is_like(PyType_Type)) return class_attribute(heap, owner, name);
+  // The classes of pybind11 differ only in that they give their methods unbound.
+  if (is_like(*Py_TYPE("torch._C:DispatchKey"_object))) {
+    const Val attribute = heap.lookup(as_class(owner), name->object.get());
+    return attribute && attribute->type == &PyInstanceMethod_Type
+               ? found(attribute)
+               : class_attribute(heap, owner, name);
+  }
   if (is_like(PyModule_Type)) return module_attribute(heap, owner, name);
   if (is_like(PySuper_Type)) return super_attribute(heap, owner, name);
   if (is_like(PyMethod_Type)) return method_attribute(heap, owner, name);

@@ -21,7 +21,7 @@ bool raise_missing(Interpreter& vm, const Call& call, const Val& name) {
   const Val& owner = call[0];
   const std::string attribute =
       "has no attribute '" + std::string(text_of(name->object.get())) + "'";
-  constexpr size_t kLongestName = 50;
+  constexpr size_t kLongestName = since_python(12) ? 100 : 50;
   std::string message =
       "'" + std::string(owner->type->tp_name).substr(0, kLongestName) + "' object " + attribute;
   if (const PyTypeObject* type = as_class(owner)) {

@@ -109,7 +109,7 @@ bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise
 
 bool advance_count(Interpreter& vm, const Val& count, const Val& otherwise) {
   const Val current = count->items[0];
-  const bool upwards = _PyLong_Sign(vm.heap.fix(count->items[2])) > 0;
+  const bool upwards = PyObject_RichCompareBool(vm.heap.fix(count->items[2]), Py_False, Py_GT) == 1;
   if (!fold(vm.heap, upwards ? "operator:lt"_object : "operator:gt"_object,
             {current, count->items[1]})
            ->is(Py_True))

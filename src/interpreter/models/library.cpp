@@ -13,8 +13,16 @@
 namespace firesteel {
 namespace {
 
+bool has_placeholder(const Vals& arguments) {
+  static PyObject* const placeholder = find_optional_object("functools:Placeholder");
+  return placeholder != nullptr && std::ranges::any_of(arguments, [](const Val& argument) {
+           return argument->type == Py_TYPE(placeholder);
+         });
+}
+
 bool make_partial(Interpreter& vm, const Call& call) {
-  if (call.positional() == 0 || !vm.heap.lookup(call[0]->type, "__call__"_id))
+  if (call.positional() == 0 || !vm.heap.lookup(call[0]->type, "__call__"_id) ||
+      has_placeholder(call.arguments))
     return vm.call_directly(call);
   Vals parts = {call.callee};
   parts.insert(parts.end(), call.arguments.begin(),
@@ -36,6 +44,7 @@ bool call_partial(Interpreter& vm, const Call& call) {
   } else {
     const Val bound = read_field(heap, partial, "functools:partial.args"_object);
     complete(heap, bound);
+    if (has_placeholder(bound->items)) return false;
     inner = {read_field(heap, partial, "functools:partial.func"_object), bound->items};
     keywords = read_field(heap, partial, "functools:partial.keywords"_object);
   }
@@ -264,7 +273,8 @@ void add_library_models(ModelTable& table) {
             natively);
   table.add("builtins:", "globals", globals);
   table.add(prelude<"import_name">(), import_name);
-  table.add(FIRESTEEL_PRELUDE, "call_natively call_with_both import_natively report_unraisable",
+  table.add(FIRESTEEL_PRELUDE,
+            "call_natively call_with_both enter_natively import_natively report_unraisable",
             natively);
 }
 

@@ -1,5 +1,6 @@
 #include "interpreter/models/models.h"
 
+#include "bytecode/internals.h"
 #include "interpreter/folding.h"
 #include "interpreter/models/attribute_lookup.h"
 #include "policy/policy.h"
@@ -10,10 +11,10 @@ void ModelTable::add(std::string_view prefix, std::string_view names, Model mode
   for_each_word(names, [&](std::string_view name) {
     PyObject* callable = find_object(std::string(prefix) + std::string(name));
     // A class method arrives unbound, with its class as an argument.
+    if (PyMethod_Check(callable)) callable = PyMethod_GET_FUNCTION(callable);
     if (PyObject* owner = owner_of(callable);
         PyCFunction_Check(callable) && owner != nullptr && PyType_Check(owner)) {
-      PyObject* raw = PyDict_GetItemString(
-          as_type(owner)->tp_dict, reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name);
+      PyObject* raw = find_in_type(as_type(owner), make_string(name_of(callable)).get());
       if (raw != nullptr && Py_TYPE(raw) == &PyClassMethodDescr_Type) callable = raw;
     }
     add(callable, model);
@@ -33,10 +34,11 @@ Model find_model(PyObject* key) {
   static const ModelTable* table = nullptr;
   if (table == nullptr) {
     ModelTable models;
-    for (const auto add : {add_attribute_models, add_operator_models, add_conversion_models,
-                           add_object_models, add_sequence_models, add_dict_models, add_set_models,
-                           add_iterator_models, add_generator_models, add_library_models,
-                           add_torch_models, add_size_models, add_optimizer_models}) {
+    for (const auto add :
+         {add_attribute_models, add_operator_models, add_conversion_models, add_object_models,
+          add_sequence_models, add_dict_models, add_set_models, add_iterator_models,
+          add_generator_models, add_library_models, add_torch_models, add_size_models,
+          add_optimizer_models, add_collective_models}) {
       add(models);
     }
     table = new ModelTable(std::move(models));

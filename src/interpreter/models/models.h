@@ -38,6 +38,7 @@ void add_library_models(ModelTable& table);
 void add_torch_models(ModelTable& table);
 void add_size_models(ModelTable& table);
 void add_optimizer_models(ModelTable& table);
+void add_collective_models(ModelTable& table);
 
 template <Literal Name>
 PyObject* prelude() {

@@ -123,7 +123,7 @@ void add_torch_models(ModelTable& table) {
       call_behind_marker);
   table.add("torch.autograd.profiler:", "record_function.__enter__", enter_profiler_range);
   table.add("torch.autograd.profiler:", "record_function.__exit__", leave_profiler_range);
-  table.add("torch.autograd:", "Function.apply.__func__", apply_custom_function);
+  table.add("torch.autograd:", "Function.apply", apply_custom_function);
   table.add("torch:", "tensor", copy_construct<0>);
   table.add("torch:", "Tensor.new_tensor", copy_construct<1>);
   table.add("torch._ops:", "OpOverload.__call__ OpOverloadPacket.__call__", call_operator);

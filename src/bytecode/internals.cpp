@@ -5,6 +5,18 @@
 namespace firesteel {
 namespace {
 
+#if PY_MINOR_VERSION >= 12
+constexpr auto request_code_slot = PyUnstable_Eval_RequestCodeExtraIndex;
+constexpr auto read_code_slot = PyUnstable_Code_GetExtra;
+constexpr auto write_code_slot = PyUnstable_Code_SetExtra;
+#else
+constexpr auto request_code_slot = _PyEval_RequestCodeExtraIndex;
+constexpr auto read_code_slot = _PyCode_GetExtra;
+constexpr auto write_code_slot = _PyCode_SetExtra;
+#endif
+
+Py_ssize_t code_slot = -1;
+
 // The leading members of two structs that _functools keeps to itself.
 struct CacheLink {
   PyObject header;
@@ -52,6 +64,17 @@ PyObject* peek_cache(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t 
 }
 
 }  // namespace
+
+void* attachment_of(PyObject* code) {
+  void* attachment = nullptr;
+  if (code_slot >= 0) checked(read_code_slot(code, code_slot, &attachment));
+  return attachment;
+}
+
+void attach(PyObject* code, void* attachment, void (*dispose)(void*)) {
+  if (code_slot < 0) code_slot = request_code_slot(dispose);
+  checked(write_code_slot(code, code_slot, attachment));
+}
 
 PyObject* peek_cache_function() {
   static PyMethodDef definition = {"peek_cache", _PyCFunction_CAST(peek_cache),
