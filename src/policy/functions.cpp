@@ -22,12 +22,13 @@ constexpr Row kRows[] = {
      "Logger.debug Logger.info Logger.warning Logger.error Logger.critical Logger.log "
      "Logger.isEnabledFor Logger.getEffectiveLevel Manager.disable"},
     {Inlined, "os",
-     "getenv _Environ.__getitem__ _createenviron.<locals>.encode _createenviron.<locals>.decode"},
+     "getenv _Environ.__getitem__ _createenviron.<locals>.encode _createenviron.<locals>.decode "
+"_create_environ_mapping.<locals>.encode _create_environ_mapping.<locals>.decode"},
     {Inlined, "re", "compile match fullmatch search sub split findall escape _compile"},
     {Residual, "collections", "namedtuple"},
     {Residual, "dataclasses", "dataclass make_dataclass _process_class"},
     {Inlined,
-     "abc _collections_abc collections contextlib copy copyreg dataclasses enum functools inspect "
+     "abc annotationlib _collections_abc collections contextlib copy copyreg dataclasses enum functools inspect "
      "numbers operator types typing weakref _weakrefset",
      ""},
     {Residual, "torch._tensor",
