@@ -8,6 +8,7 @@ _environment.check()
 
 from firesteel._compile import compile  # noqa: A004, E402
 from firesteel._errors import CaptureError  # noqa: E402
+from firesteel._explain import explain  # noqa: E402
 from firesteel._marks import (  # noqa: E402
     allow_in_graph,
     assume_constant_result,
@@ -25,6 +26,7 @@ __all__ = [
     "assume_constant_result",
     "compile",
     "disable",
+    "explain",
     "forbid_in_graph",
     "graph_break",
     "mark_dynamic",

@@ -4,11 +4,15 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from torch import nn
 
+from firesteel import _settings
 from firesteel._function import compile_function
 from firesteel._module import compile_module
 from firesteel._options import Options, expect, settle
 
 Target = TypeVar("Target", bound=Callable[..., Any])
+
+# Each is told of every callable that `compile` makes.
+watchers: list[Callable[[Any], None]] = []
 
 
 class Keywords(TypedDict, total=False):
@@ -71,8 +75,16 @@ def compile(
             "firesteel.compile expects a function, a method or an nn.Module, "
             f"got {type(fn_or_module).__name__}"
         )
-    if disable:
+    if disable or _settings.is_disabled():
         return fn_or_module
-    if isinstance(fn_or_module, nn.Module):
-        return compile_module(fn_or_module, settled)
-    return compile_function(fn_or_module, settled)
+    compiled = compile_with(fn_or_module, settled)
+    for watcher in watchers:
+        watcher(compiled)
+    return compiled
+
+
+def compile_with(target: Callable[..., Any], options: Options) -> Any:
+    _settings.apply()
+    if isinstance(target, nn.Module):
+        return compile_module(target, options)
+    return compile_function(target, options)

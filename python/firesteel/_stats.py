@@ -1,6 +1,8 @@
 from typing import Any, NamedTuple
 
-from firesteel import _native
+from torch import nn
+
+from firesteel import _native, _settings
 from firesteel._module import CompiledModule
 
 
@@ -23,15 +25,33 @@ class Stats(NamedTuple):
         return self.replays + self.recordings + self.fallbacks
 
 
+def parts_of(compiled: Any) -> list[_native.Compiled]:
+    """What has a trace: a compiled module has two. Empty for anything that is not compiled."""
+    if isinstance(compiled, CompiledModule):
+        return [compiled.__call__, compiled._compiled_forward]
+    if isinstance(compiled, nn.Module):
+        # `Module.compile` under the command line, or a `forward` that was compiled in place.
+        attributes = vars(compiled)
+        return [
+            *parts_of(attributes.get("_compiled_call_impl")),
+            *parts_of(attributes.get("forward")),
+        ]
+    function = getattr(compiled, "__func__", compiled)
+    return [function] if isinstance(function, _native.Compiled) else []
+
+
 def stats(compiled: Any = None) -> Stats:
     """Return the counts of one compiled callable, or of the whole process."""
-    if isinstance(compiled, CompiledModule):
-        call, forward = _native.stats(compiled.__call__), _native.stats(compiled._compiled_forward)
-        replays, recordings, fallbacks, residual_calls = (
-            a + b for a, b in zip(call[:4], forward[:4], strict=True)
-        )
-        return Stats(replays, recordings, fallbacks, residual_calls, call[4] or forward[4])
-    return Stats(*_native.stats(getattr(compiled, "__func__", compiled)))
+    if compiled is None:
+        return Stats(*_native.stats(None))
+    parts = [_native.stats(part) for part in parts_of(compiled)]
+    if not parts and not _settings.is_disabled():
+        raise TypeError(f"expected what firesteel.compile returned, got {type(compiled).__name__}")
+    replays, recordings, fallbacks, residual_calls = (
+        sum(part[:4][field] for part in parts) for field in range(4)
+    )
+    reason = next((part[4] for part in parts if part[4]), None)
+    return Stats(replays, recordings, fallbacks, residual_calls, reason)
 
 
 def reset() -> None:

@@ -1,5 +1,6 @@
 // The extension module firesteel._native. python/firesteel/_native.pyi describes it.
 #include "bindings/compiled_type.h"
+#include "bindings/diagnostics.h"
 #include "kernels/kernels.h"
 #include "policy/marks.h"
 
@@ -19,6 +20,13 @@ PyObject* describe(PyObject* /*module*/, PyObject* compiled) {
   return at_boundary([&] {
     const Trace* trace = function_of(compiled).trace();
     return make_string(trace == nullptr ? "" : trace->describe());
+  });
+}
+
+PyObject* export_trace(PyObject* /*module*/, PyObject* compiled) {
+  return at_boundary([&] {
+    CompiledFunction& function = function_of(compiled);
+    return function.export_for(checked(PyObject_GetAttr(compiled, "_target"_id)).get());
   });
 }
 
@@ -59,6 +67,7 @@ PyObject* write_unraisable(PyObject* /*module*/, PyObject* exception) {
 Ref make_module() {
   static PyMethodDef functions[] = {{"stats", stats, METH_O},
                                     {"describe", describe, METH_O},
+                                    {"export", export_trace, METH_O},
                                     {"seconds_in_checks", seconds_in_checks, METH_NOARGS},
                                     {"reset", reset, METH_NOARGS},
                                     {"mark_residual", mark<CallKind::Residual>, METH_O},
@@ -72,6 +81,7 @@ Ref make_module() {
                                    functions};
   Ref module = checked(PyModule_Create(&definition));
   checked(PyModule_AddObjectRef(module.get(), "Compiled", make_compiled_type().get()));
+  add_diagnostics(module.get());
   try {
     checked(PyModule_AddStringConstant(module.get(), "INSTRUCTION_SET", kernels::active().name));
   } catch (const std::invalid_argument& error) {

@@ -100,9 +100,10 @@ int operands_of(Intrinsic intrinsic);
 struct Instruction {
   Op op;
   int32_t argument = 0;
-  int32_t keywords = -1;       // For Call: the constant that names them.
-  int32_t handler = -1;        // Into Code::handlers.
-  int32_t offset = 0;          // Of the CPython instruction, in code units.
+  int32_t keywords = -1;  // For Call: the constant that names them.
+  int32_t handler = -1;   // Into Code::handlers.
+  int32_t offset = 0;     // Of the CPython instruction, in code units.
+  int32_t line = 0;
   int32_t resume_offset = -1;  // Where CPython could take over instead of running this.
 };
 

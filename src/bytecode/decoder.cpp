@@ -59,6 +59,7 @@ Code Decoder::run() {
     code_.instructions[jump].argument = position_of[code_.instructions[jump].argument];
   }
   read_handlers(position_of);
+  read_lines();
   return std::move(code_);
 }
 
@@ -80,6 +81,19 @@ void Decoder::read_signature() {
   code_.is_generator = (source_->co_flags & CO_GENERATOR) != 0;
   if ((source_->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR)) != 0) {
     code_.unsupported = "it is a coroutine";
+  }
+}
+
+void Decoder::read_lines() {
+  const Ref ranges = checked(PyObject_CallMethodNoArgs(as_object(source_), "co_lines"_id));
+  auto instruction = code_.instructions.begin();
+  int32_t line = source_->co_firstlineno;
+  while (const Ref range = Ref::steal(PyIter_Next(ranges.get()))) {
+    const std::span<PyObject* const> parts = tuple_items(range.get());  // Start, end and line.
+    if (parts[2] != Py_None) line = static_cast<int32_t>(PyLong_AsLong(parts[2]));
+    const int64_t end = PyLong_AsLong(parts[1]) / 2;
+    for (; instruction != code_.instructions.end() && instruction->offset < end; ++instruction)
+      instruction->line = line;
   }
 }
 

@@ -13,6 +13,7 @@ class Decoder {
  private:
   // decoder.cpp
   void read_signature();
+  void read_lines();
   void read_handlers(const std::vector<int32_t>& position_of);
   Decoder& emit(Op op, int32_t argument = 0);
   Decoder& apply(Intrinsic intrinsic, int shift = 0);

@@ -59,6 +59,7 @@ void Graph::append(Node node) {
 ValueId Graph::add_tensor(Layout layout, int32_t producer, ValueId storage) {
   const auto id = static_cast<ValueId>(values.size());
   values.push_back({std::move(layout), false, producer, storage == kNoValue ? id : storage});
+  values.back().site = site;
   return id;
 }
 

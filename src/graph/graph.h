@@ -47,6 +47,7 @@ struct GraphValue {
   ValueId storage = kNoValue;  // The first of the values that may share this one's memory.
   bool requires_grad = false;  // After the last write to it.
   bool is_weight = false;      // An input that is an nn.Parameter.
+  uint16_t site = 0;           // The line that it comes from, among those of its segment.
 };
 
 struct Argument {
@@ -102,6 +103,9 @@ class Backend;
 class PackedWeights;
 
 struct Graph {
+  std::string name;    // As reports and profilers give it.
+  std::string origin;  // The line of its first op.
+  uint16_t site = 0;   // For the values that are added next.
   std::vector<GraphValue> values;
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;
@@ -114,6 +118,12 @@ struct Graph {
   ValueId add_tensor(Layout layout, int32_t producer, ValueId storage = kNoValue);
   ValueId add_input(Layout layout, ValueId storage = kNoValue);
   ValueId add_number_input(c10::ScalarType dtype);
+
+  // Says that the next values are made for the sake of that node of `source`.
+  void stand_at(const Graph& source, const Node& node) {
+    if (!node.results.empty() && node.results[0] != kNoValue)
+      site = source.values[node.results[0]].site;
+  }
 
   // Adds a node, as the producer of those of its results that are not its operands.
   void append(Node node);

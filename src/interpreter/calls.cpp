@@ -88,13 +88,19 @@ bool Interpreter::call_function(const Call& call) {
 
   const CallKind kind = kind_of_code(code->object.get(), globals);
   if (kind == CallKind::ReadsFrames)
-    return exit_with_call(call, Exit::Count::Residual, located("it inspects its frames"), true);
+    return exit_with_call(
+        call, Exit::Count::Residual,
+        std::string(text_of(reinterpret_cast<PyCodeObject*>(code->object.get())->co_qualname)),
+        "inspects its frames", true);
   if (const std::string& unsupported = decode(code->object.get()).unsupported;
       !unsupported.empty()) {
     return call_residual(call, "is not captured, because " + unsupported);
   }
   if (kind != CallKind::Inlined || leaves_to_cpython()) return call_residual(call);
-  if (frames_.size() >= limits::kInliningDepth) return call_residual(call, "is nested too deeply");
+  if (frames_.size() >= limits::kInliningDepth) {
+    recorded_.is_too_deep = true;
+    return call_residual(call, "is nested too deeply");
+  }
   return enter(call, code) || call_directly(call);
 }
 
@@ -149,7 +155,8 @@ bool Interpreter::call_builtin(const Call& call) {
       return std::ranges::any_of(call.arguments, can_run_code) ? call_residual(call)
                                                                : call_directly(call);
     case CallKind::ReadsFrames:
-      return exit_with_call(call, Exit::Count::Residual, located("it inspects its frames"), true);
+      return exit_with_call(call, Exit::Count::Residual, name_of(callee), "inspects its frames",
+                            true);
     default: return call_residual(call);
   }
 }
@@ -172,13 +179,13 @@ bool Interpreter::call_object(Call call) {
 bool Interpreter::call_residual(const Call& call, std::string_view why, Exit::Count count) {
   const Val& callee = call.callee;
   std::string name = "an object of type " + std::string(callee->type->tp_name);
-  if (callee->object) name = name_of(callee->object.get());
+  if (callee->object) name = full_name_of(callee->object.get());
   if (callee->is_virtual(ObjectKind::Function))
     name =
         text_of(reinterpret_cast<PyCodeObject*>(callee->items[kCode]->object.get())->co_qualname);
   if (is_builtin(callee) && call.positional() > 0 && call[0]->form != Form::Scalar)
     name += " on " + std::string(call[0]->type->tp_name);
-  return exit_with_call(call, count, located(name + " " + std::string(why)));
+  return exit_with_call(call, count, std::move(name), std::string(why));
 }
 
 }  // namespace firesteel

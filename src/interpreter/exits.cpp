@@ -8,23 +8,6 @@
 
 namespace firesteel {
 
-std::string Interpreter::located(std::string_view what) {
-  // torch's own wrappers are not where a user looks.
-  const std::string_view torch_folder = text_of(PyList_GET_ITEM("torch:__path__"_object, 0));
-  std::string innermost, where;
-  for (auto frame = frames_.rbegin(); frame != frames_.rend() && where.empty(); ++frame) {
-    if (frame->hidden) continue;
-    auto* code = reinterpret_cast<PyCodeObject*>(frame->slots[kFrameCode]->object.get());
-    const std::string_view file = text_of(code->co_filename);
-    const std::string place = std::string(file) + ":" +
-                              std::to_string(PyCode_Addr2Line(code, frame->current().offset * 2)) +
-                              ": ";
-    if (innermost.empty()) innermost = place;
-    if (!file.starts_with(torch_folder)) where = place;
-  }
-  return (where.empty() ? innermost : where) + std::string(what);
-}
-
 void Interpreter::add_effects(Serializer& serializer) {
   done_ = true;
   if (const bool grad = Modes::current().grad; grad != heap.segment().checks.modes.grad) {
@@ -54,11 +37,12 @@ void Interpreter::exit_before_instruction() {
   Serializer serializer(heap);
   add_effects(serializer);
   heap.segment().exit.kind = Exit::Kind::Continue;
+  heap.segment().exit.site = site();
   link_next_junction(serializer, false);
 }
 
-bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string reason,
-                                 bool reads_frames, const Val& handled) {
+bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string callee,
+                                 std::string reason, bool reads_frames, const Val& handled) {
   Serializer serializer(heap);
   add_effects(serializer);
   Exit& exit = heap.segment().exit;
@@ -68,6 +52,8 @@ bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::strin
   const bool is_everything =
       count == Exit::Count::Residual && frames_.size() == 1 && junction_.snapshot.frames.empty();
   exit.count = is_everything ? Exit::Count::Fallback : count;
+  exit.site = site();
+  exit.callee = std::move(callee);
   exit.reason = std::move(reason);
   for (Frame& frame : frames_) {
     if (reads_frames && !frame.hidden)
@@ -104,8 +90,8 @@ void Interpreter::hand_over_frame() {
   const Val handled = frame.slots[kFrameHandled];
   const Val activation = heap.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
   activation->position = frame.next_instruction;
-  exit_with_call({heap.constant(run_frame_function()), {activation}}, Exit::Count::None, {}, false,
-                 handled);
+  exit_with_call({heap.constant(run_frame_function()), {activation}}, Exit::Count::None, {}, {},
+                 false, handled);
 }
 
 void Interpreter::add_visible_frames(Serializer& serializer) {

@@ -1,11 +1,24 @@
 #include "interpreter/interpreter.h"
 
+#include <chrono>
+
+#include "graph/faults.h"
 #include "interpreter/fields.h"
 #include "interpreter/serializer.h"
 #include "policy/policy.h"
 #include "trace/limits.h"
 
 namespace firesteel {
+
+std::string describe_failure(const std::exception& error) {
+  if (dynamic_cast<const PythonError*>(&error) == nullptr)
+    return "of an internal error: " + first_line(error);
+  // Ctrl-C is no failure of ours.
+  if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw PythonError();
+  const Ref exception = take_exception();
+  return "of an internal error: " +
+         std::string(text_of(checked(PyObject_Repr(exception.get())).get()));
+}
 
 Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption)
     : heap(registers, junction, trace != nullptr ? trace->dynamic : Dynamic::Never),
@@ -16,11 +29,36 @@ Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers,
       gives_float_(junction.snapshot.awaits_result && PyFloat_Check(registers.back().get())) {}
 
 Recorded Interpreter::run(bool raised) {
-  restore(raised);
-  while (!done_) step();
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  heap.segment().notes.inputs = input_count_;
+  heap.locate = [this] { return site_index(); };
+  try {
+    restore(raised);
+    while (!done_) step();
+  } catch (const std::exception& error) {
+    const bool has_done_nothing = junction_.snapshot.frames.empty() && tensor_calls_ == 0 &&
+                                  !interruption_ && Modes::current() == heap.segment().checks.modes;
+    if (!has_done_nothing) throw;
+    return {.gives_up = describe_failure(error), .site = site()};
+  }
+  heap.segment().notes.recording_seconds =
+      std::chrono::duration<float>(Clock::now() - start).count();
+  try {
+    if (trace_ != nullptr) heap.compile(*trace_);
+  } catch (const std::exception& error) {
+    // The work has been done for real, so only the replays are lost.
+    stop_recording(describe_failure(error));
+  }
   recorded_.replayable = trace_ != nullptr;
-  recorded_.segment = heap.finish(trace_);
+  recorded_.segment = heap.finish();
   return std::move(recorded_);
+}
+
+void Interpreter::stop_recording(std::string reason) {
+  recorded_.gives_up = std::move(reason);
+  recorded_.site = frames_.empty() ? heap.segment().notes.sites.back() : site();
+  trace_ = nullptr;
 }
 
 void Interpreter::restore(bool raised) {
@@ -68,14 +106,33 @@ void Interpreter::step() {
     return hand_over_frame();
   }
   ++frame.next_instruction;
+  if (const std::pair line(frame.code, instruction.line);
+      frame.is_users && std::exchange(last_line_, line) != line)
+    site_index();
+  const auto progress = [&] {
+    return std::tuple(frames_.size(),
+                      frames_.empty() ? 0 : frames_.back().slots.size() + consumed_.size(),
+                      tensor_calls_, done_);
+  };
+  const auto before = progress();
   try {
+    may_fail(Fault::Instruction);
     execute(instruction);
   } catch (const NeedsCut&) {
-    Frame& same = frames_.back();
-    --same.next_instruction;
-    same.slots.insert(same.slots.end(), consumed_.rbegin(), consumed_.rend());
+    undo_instruction();
     exit_before_instruction();
+  } catch (const std::exception& error) {
+    if (progress() != before || std::exchange(has_failed_, true)) throw;
+    // CPython takes over at the next place where it can.
+    stop_recording(describe_failure(error));
+    undo_instruction();
   }
+}
+
+void Interpreter::undo_instruction() {
+  Frame& frame = frames_.back();
+  --frame.next_instruction;
+  frame.slots.insert(frame.slots.end(), consumed_.rbegin(), consumed_.rend());
 }
 
 void Interpreter::watch_finalizer(const Val& input) {
@@ -99,8 +156,7 @@ bool Interpreter::interrupted() {
   next_poll_ = instructions_ + kPollInterval;
   if (trace_ != nullptr && (instructions_ > limits::kInstructionsInSegment ||
                             heap.graph().size() > limits::kNodesInGraph)) {
-    recorded_.exceeded_limit = "it runs for too long without leaving Python";
-    trace_ = nullptr;
+    stop_recording("it runs for too long without leaving Python");
   }
   if (PyErr_CheckSignals() == 0) return false;
   recorded_.outcome = {take_exception(), true};
@@ -117,7 +173,8 @@ bool Interpreter::give(Val result) {
 void Interpreter::push_frame(Vals slots, int32_t next_instruction) {
   const bool hidden = is_prelude(real_globals(slots[kFrameFunction]));
   const Code* code = &decode(slots[kFrameCode]->object.get());
-  frames_.push_back({code, std::move(slots), next_instruction, false, hidden});
+  const bool users = !hidden && is_users(slots[kFrameCode]->object.get());
+  frames_.push_back({code, std::move(slots), next_instruction, false, hidden, users});
 }
 
 void Interpreter::leave_frame(const Val& result) {

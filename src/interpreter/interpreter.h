@@ -15,9 +15,13 @@ namespace firesteel {
 class Serializer;
 
 struct Recorded {
+  // Null if the interpreter has failed before it did anything, so that CPython can take the call.
   std::unique_ptr<Segment> segment;
   bool replayable = false;
-  const char* exceeded_limit = nullptr;
+  // If not empty, why nothing more should be recorded, and where that showed.
+  std::string gives_up;
+  Site site;
+  bool is_too_deep = false;  // A call was residual only for its depth.
   // The exit's junction, where the trace does not own it.
   std::unique_ptr<Junction> loose_junction;
   // Set if the exit's call has been made already, or a signal handler has raised.
@@ -27,6 +31,9 @@ struct Recorded {
   };
   std::optional<Outcome> outcome;
 };
+
+// To follow "because". Takes the error of a PythonError, or throws again if it must not be caught.
+std::string describe_failure(const std::exception& error);
 
 class Interpreter {
  public:
@@ -87,6 +94,7 @@ class Interpreter {
     int32_t next_instruction = 0;
     bool discards_result = false;
     bool hidden = false;  // The prelude's.
+    bool is_users = false;
 
     Val& variable(size_t index) { return slots[kFrameHeader + index]; }
     [[nodiscard]] const Instruction& current() const {
@@ -97,6 +105,8 @@ class Interpreter {
   // interpreter.cpp
   void restore(bool raised);
   void step();
+  void stop_recording(std::string reason);
+  void undo_instruction();
   void push_frame(Vals slots, int32_t next_instruction);
   void leave_frame(const Val& result);
   Val globals_of(Frame& frame);
@@ -146,7 +156,7 @@ class Interpreter {
   bool close_dropped_generator();
 
   // exits.cpp
-  bool exit_with_call(const Call& call, Exit::Count count, std::string reason,
+  bool exit_with_call(const Call& call, Exit::Count count, std::string callee, std::string reason,
                       bool reads_frames = false, const Val& handled = {});
   void exit_with_value(Exit::Kind kind, const Val& value);
   void exit_before_instruction();
@@ -154,7 +164,10 @@ class Interpreter {
   void add_effects(Serializer& serializer);
   void add_visible_frames(Serializer& serializer);
   void link_next_junction(Serializer& serializer, bool awaits_result);
-  std::string located(std::string_view what);
+
+  // sites.cpp
+  [[nodiscard]] Site site() const;
+  uint16_t site_index();
 
   Trace* trace_;
   Junction& junction_;
@@ -169,6 +182,10 @@ class Interpreter {
   ResultSizes result_sizes_ = ResultSizes::Fixed;  // Of the exit's call.
   size_t instructions_ = 0;
   size_t next_poll_ = 64;  // For signals and limits. Every segment gets some way first.
+  size_t tensor_calls_ = 0;
+  std::map<std::pair<const PyObject*, int32_t>, uint16_t> site_indices_;
+  std::pair<const Code*, int32_t> last_line_;
+  bool has_failed_ = false;
   bool done_ = false;
   Recorded recorded_;
 };

@@ -140,6 +140,7 @@ Operand Recording::hold(PyObject* constant) {
 
 void Recording::emit(Check check) {
   if (check.object != nullptr && check.kind != WordIs) hold(check.object);
+  check.site = locate();
   segment_->checks.steps.push_back(check);
 }
 
@@ -362,13 +363,12 @@ void Recording::note_read(const Val& owner, uint64_t part) {
   for (const Val& writer : found->second) guard_apart(writer);
 }
 
-std::unique_ptr<Segment> Recording::finish(const Trace* trace) {
+void Recording::compile(const Trace& trace) {
   segment_->register_count = static_cast<int32_t>(registers_.size());
-  if (trace != nullptr) {
-    segment_->program = graph_.finish(trace->settings);
-    segment_->checks.simplify(registers_read(*segment_));
-  }
-  return std::move(segment_);
+  segment_->program = graph_.finish(trace.settings, segment_->notes.sites);
+  segment_->checks.simplify(registers_read(*segment_));
 }
+
+std::unique_ptr<Segment> Recording::finish() { return std::move(segment_); }
 
 }  // namespace firesteel

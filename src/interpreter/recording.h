@@ -1,6 +1,7 @@
 // The segment under construction. Every fact about the world is read through here, and so guarded.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
@@ -88,10 +89,14 @@ class Recording {
   // The effects let go of memory, so they should not wait for more tensor work.
   bool frees_gradients = false;
 
+  // Gives the present line, as an index into the notes' sites.
+  std::function<uint16_t()> locate;
+
   Segment& segment() { return *segment_; }
   GraphRecorder& graph() { return graph_; }
-  // Plans the graph too, if there is a trace to replay the segment.
-  std::unique_ptr<Segment> finish(const Trace* trace);
+  // Makes the segment fit to be replayed.
+  void compile(const Trace& trace);
+  std::unique_ptr<Segment> finish();
 
  private:
   struct Computed {

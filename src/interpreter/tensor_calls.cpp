@@ -122,6 +122,8 @@ GraphRecorder::Call Interpreter::call_on(const Vals& tensors, const Call& call,
       recorded.tensors.push_back(
           {tensor->object.get(), heap.register_of(tensor), tensor->flexible});
   }
+  recorded.site = site_index();
+  ++tensor_calls_;
   return recorded;
 }
 

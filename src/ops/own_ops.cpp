@@ -1,4 +1,6 @@
 // The ops that are ours, not ATen's.
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/library.h>
 
 #include "graph/call_out.h"
@@ -15,17 +17,31 @@ void call_out(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   stack->emplace_back(callee->run(tensors));
 }
 
+// For cross-checks. A plan has a kernel of its own.
+std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward(
+    const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+    const std::optional<at::Tensor>& mask, const at::Tensor& /*out*/, const at::Tensor& gradient,
+    bool is_causal, std::optional<double> scale) {
+  const c10::AutoGradMode grad_mode(true);
+  std::vector<at::Tensor> leaves = {query, key, value};
+  for (at::Tensor& leaf : leaves) leaf = leaf.detach().requires_grad_();
+  const at::Tensor result = at::scaled_dot_product_attention(
+      leaves[0], leaves[1], leaves[2], mask, 0, is_causal, scale, /*enable_gqa=*/true);
+  const std::vector<at::Tensor> gradients = torch::autograd::grad({result}, leaves, {gradient});
+  return {gradients[0], gradients[1], gradients[2]};
+}
+
 }  // namespace
 
 c10::OperatorHandle own_op(std::string_view name) {
   static const torch::Library* const library = [] {
     auto* made =
         new torch::Library(torch::Library::FRAGMENT, "firesteel", std::nullopt, __FILE__, __LINE__);
-    // Only a plan can run these two.
-    made->def("join_autograd(Tensor[] values) -> ()");
+    made->def("join_autograd(Tensor[] values) -> ()");  // Only a plan can run it.
     made->def(
         "attention_backward(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Tensor out, "
-        "Tensor gradient, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)");
+        "Tensor gradient, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)",
+        attention_backward);
     for (const char* schema :
          {"collective(Tensor(a!)[] tensors, Capsule callee) -> Tensor[]",
           "outlined(Tensor[] inputs, Capsule callee) -> Tensor[]",

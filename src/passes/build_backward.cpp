@@ -26,6 +26,8 @@ class BackwardBuilder {
         forward_(*region.forward),
         builder_(result_.graph, request.create_graph),
         is_final_(!request.create_graph && !request.unfused && !forward_.backend) {
+    result_.graph.name = forward_.name + " backward " + std::to_string(region.index + 1);
+    result_.graph.origin = forward_.origin;
     result_.graph.backend = forward_.backend;
     for (const BackwardRequest::Seed& seed : request.seeds) {
       const Layout& layout = forward_.layout(seed.value);
@@ -86,6 +88,7 @@ class BackwardBuilder {
     if (std::ranges::none_of(node.results, has_gradient)) return;
     const OpInfo& info = op_info(node.op);
     builder_.dtype = forward_.layout(node.results[0]).dtype;
+    result_.graph.stand_at(forward_, node);
     Rule rule(*this, node);
     rule.is_final = is_final_;
     TORCH_INTERNAL_ASSERT(info.derive(rule));

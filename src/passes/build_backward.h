@@ -30,7 +30,7 @@ struct Backward {
 struct CompiledBackward {
   BackwardRequest request;
   Backward backward;
-  Plan plan;
+  std::optional<Plan> plan;  // Without one, each node goes through the dispatcher.
 };
 
 Backward build_backward(const Region& region, const BackwardRequest& request);

@@ -76,6 +76,7 @@ class Functionalizer {
       return;
     }
     if (!node.taped && (storages_[target].has_history || !is_computed_by_us(target))) return;
+    graph_.stand_at(graph_, node);
     const ValueId result = graph_.add_tensor(graph_.layout(target), index);
     graph_.values[result].requires_grad = graph_.values[target].requires_grad;
     graph_.values[target].requires_grad = storages_[target].has_history;

@@ -36,6 +36,7 @@ void merge(Group& into, Group from) {
     into.definitions.push_back(std::move(definition));
   }
   for (const ValueId value : from.loads) add_load(into, value);
+  into.nodes.insert(into.nodes.end(), from.nodes.begin(), from.nodes.end());
   into.needs_rows |= from.needs_rows;
 }
 
@@ -43,25 +44,37 @@ class Scheduler {
  public:
   Scheduler(const Graph& graph, const KernelChoice& choice) : graph_(graph), choice_(choice) {}
 
-  std::vector<PlanStep> run() {
+  void run(Plan& plan) {
     for (int32_t index = 0; index < std::ssize(graph_.nodes); ++index) {
       const auto& chosen = choice_.by_node[index];
       const Node& node = graph_.nodes[index];
       if (const auto* form = std::get_if<FusedForm>(&chosen)) {
         add_fused(node, *form);
       } else if (const auto* product = std::get_if<ProductForm>(&chosen)) {
-        add_kernel({*product});
+        add_kernel({*product}, product->out.value);
       } else if (const auto* attention = std::get_if<AttentionForm>(&chosen)) {
-        add_kernel({*attention});
+        add_kernel({*attention}, node.results[0]);
       } else if (const auto* convolution = std::get_if<ConvolutionForm>(&chosen)) {
-        add_kernel({*convolution});
+        add_kernel({*convolution}, convolution->written());
       } else if (std::holds_alternative<ByDispatcher>(chosen)) {
         add_dispatched(node, {DispatchedNode{index}});
+        nodes_.push_back({index});
       }
     }
     while (!open_.empty()) close(open_.begin());
     build_loops();
-    return std::move(steps_);
+    for (size_t position = 0; position < steps_.size(); ++position) {
+      const auto* loop = std::get_if<FusedLoop>(&steps_[position].work);
+      if (loop != nullptr && loop->stores.empty() && loop->sums.empty()) continue;
+      std::ranges::sort(nodes_[position]);
+      for (const int32_t index : nodes_[position]) {
+        const Node& node = graph_.nodes[index];
+        plan.notes->ops.push_back({&node.op.schema().name(),
+                                   node.results.empty() ? kNoValue : node.results[0],
+                                   static_cast<int32_t>(plan.steps.size())});
+      }
+      plan.steps.push_back(std::move(steps_[position]));
+    }
   }
 
  private:
@@ -84,19 +97,38 @@ class Scheduler {
   }
 
   OpenGroup close(OpenGroup group) {
+    nodes_.push_back(std::move(group->nodes));
     closed_.emplace_back(steps_.size(), std::move(*group));
     steps_.emplace_back();
     return open_.erase(group);
   }
 
   // It writes only new values.
-  void add_kernel(PlanStep step) {
+  void add_kernel(PlanStep step, ValueId result) {
     for (const ValueId value : values_of_kernel(step)) {
       for (auto group = open_.begin(); group != open_.end();)
         group = contact(*group, value, false) != Contact::None ? close(group) : std::next(group);
       in_memory_[choice_.base[value]] = true;
     }
     steps_.push_back(std::move(step));
+    nodes_.push_back(nodes_giving(result));
+  }
+
+  // A kernel's own node, and those that it has absorbed.
+  std::vector<int32_t> nodes_giving(ValueId result) {
+    std::vector<int32_t> nodes;
+    const auto visit = [&](ValueId value) {
+      const int32_t index = graph_.values[value].producer;
+      if (index < 0 || has_step_[index]) return;
+      const auto& chosen = choice_.by_node[index];
+      if (nodes.empty() || std::holds_alternative<Absorbed>(chosen) ||
+          std::holds_alternative<ProductForm>(chosen)) {
+        has_step_[nodes.emplace_back(index)] = true;
+      }
+    };
+    visit(result);
+    for (size_t i = 0; i < nodes.size(); ++i) graph_.nodes[nodes[i]].for_each_operand(visit);
+    return nodes;
   }
 
   void add_dispatched(const Node& node, PlanStep step) {
@@ -173,6 +205,7 @@ class Scheduler {
   void add_fused(const Node& node, const FusedForm& form) {
     const bool in_place = node.op.schema().is_mutable();
     Group& group = group_for(node, form, in_place);
+    group.nodes.push_back(static_cast<int32_t>(&node - graph_.nodes.data()));
     const auto shift = static_cast<int32_t>(group.steps.size());
     for (FormStep step : form.steps) {
       bool only_row_operands = form.needs_rows;
@@ -226,10 +259,6 @@ class Scheduler {
       }
       steps_[position].work = build_loop(graph_, std::move(group));
     }
-    std::erase_if(steps_, [](const PlanStep& step) {
-      const auto* loop = std::get_if<FusedLoop>(&step.work);
-      return loop != nullptr && loop->stores.empty() && loop->sums.empty();
-    });
   }
 
   const Graph& graph_;
@@ -238,12 +267,12 @@ class Scheduler {
   std::list<Group> open_;
   std::vector<std::pair<size_t, Group>> closed_;
   std::vector<PlanStep> steps_;
+  std::vector<std::vector<int32_t>> nodes_;  // By step.
+  std::vector<bool> has_step_ = std::vector<bool>(graph_.nodes.size());
 };
 
 }  // namespace
 
-std::vector<PlanStep> fuse(const Graph& graph, const KernelChoice& choice) {
-  return Scheduler(graph, choice).run();
-}
+void fuse(Plan& plan, const KernelChoice& choice) { Scheduler(plan.graph, choice).run(plan); }
 
 }  // namespace firesteel

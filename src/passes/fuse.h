@@ -6,6 +6,6 @@
 namespace firesteel {
 
 // Gathers fused nodes into loops, and puts all work in an order that keeps the graph's meaning.
-std::vector<PlanStep> fuse(const Graph& graph, const KernelChoice& choice);
+void fuse(Plan& plan, const KernelChoice& choice);
 
 }  // namespace firesteel

@@ -27,6 +27,7 @@ struct Group {
   std::vector<Step> steps;
   std::vector<Definition> definitions;
   std::vector<ValueId> loads;
+  std::vector<int32_t> nodes;
 };
 
 }  // namespace firesteel

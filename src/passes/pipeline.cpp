@@ -1,7 +1,15 @@
+#include <unistd.h>
+
+#include <chrono>
+#include <fstream>
+#include <iomanip>
+
+#include "graph/faults.h"
 #include "passes/choose_kernels.h"
 #include "passes/choose_layouts.h"
 #include "passes/common_subexpressions.h"
 #include "passes/dead_code.h"
+#include "passes/diagnostics.h"
 #include "passes/differentiate.h"
 #include "passes/fold_constants.h"
 #include "passes/fuse.h"
@@ -11,33 +19,86 @@
 #include "passes/rewrite.h"
 
 namespace firesteel {
+namespace {
+
+// Times each pass, and writes out what it gave if that is asked for.
+class Pipeline {
+ public:
+  explicit Pipeline(Plan& plan) : plan_(plan) { dump("recorded"); }
+
+  template <typename Pass>
+  void run(const char* name, Pass pass) {
+    may_fail(Fault::Pass);
+    const auto start = std::chrono::steady_clock::now();
+    if constexpr (std::is_invocable_v<Pass, Graph>) {
+      plan_.graph = pass(std::move(plan_.graph));
+    } else {
+      pass();
+    }
+    plan_.notes->pass_seconds.emplace_back(
+        name, std::chrono::duration<float>(std::chrono::steady_clock::now() - start).count());
+    dump(name);
+  }
+
+ private:
+  void dump(const char* pass) {
+    if (diagnostics().dump_folder.empty()) return;
+    static std::atomic<int> plans = 0;
+    if (number_ == 0) number_ = ++plans;
+    std::ostringstream name;
+    name << getpid() << '_' << number_ << '_' << plan_.graph.name << '_' << std::setfill('0')
+         << std::setw(2) << plan_.notes->pass_seconds.size() << '_' << pass << ".txt";
+    std::string file = name.str();
+    std::ranges::replace(file, ' ', '_');
+    std::ofstream(diagnostics().dump_folder + "/" + file)
+        << to_string(plan_.graph) << (plan_.steps.empty() ? "" : to_string(plan_));
+  }
+
+  Plan& plan_;
+  int number_ = 0;
+};
+
+const char* phase_of(const Graph& graph, Direction direction) {
+  if (direction == Direction::Backward) return "backward";
+  return std::ranges::any_of(graph.nodes, &Node::taped) ? "forward" : "inference";
+}
+
+}  // namespace
 
 Plan make_plan(Graph graph, Direction direction) {
   verify(graph);
-  graph = remove_dead_code(std::move(graph));
+  const char* phase = phase_of(graph, direction);
+  Plan plan;
+  if (diagnostics().on_check) plan.notes->reference = graph;
+  plan.graph = std::move(graph);
+  Pipeline passes(plan);
+
+  passes.run("dead_code", remove_dead_code);
   // A backward graph repeats cheap work on purpose, and takes its layouts from the forward one.
   if (direction == Direction::Forward) {
-    graph = merge_common_subexpressions(std::move(graph));
-    if (!graph.backend) graph = choose_layouts(std::move(graph));
+    passes.run("common_subexpressions", merge_common_subexpressions);
+    if (!plan.graph.backend) passes.run("choose_layouts", choose_layouts);
   }
-  const char* phase = direction == Direction::Backward                 ? "backward"
-                      : std::ranges::any_of(graph.nodes, &Node::taped) ? "forward"
-                                                                       : "inference";
-  graph = differentiate(std::move(graph));
-  if (graph.backend) {
-    graph = outline(remove_dead_code(std::move(graph)), phase);
-  } else {
-    graph = fold_constants(std::move(graph));
+  passes.run("differentiate", differentiate);
+  if (!plan.graph.backend) {
+    passes.run("fold_constants", fold_constants);
     // Only now, because the two passes above cannot see through the writes that this brings in.
-    graph = remove_dead_code(lower(std::move(graph)));
+    passes.run("lower", lower);
   }
-  Plan plan;
-  plan.graph = std::move(graph);
-  const KernelChoice choice = choose_kernels(plan.graph);
-  plan.steps = fuse(plan.graph, choice);
+  passes.run("dead_code", remove_dead_code);
+  if (plan.graph.backend)
+    passes.run("outline", [&](Graph whole) { return outline(std::move(whole), phase); });
+  KernelChoice choice;
+  passes.run("choose_kernels", [&] { choice = choose_kernels(plan.graph); });
+  passes.run("fuse", [&] { fuse(plan, choice); });
   // Last, because lifetimes are counted in steps.
-  plan_memory(plan, choice);
+  passes.run("plan_memory", [&] { plan_memory(plan, choice); });
+
   plan.steps.shrink_to_fit();
+  plan.notes->ops.shrink_to_fit();
+  if (diagnostics().on_plan)
+    diagnostics().on_plan(plan.graph.name + ", from " + plan.graph.origin + "\n" +
+                          to_string(plan.graph) + to_string(plan));
   return plan;
 }
 

@@ -1,6 +1,8 @@
 // A graph made ready to run: what happens in which order, and where each value lives.
 #pragma once
 
+#include <atomic>
+#include <mutex>
 #include <string>
 #include <variant>
 #include <vector>
@@ -67,6 +69,22 @@ struct PlanStep {
   c10::SmallVector<int32_t, 2> release;   // Slots, after the work.
 };
 
+// What reports tell of a plan, and running it does not need.
+struct PlanNotes {
+  struct Op {
+    const std::string* name;
+    ValueId result;  // Its first, if any.
+    int32_t step;
+  };
+  std::vector<Op> ops;  // By step.
+  std::vector<std::pair<const char*, float>> pass_seconds;
+  std::optional<Graph> reference;  // The graph before the passes, if runs are being checked.
+
+  std::atomic<uint64_t> runs = 0;
+  std::mutex mutex;
+  std::vector<float> step_seconds;  // The least of the runs that were timed.
+};
+
 struct Plan {
   Graph graph;
   std::vector<PlanStep> steps;
@@ -78,6 +96,7 @@ struct Plan {
   int64_t arena_bytes = 0;
   int64_t cost = 0;  // Roughly, the elements touched; dispatching counts as some.
   bool dispatches = false;
+  std::unique_ptr<PlanNotes> notes = std::make_unique<PlanNotes>();
 };
 
 enum class Direction : uint8_t { Forward, Backward };
@@ -90,6 +109,11 @@ void drop_fused_nodes(Plan& plan);
 
 // The values that a step other than a dispatched one reads or writes.
 c10::SmallVector<ValueId, 8> values_of_kernel(const PlanStep& step);
+
+// Such as "loop", "product" or "dispatch".
+const char* kind_of(const Plan& plan, const PlanStep& step);
+// The kind and the ATen ops of a step.
+std::string label_of(const Plan& plan, size_t step);
 
 std::string to_string(const Plan& plan);
 

@@ -19,13 +19,36 @@ void print_region(std::ostream& out, const Region& region) {
   for (const ValueId value : region.saved) out << " %" << value;
   const std::scoped_lock lock(region.mutex);
   for (const auto& backward : region.backwards) {
-    std::istringstream lines(to_string(backward->plan.graph) + to_string(backward->plan));
+    if (!backward->plan) continue;
+    std::istringstream lines(to_string(backward->plan->graph) + to_string(*backward->plan));
     out << "\n    backward";
     for (std::string line; std::getline(lines, line);) out << "\n    " << line;
   }
 }
 
 }  // namespace
+
+const char* kind_of(const Plan& plan, const PlanStep& step) {
+  constexpr const char* kKinds[] = {"dispatch", "loop", "product", "attention", "convolution"};
+  if (const auto* dispatched = std::get_if<DispatchedNode>(&step.work)) {
+    const Node& node = plan.graph.nodes[dispatched->node];
+    if (node.region) return "autograd";
+    if (CallOut::of(node) != nullptr) return "call";
+    if (node.taped) return "taped";
+  }
+  return kKinds[step.work.index()];
+}
+
+std::string label_of(const Plan& plan, size_t step) {
+  std::string label = kind_of(plan, plan.steps[step]);
+  constexpr size_t kLongest = 80;
+  for (const PlanNotes::Op& op : std::ranges::equal_range(
+           plan.notes->ops, static_cast<int32_t>(step), {}, &PlanNotes::Op::step)) {
+    if (label.size() > kLongest) return label + " ...";
+    label += " " + op.name->substr(op.name->find("::") + 2);
+  }
+  return label;
+}
 
 std::string to_string(const Plan& plan) {
   std::ostringstream out;

@@ -16,6 +16,7 @@ Graph rewrite(Graph graph, Rule OpInfo::* field, bool taped) {
   if (std::ranges::none_of(graph.nodes, rule_for)) return graph;
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (const Rule rule = rule_for(node)) {
+      graph.stand_at(graph, node);
       GraphBuilder builder(graph, taped);
       builder.dtype = working_dtype(graph, node);
       const bool fits = builder.dtype == c10::kFloat || builder.dtype == c10::kDouble;

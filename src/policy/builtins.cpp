@@ -131,6 +131,11 @@ const Tables& tables() {
   return *built;
 }
 
+bool is_function(PyObject* object) {
+  return PyFunction_Check(object) ||
+         std::string_view(Py_TYPE(object)->tp_name).ends_with("cython_function_or_method");
+}
+
 // NumPy is known by name, because it need not be installed.
 bool is_numpy_scalar(PyTypeObject* type) {
   if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0) return false;
@@ -187,16 +192,26 @@ bool is_value_type(PyTypeObject* type) {
   return tables().value_types.contains(as_object(type)) || is_numpy_scalar(type);
 }
 
+std::string full_name_of(PyObject* callable) {
+  const Ref module =
+      Ref::steal(is_function(callable) || PyCFunction_Check(callable) ? PyObject_GetAttr(callable, "__module__"_id) : nullptr);
+  PyErr_Clear();
+  const bool has_module =
+      module && PyUnicode_Check(module.get()) && !is_one_of(text_of(module.get()), "__main__ builtins");
+  return (has_module ? std::string(text_of(module.get())) + "." : "") + name_of(callable);
+}
+
 std::string name_of(PyObject* callable) {
   if (PyCFunction_Check(callable))
     return reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name;
-  const Ref name = Ref::steal(owner_of(callable) != nullptr || PyFunction_Check(callable) ||
-                                      PyType_Check(callable)
-                                  ? PyObject_GetAttr(callable, "__qualname__"_id)
-                                  : nullptr);
+  const Ref name =
+      Ref::steal(owner_of(callable) != nullptr || is_function(callable) || PyType_Check(callable)
+                     ? PyObject_GetAttr(callable, "__qualname__"_id)
+                     : nullptr);
   PyErr_Clear();
-  return name ? std::string(text_of(name.get()))
-              : "an object of type " + std::string(Py_TYPE(callable)->tp_name);
+  return name && PyUnicode_Check(name.get())
+             ? std::string(text_of(name.get()))
+             : "an object of type " + std::string(Py_TYPE(callable)->tp_name);
 }
 
 }  // namespace firesteel

@@ -23,12 +23,13 @@ constexpr Row kRows[] = {
      "Logger.isEnabledFor Logger.getEffectiveLevel Manager.disable"},
     {Inlined, "os",
      "getenv _Environ.__getitem__ _createenviron.<locals>.encode _createenviron.<locals>.decode "
-"_create_environ_mapping.<locals>.encode _create_environ_mapping.<locals>.decode"},
+     "_create_environ_mapping.<locals>.encode _create_environ_mapping.<locals>.decode"},
     {Inlined, "re", "compile match fullmatch search sub split findall escape _compile"},
     {Residual, "collections", "namedtuple"},
     {Residual, "dataclasses", "dataclass make_dataclass _process_class"},
     {Inlined,
-     "abc annotationlib _collections_abc collections contextlib copy copyreg dataclasses enum functools inspect "
+     "abc annotationlib _collections_abc collections contextlib copy copyreg dataclasses enum "
+     "functools inspect "
      "numbers operator types typing weakref _weakrefset",
      ""},
     {Residual, "torch._tensor",
@@ -64,13 +65,22 @@ bool is_within(std::string_view module, std::string_view packages) {
   return found;
 }
 
+std::string_view file_of(PyObject* code) {
+  return text_of(reinterpret_cast<PyCodeObject*>(code)->co_filename);
+}
+
+bool lies_with_python(std::string_view file) {
+  const std::string_view sibling = text_of("contextlib:__file__"_object);
+  const std::string_view folder = sibling.substr(0, sibling.rfind('/') + 1);
+  return file.starts_with("<frozen") ||
+         (file.starts_with(folder) && !file.substr(folder.size()).starts_with("site-packages"));
+}
+
 bool is_standard(std::string_view module, PyObject* code) {
   const Ref package = make_string(module.substr(0, module.find('.')));
-  if (checked(PySet_Contains("sys:stdlib_module_names"_object, package.get())) == 0) return false;
   // A user's module may have the name of a standard one.
-  const std::string_view file = text_of(reinterpret_cast<PyCodeObject*>(code)->co_filename);
-  const std::string_view sibling = text_of("contextlib:__file__"_object);
-  return file.starts_with("<frozen") || file.starts_with(sibling.substr(0, sibling.rfind('/')));
+  return checked(PySet_Contains("sys:stdlib_module_names"_object, package.get())) != 0 &&
+         lies_with_python(file_of(code));
 }
 
 }  // namespace
@@ -86,6 +96,12 @@ CallKind kind_of_code(PyObject* code, PyObject* globals) {
     if (row.functions.empty() || is_one_of(function, row.functions)) return row.kind;
   }
   return is_standard(module, code) ? Residual : Inlined;
+}
+
+bool is_users(PyObject* code) {
+  const std::string_view torch_file = text_of("torch:__file__"_object), file = file_of(code);
+  return !file.starts_with(torch_file.substr(0, torch_file.rfind('/') + 1)) &&
+         !lies_with_python(file);
 }
 
 bool is_prelude(PyObject* globals) {

@@ -31,6 +31,7 @@ CallKind kind_of_builtin(PyObject* callable);
 // The owner of a C function or descriptor: its class or module. Borrowed; may be null.
 PyObject* owner_of(PyObject* builtin);
 std::string name_of(PyObject* callable);
+std::string full_name_of(PyObject* callable);  // With a function's module.
 
 // `names` are separated by spaces.
 bool is_one_of(std::string_view name, std::string_view names);
@@ -40,6 +41,9 @@ bool may_do_nothing(PyObject* tensor_op);
 
 // Whether instances are immutable and hold nothing but other such values.
 bool is_value_type(PyTypeObject* type);
+
+// Whether the code is neither torch's nor Python's own, and so a place where a user would look.
+bool is_users(PyObject* code);
 
 // Whether the code is ours: it is always interpreted, and has no frame that a program could see.
 bool is_prelude(PyObject* globals);

@@ -39,6 +39,17 @@ Ref tuple_of(const Parts&... parts) {
   return make_tuple(&PyTuple_Type, {to_python(parts)...});
 }
 
+// Keys and values in turn.
+template <typename... Parts>
+Ref dict_of(const Parts&... parts) {
+  const Ref flat = tuple_of(parts...);
+  const std::span<PyObject* const> items = tuple_items(flat.get());
+  Ref dict = checked(PyDict_New());
+  for (size_t i = 0; i < items.size(); i += 2)
+    checked(PyDict_SetItem(dict.get(), items[i], items[i + 1]));
+  return dict;
+}
+
 template <typename... Parts>
 Ref construct(PyObject* callable, const Parts&... parts) {
   return checked(PyObject_Call(callable, tuple_of(parts...).get(), nullptr));

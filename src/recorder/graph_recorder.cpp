@@ -12,6 +12,7 @@
 #include "recorder/dispatcher_hook.h"
 #include "recorder/number_links.h"
 #include "recorder/saving_watch.h"
+#include "trace/notes.h"
 #include "trace/tensor_guard.h"
 
 namespace firesteel {
@@ -59,6 +60,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
  public:
   Outcome record(const Call& call) {
     left_out_ = nullptr;
+    graph_.site = call.site;
     for (const Input& input : call.tensors) add_input(input);
     const size_t nodes_before = graph_.nodes.size();
     const size_t variables_before = freedoms_.variables.size();
@@ -96,6 +98,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
 
   Outcome record_collective(const Call& call) {
     left_out_ = nullptr;
+    graph_.site = call.site;
     for (const Input& input : call.tensors) add_input(input);
     std::vector<at::Tensor> tensors;
     Node node = {.op = find_op("firesteel::collective"),
@@ -192,10 +195,13 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   [[nodiscard]] bool irreversible() const { return irreversible_; }
   [[nodiscard]] size_t size() const { return graph_.nodes.size(); }
 
-  std::unique_ptr<Program> finish(const GraphSettings& settings) {
+  std::unique_ptr<Program> finish(const GraphSettings& settings, std::span<const Site> sites) {
     if (graph_.nodes.empty()) return nullptr;
     graph_.packed_weights = settings.packed_weights;
     graph_.backend = settings.backend;
+    static uint64_t graphs = 0;
+    graph_.name = "graph " + std::to_string(++graphs);
+    graph_.origin = sites[graph_.values.empty() ? 0 : graph_.values[0].site].text();
     // A weight that the graph itself writes would have to be packed again half way.
     for (const auto& [storage, writer] : writers_) graph_.values[storage].is_weight = false;
     return std::make_unique<Program>(std::move(graph_), std::move(freedoms_), std::move(homes_));
@@ -385,8 +391,9 @@ int32_t GraphRecorder::add_query(PyObject* tensor, int64_t dim) {
 }
 bool GraphRecorder::has_irreversible_work() const { return state_->irreversible(); }
 size_t GraphRecorder::size() const { return state_->size(); }
-std::unique_ptr<Program> GraphRecorder::finish(const GraphSettings& settings) {
-  return state_->finish(settings);
+std::unique_ptr<Program> GraphRecorder::finish(const GraphSettings& settings,
+                                               std::span<const Site> sites) {
+  return state_->finish(settings, sites);
 }
 
 }  // namespace firesteel

@@ -8,6 +8,8 @@
 
 namespace firesteel {
 
+struct Site;
+
 class GraphRecorder {
  public:
   // A tensor from outside the graph.
@@ -32,6 +34,7 @@ class GraphRecorder {
     std::vector<Input> tensors;
     std::vector<Number> numbers;  // All among the arguments, in order.
     bool has_flexible_tensor = false;
+    uint16_t site = 0;
     bool (*may_do_nothing)(PyObject* callable) = nullptr;
   };
   struct Outcome {
@@ -61,7 +64,7 @@ class GraphRecorder {
   [[nodiscard]] bool has_irreversible_work() const;
   [[nodiscard]] size_t size() const;
   // Null if there is no tensor work.
-  std::unique_ptr<Program> finish(const GraphSettings& settings);
+  std::unique_ptr<Program> finish(const GraphSettings& settings, std::span<const Site> sites);
 
   class State;
 

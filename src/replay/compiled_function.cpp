@@ -1,7 +1,10 @@
 #include "replay/compiled_function.h"
 
 #include "policy/marks.h"
+#include "python/building.h"
 #include "replay/walk.h"
+#include "report/export.h"
+#include "trace/limits.h"
 
 namespace firesteel {
 namespace {
@@ -20,6 +23,11 @@ std::optional<std::chrono::duration<double>>& time_in_checks() {
   return total;
 }
 
+Ref& observer() {
+  static Ref& function = *new Ref();
+  return function;
+}
+
 void reset_all() {
   ++resets;
   advance_policy_epoch();
@@ -31,14 +39,51 @@ Stats& CompiledFunction::stats() {
   return stats_;
 }
 
+void CompiledFunction::renew_trace() {
+  if (trace_ && epoch_ == policy_epoch()) return;
+  epoch_ = policy_epoch();
+  gave_up_.clear();
+  gave_up_at_ = {};
+  has_warned_ = false;
+  calls_in_vain_ = skipped_calls_ = 0;
+  fallbacks_.clear();
+  trace_ = std::make_shared<Trace>(options_);
+}
+
+void CompiledFunction::note_fallback(PyObject* target, const std::string& reason) {
+  for (Stats* counts : {&stats(), &process_stats()}) {
+    if (counts->last_fallback != reason) counts->last_fallback = reason;
+  }
+  if (++fallbacks_[reason] == 1 && observer()) construct(observer().get(), target, reason);
+}
+
 Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional,
                            PyObject* keywords) {
-  if (!trace_ || epoch_ != policy_epoch()) {
-    epoch_ = policy_epoch();
-    exceeded_limit_ = nullptr;
-    trace_ = std::make_shared<Trace>(options_);
+  renew_trace();
+  if (calls_in_vain_ >= limits::kCallsInVain && ++calls_in_vain_ % limits::kCallsPerRetry != 0) {
+    ++stats().fallbacks;
+    ++process_stats().fallbacks;
+    ++skipped_calls_;
+    return checked(PyObject_Vectorcall(target, arguments, positional, keywords));
   }
   return Walk(*this, target, arguments, positional, keywords).run();
+}
+
+Ref CompiledFunction::export_for(PyObject* target) {
+  renew_trace();
+  const std::shared_ptr<const Trace> trace = trace_;
+  // Exporting runs Python, during which other threads may record.
+  std::vector<const Segment*> segments;
+  for (const auto& segment : trace->segments()) segments.push_back(segment.get());
+  auto fallbacks = fallbacks_;
+  if (skipped_calls_ > 0) fallbacks[gave_up_] += skipped_calls_;
+  return dict_of(
+      "segments",
+      list_of(segments,
+              [&](const Segment* segment) { return export_segment(*segment, target, true); }),
+      "fallbacks",
+      list_of(fallbacks, [](const auto& entry) { return tuple_of(entry.first, entry.second); }),
+      "gave_up", gave_up_, "gave_up_at", export_site(gave_up_at_));
 }
 
 }  // namespace firesteel

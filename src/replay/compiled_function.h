@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -19,6 +20,9 @@ Stats& process_stats();
 // The time that replays spend in checks. It is taken only while this holds a value.
 std::optional<std::chrono::duration<double>>& time_in_checks();
 
+// Null, or the Python function (target, segment or reason of a fallback) that logs them.
+Ref& observer();
+
 // Drops every trace and zeroes every count, each when it is next used.
 void reset_all();
 
@@ -31,6 +35,8 @@ class CompiledFunction {
 
   Stats& stats();
   [[nodiscard]] const Trace* trace() const { return trace_.get(); }
+  // The segments, the fallbacks and why it gave up, as Python data.
+  Ref export_for(PyObject* target);
   // Calls under way have their own references, which the collector knows nothing of.
   int traverse(visitproc visit, void* arg) const {
     return trace_.use_count() == 1 ? trace_->traverse(visit, arg) : 0;
@@ -40,10 +46,19 @@ class CompiledFunction {
  private:
   friend class Walk;
 
+  void renew_trace();
+  void note_fallback(PyObject* target, const std::string& reason);
+
   Options options_;
   std::shared_ptr<Trace> trace_;
   uint64_t epoch_ = 0, resets_ = 0;
-  const char* exceeded_limit_ = nullptr;  // Once set, nothing more is recorded.
+  // Once this is set, nothing more is recorded.
+  std::string gave_up_;
+  Site gave_up_at_;
+  bool has_warned_ = false;
+  // Since the last replay. Past a limit, most calls skip the trace.
+  uint64_t calls_in_vain_ = 0, skipped_calls_ = 0;
+  std::map<std::string, uint64_t, std::less<>> fallbacks_;  // By reason.
   Stats stats_;
 };
 

@@ -1,7 +1,14 @@
 #include "replay/walk.h"
 
+#include <bit>
+
 #include "bytecode/frames.h"
 #include "policy/policy.h"
+#include "python/building.h"
+#include "report/export.h"
+#include "report/find_miss.h"
+#include "report/spelling.h"
+#include "report/target.h"
 
 namespace firesteel {
 namespace {
@@ -18,13 +25,30 @@ Ref capture_error(const std::string& message) {
 }
 
 bool passes(const Segment& segment, Registers& registers, Program::Attempt& attempt) {
-  using Clock = std::chrono::steady_clock;
+  const auto run = [&] {
+    return segment.checks.pass(segment.blueprint, registers, attempt) && attempt.accept();
+  };
   auto& total = time_in_checks();
-  const Clock::time_point start = total ? Clock::now() : Clock::time_point();
-  const bool passed =
-      segment.checks.pass(segment.blueprint, registers, attempt) && attempt.accept();
-  if (total) *total += Clock::now() - start;
+  const SegmentNotes& notes = segment.notes;
+  if (!total && !std::has_single_bit(notes.replays + 1)) return run();
+  const auto start = std::chrono::steady_clock::now();
+  const bool passed = run();
+  const std::chrono::duration<float> time = std::chrono::steady_clock::now() - start;
+  if (total) *total += time;
+  if (passed && (notes.replays == 0 || time.count() < notes.checking_seconds))
+    notes.checking_seconds = time.count();
   return passed;
+}
+
+// Of the innermost frame that is the user's.
+Site site_of(const Snapshot& snapshot) {
+  Site site;
+  for (const FrameSnapshot& frame : snapshot.frames) {
+    const Ref& code = snapshot.blueprint.constants[frame.slots[kFrameCode].index];
+    if (&frame != snapshot.frames.data() && (!site.code || is_users(code.get())))
+      site = {code, decode(code.get()).instructions[std::max(frame.next_instruction - 1, 0)].line};
+  }
+  return site;
 }
 
 // The prelude's frames are no part of the program.
@@ -66,6 +90,9 @@ Walk::~Walk() {
        : served_ == Served::Recording ? stats->recordings
                                       : stats->fallbacks);
   }
+  const bool is_in_vain =
+      served_ != Served::Replay && !function_.gave_up_.empty() && !function_.options_.fullgraph;
+  function_.calls_in_vain_ = is_in_vain ? function_.calls_in_vain_ + 1 : 0;
   registers_.clear();
   constexpr size_t kMostSpare = 8;
   if (spare_registers().size() < kMostSpare) spare_registers().push_back(std::move(registers_));
@@ -76,13 +103,13 @@ Ref Walk::run() {
     const Segment* segment = interruption_ ? nullptr : replay();
     if (segment == nullptr) {
       const bool at_entry = junction_->snapshot.frames.empty() && !interruption_;
-
-      if (const char* limit = trace_->exceeded_limit(*junction_)) give_up(limit);
+      if (const char* limit =
+              function_.gave_up_.empty() ? trace_->exceeded_limit(*junction_) : nullptr)
+        give_up_at_junction(limit);
       if (const char* mode = at_entry ? Modes::current().intercepted_by : nullptr)
         return fall_back("it was called under " + std::string(mode));
-      if (at_entry && function_.exceeded_limit_ != nullptr)
-        return fall_back(function_.exceeded_limit_);
-      segment = record();
+      if (!at_entry || function_.gave_up_.empty()) segment = record();
+      if (segment == nullptr) return fall_back(function_.gave_up_);
     }
     Builder builder(segment->blueprint, registers_);
     apply_effects(*segment, builder);
@@ -103,14 +130,24 @@ const Segment* Walk::replay() {
     if (segment->checks.modes != modes) continue;
     registers_.resize(segment->register_count);
     Program::Attempt attempt(segment->program.get(), registers_);
-    if (passes(*segment, registers_, attempt)) {
+    bool passed = false;
+    try {
+      passed = passes(*segment, registers_, attempt);
+    } catch (const std::exception& error) {
+      give_up(describe_failure(error), site_of(junction_->snapshot));
+    }
+    if (passed) {
       const Program::Outcome outcome = attempt.run();
-      if (outcome == Program::Outcome::Done) return segment;
+      if (outcome == Program::Outcome::Done) {
+        ++segment->notes.replays;
+        return segment;
+      }
       if (outcome == Program::Outcome::Raised) {
         interruption_ = take_exception();
       } else {
         // The interpreter meets the error again, and records that op as a call that may raise.
         Trace::retire(*junction_, raised_, *segment);
+        retired_ = {segment, std::nullopt, "no op of the graph raises"};
       }
       registers_.resize(inputs);
       return nullptr;
@@ -123,33 +160,66 @@ const Segment* Walk::replay() {
 const Segment* Walk::record() {
   served_ = std::max(served_, Served::Recording);
   const bool keeps =
-      function_.exceeded_limit_ == nullptr && junction_ != loose_junction_.get() && !interruption_;
+      function_.gave_up_.empty() && junction_ != loose_junction_.get() && !interruption_;
+  std::optional<Miss> miss = std::exchange(retired_, std::nullopt);
+  if (keeps && !miss) miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
   recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
                   .run(raised_);
-  if (recorded_.exceeded_limit != nullptr) give_up(recorded_.exceeded_limit);
-  return recorded_.replayable ? &trace_->publish(*junction_, raised_, std::move(recorded_.segment))
-                              : recorded_.segment.get();
+  if (!recorded_.gives_up.empty()) give_up(recorded_.gives_up, recorded_.site);
+  if (!recorded_.replayable) return recorded_.segment.get();
+  if (recorded_.is_too_deep)
+    warn_once(recorded_.segment->exit.site,
+              "runs part of " + title_of(target_) +
+                  " as ordinary Python, because its calls are nested too deeply");
+  recorded_.segment->notes.miss = std::move(miss);
+  const Segment& segment = trace_->publish(*junction_, raised_, std::move(recorded_.segment));
+  try {
+    if (observer()) construct(observer().get(), target_, export_segment(segment, target_, false));
+  } catch (const PythonError&) {
+    // The segment's work has been done, so its effects have to follow.
+    PyErr_WriteUnraisable(target_);
+  }
+  return &segment;
 }
 
-void Walk::give_up(const char* limit) {
-  const bool is_news = std::exchange(function_.exceeded_limit_, limit) == nullptr;
-  if (!is_news || function_.options_.fullgraph) return;
-  const std::string message =
-      "firesteel stops compiling " + name_of(target_) + ", because " + limit;
+void Walk::give_up_at_junction(const char* limit) {
+  std::string reason = limit;
+  Site site = site_of(junction_->snapshot);
+  if (const auto miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_)) {
+    if (miss->check && miss->check->site != 0) site = miss->segment->notes.sites[miss->check->site];
+    reason +=
+        " (the last to fail: " + Speller(*miss->segment, parameter_names(target_)).guard_of(*miss) +
+        ")";
+  }
+  give_up(reason, site);
+}
+
+void Walk::give_up(const std::string& reason, const Site& site) {
+  if (!function_.gave_up_.empty()) return;
+  function_.gave_up_ = reason;
+  function_.gave_up_at_ = site.code ? site : definition_of(target_);
+  function_.has_warned_ = false;
+  warn_once(function_.gave_up_at_, "stops compiling " + title_of(target_) + ", because " + reason);
+}
+
+void Walk::warn_once(const Site& site, const std::string& what) {
+  if (std::exchange(function_.has_warned_, true) || function_.options_.fullgraph) return;
   // A filter that turns this into an error must not cost the program its call.
-  if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) < 0) PyErr_WriteUnraisable(target_);
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, site.before("firesteel " + what).c_str(), 1) < 0)
+    PyErr_WriteUnraisable(target_);
 }
 
 void Walk::note_fallback(const std::string& reason) {
   served_ = Served::Fallback;
-  function_.stats().last_fallback = process_stats().last_fallback = reason;
+  function_.note_fallback(target_, reason);
 }
 
 Ref Walk::fall_back(const std::string& reason) {
   note_fallback(reason);
+  registers_.clear();
   if (!function_.options_.fullgraph)
     return checked(PyObject_Vectorcall(target_, arguments_, positional_, keywords_));
-  restore_exception(capture_error("fullgraph=True, but " + name_of(target_) +
+  restore_exception(capture_error("fullgraph=True, but " + title_of(target_) +
                                   " cannot be compiled, because " + reason));
   throw PythonError();
 }
@@ -160,7 +230,7 @@ bool Walk::refuse(const Exit& exit) {
   if (refusal_ ||
       !(exit.count == Exit::Count::Forbidden || (counts && function_.options_.fullgraph)))
     return false;
-  refusal_ = capture_error((counts ? "fullgraph=True, but " : "") + exit.reason);
+  refusal_ = capture_error((counts ? "fullgraph=True, but " : "") + exit.located_reason());
   return true;
 }
 
@@ -168,7 +238,7 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
   std::optional<Recorded::Outcome> outcome = std::exchange(recorded_.outcome, std::nullopt);
   Registers carried = builder.get_all(exit.carried);
   const Ref handled = Ref::borrow(builder.get(exit.handled));
-  if (exit.count == Exit::Count::Fallback) note_fallback(exit.reason);
+  if (exit.count == Exit::Count::Fallback) note_fallback(exit.located_reason());
   if (refuse(exit)) {
     outcome = {refusal_, true};
   } else if (exit.count == Exit::Count::Residual || exit.count == Exit::Count::FillsCache) {
@@ -211,9 +281,9 @@ Ref Walk::finish(const Exit& exit, Builder& builder) {
   Ref value = Ref::borrow(builder.get(exit.value));
   if (interruption_) refusal_ = std::move(interruption_);
   if (!refusal_ && function_.options_.fullgraph && recorded_.segment &&
-      function_.exceeded_limit_ != nullptr) {
-    refusal_ = capture_error("fullgraph=True, but " + name_of(target_) +
-                             " cannot be compiled, because " + function_.exceeded_limit_);
+      !function_.gave_up_.empty()) {
+    refusal_ = capture_error("fullgraph=True, but " + title_of(target_) +
+                             " cannot be compiled, because " + function_.gave_up_);
   }
   if (exit.kind == Exit::Kind::Return && !refusal_) return value;
   registers_.clear();

@@ -22,7 +22,9 @@ class Walk {
 
   const Segment* replay();
   const Segment* record();
-  void give_up(const char* limit);
+  void give_up_at_junction(const char* limit);
+  void give_up(const std::string& reason, const Site& site);
+  void warn_once(const Site& site, const std::string& what);
   Ref fall_back(const std::string& reason);
   void note_fallback(const std::string& reason);
   void pass_exit(const Exit& exit, Builder& builder);
@@ -40,6 +42,7 @@ class Walk {
   bool raised_ = false;  // The last register holds an exception.
   Registers registers_;
   Ref interruption_;  // What stopped a plan. The interpreter raises it at the plan's first op.
+  std::optional<Miss> retired_;
   Recorded recorded_;
   std::unique_ptr<Junction> loose_junction_;
   Served served_ = Served::Replay;

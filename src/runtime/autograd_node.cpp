@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
+#include "graph/faults.h"
 #include "ops/inference.h"
 #include "passes/build_backward.h"
 #include "runtime/torch_versions.h"
@@ -17,18 +18,40 @@ namespace {
 
 namespace autograd = torch::autograd;
 
-std::shared_ptr<const CompiledBackward> backward_for(const Region& region,
-                                                     BackwardRequest request) {
-  constexpr size_t kMostKept = 16;
-  const std::scoped_lock lock(region.mutex);
-  for (const auto& known : region.backwards) {
-    if (known->request == request) return known;
+CompiledBackward compile_backward(const Region& region, const BackwardRequest& request) {
+  if (!request.unfused) {
+    try {
+      Backward backward = build_backward(region, request);
+      Plan plan = make_plan(backward.graph, Direction::Backward);
+      return {request, std::move(backward), std::move(plan)};
+    } catch (const std::exception& error) {
+      TORCH_WARN("firesteel runs a backward op by op, because of an internal error: ",
+                 first_line(error));
+    }
   }
-  Backward backward = build_backward(region, request);
-  Plan plan = request.unfused ? Plan() : make_plan(backward.graph, Direction::Backward);
-  if (region.backwards.size() == kMostKept) region.backwards.erase(region.backwards.begin());
-  return region.backwards.emplace_back(std::make_shared<const CompiledBackward>(
-      CompiledBackward{std::move(request), std::move(backward), std::move(plan)}));
+  BackwardRequest unfused = request;
+  unfused.unfused = true;
+  return {request, build_backward(region, unfused), std::nullopt};
+}
+
+std::shared_ptr<const CompiledBackward> backward_for(const Region& region,
+                                                     const BackwardRequest& request) {
+  constexpr size_t kMostKept = 16;
+  {
+    const std::scoped_lock lock(region.mutex);
+    for (const auto& known : region.backwards) {
+      if (known->request == request) return known;
+    }
+  }
+  // Not under the lock, because logging takes the GIL.
+  auto made = std::make_shared<const CompiledBackward>(compile_backward(region, request));
+  std::shared_ptr<const CompiledBackward> dropped;
+  const std::scoped_lock lock(region.mutex);
+  if (region.backwards.size() == kMostKept) {
+    dropped = std::move(region.backwards.front());
+    region.backwards.erase(region.backwards.begin());
+  }
+  return region.backwards.emplace_back(std::move(made));
 }
 
 // vmap, a mode or a subclass has to see each op.
@@ -100,7 +123,7 @@ class RegionNode : public AutogradNode {
     if (tensors.empty()) return results;
     request.wanted.resize(num_outputs());
     for (size_t i = 0; i < num_outputs(); ++i) request.wanted[i] = task_should_compute_output(i);
-    const auto compiled = backward_for(*region_, std::move(request));
+    const auto compiled = backward_for(*region_, request);
 
     const Backward& backward = compiled->backward;
     const size_t seeds = tensors.size();
@@ -113,10 +136,10 @@ class RegionNode : public AutogradNode {
     }
     std::vector<at::Tensor> outputs(backward.targets.size());
     const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
-    if (compiled->request.unfused) {
+    if (!compiled->plan) {
       run_unfused(backward.graph, inputs, outputs);
     } else {
-      run_plan(compiled->plan, inputs, outputs);
+      run_plan(*compiled->plan, inputs, outputs);
     }
     for (size_t i = 0; i < outputs.size(); ++i)
       results[backward.targets[i]] = std::move(outputs[i]);

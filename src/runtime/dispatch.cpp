@@ -61,7 +61,7 @@ void run_unfused(const Graph& graph, std::span<const PlanInput> inputs,
   }
   for (const Node& node : graph.nodes) {
     dispatch(graph, node, values, [&](size_t position, at::Tensor result) {
-      if (node.results[position] != kNoValue)
+      if (position < node.results.size() && node.results[position] != kNoValue)
         values.all[node.results[position]] = std::move(result);
     });
   }

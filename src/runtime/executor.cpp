@@ -1,31 +1,85 @@
 #include "runtime/executor.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/record_function.h>
 
+#include <bit>
+#include <chrono>
+
+#include "runtime/cross_check.h"
 #include "runtime/workspace.h"
 
 namespace firesteel {
+namespace {
 
-void run_plan(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
-              Interrupter* interrupter) {
+[[gnu::always_inline]] inline void run_step(const PlanStep& step, Workspace& workspace) {
+  const Plan& plan = workspace.plan();
+  for (const ValueId value : step.allocate) {
+    const Layout& layout = plan.graph.layout(value);
+    workspace.owned_slot(plan.slots[value]) =
+        at::detail::empty_strided_cpu(layout.sizes, layout.strides, layout.dtype);
+  }
+  std::visit([&](const auto& work) { run(work, workspace); }, step.work);
+  for (const ValueId value : step.modified) {
+    if (plan.slots[value] < 0 || workspace.tensor(value).is_inference()) continue;
+    workspace.tensor(value).unsafeGetTensorImpl()->bump_version();
+  }
+  for (const int32_t slot : step.release) workspace.release(slot);
+}
+
+// Times the steps, and shows them to torch's profiler.
+void run_observed(Workspace& workspace, Interrupter* interrupter) {
+  const Plan& plan = workspace.plan();
+  const std::vector<c10::IValue> no_inputs;
+  RECORD_FUNCTION("firesteel::" + plan.graph.name, no_inputs);
+  std::vector<float> seconds;
+  for (const PlanStep& step : plan.steps) {
+    if (interrupter != nullptr) interrupter->poll();
+    at::RecordFunction range(at::RecordScope::FUNCTION);
+    // A dispatched op names itself.
+    if (range.isActive() && !std::holds_alternative<DispatchedNode>(step.work))
+      range.before("firesteel::" + label_of(plan, seconds.size()), &no_inputs);
+    const auto start = std::chrono::steady_clock::now();
+    run_step(step, workspace);
+    seconds.push_back(
+        std::chrono::duration<float>(std::chrono::steady_clock::now() - start).count());
+  }
+  // Never waiting keeps a forked child from waiting for a thread that it does not have.
+  const std::unique_lock lock(plan.notes->mutex, std::try_to_lock);
+  if (!lock) return;
+  std::vector<float>& least = plan.notes->step_seconds;
+  for (size_t i = 0; i < least.size(); ++i) seconds[i] = std::min(seconds[i], least[i]);
+  least = std::move(seconds);
+}
+
+void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
+               Interrupter* interrupter) {
   Workspace workspace(plan, inputs);
   for (const auto& [value, constant] : plan.graph.constants)
     workspace.owned_slot(plan.slots[value]) = constant;
-  for (const PlanStep& step : plan.steps) {
-    if (interrupter != nullptr) interrupter->poll();
-    for (const ValueId value : step.allocate) {
-      const Layout& layout = plan.graph.layout(value);
-      workspace.owned_slot(plan.slots[value]) =
-          at::detail::empty_strided_cpu(layout.sizes, layout.strides, layout.dtype);
+  // Threads may lose a count, which only moves the next timed run.
+  const uint64_t runs = plan.notes->runs.load(std::memory_order_relaxed) + 1;
+  plan.notes->runs.store(runs, std::memory_order_relaxed);
+  if (std::has_single_bit(runs) || at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
+    run_observed(workspace, interrupter);
+  } else {
+    for (const PlanStep& step : plan.steps) {
+      if (interrupter != nullptr) interrupter->poll();
+      run_step(step, workspace);
     }
-    std::visit([&](const auto& work) { run(work, workspace); }, step.work);
-    for (const ValueId value : step.modified) {
-      if (plan.slots[value] < 0 || workspace.tensor(value).is_inference()) continue;
-      workspace.tensor(value).unsafeGetTensorImpl()->bump_version();
-    }
-    for (const int32_t slot : step.release) workspace.release(slot);
   }
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = workspace.tensor(plan.graph.outputs[i]);
+}
+
+}  // namespace
+
+void run_plan(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
+              Interrupter* interrupter) {
+  const std::optional<Graph>& reference = plan.notes->reference;
+  if (!reference) return run_steps(plan, inputs, outputs, interrupter);
+  const CrossCheck check(*reference, inputs);
+  run_steps(plan, inputs, outputs, interrupter);
+  check.compare(outputs);
 }
 
 }  // namespace firesteel

@@ -3,16 +3,15 @@
 #include <unordered_set>
 
 #include "bytecode/internals.h"
+#include "graph/faults.h"
 
 namespace firesteel {
 namespace {
 
 using enum Check::Kind;
 
-Py_ssize_t size_of(PyObject* container) {
-  if (PyDict_Check(container)) return PyDict_GET_SIZE(container);
-  return PyList_Check(container) || PyTuple_Check(container) ? Py_SIZE(container)
-                                                             : PySet_GET_SIZE(container);
+bool has_bases(const firesteel::Probe& probe, PyObject* type) {
+  return std::ranges::equal(tuple_items(as_type(type)->tp_mro), probe.mro);
 }
 
 class Checker {
@@ -114,10 +113,7 @@ class Checker {
         probe.kind == Probe::Kind::Attributes ? stamp_type(subject) : stamp_dict(subject);
     if (probe.kind == Probe::Kind::Keys && PyDict_GET_SIZE(subject) != std::ssize(probe.entries))
       return false;
-    if (probe.kind == Probe::Kind::Attributes &&
-        !std::ranges::equal(tuple_items(as_type(subject)->tp_mro), probe.mro)) {
-      return false;
-    }
+    if (probe.kind == Probe::Kind::Attributes && !has_bases(probe, subject)) return false;
     Py_ssize_t position = 0;
     for (const Probe::Entry& entry : probe.entries) {
       PyObject* found = nullptr;
@@ -151,9 +147,53 @@ bool are_distinct(const std::vector<int32_t>& indices, const Registers& register
 
 }  // namespace
 
+Py_ssize_t size_of(PyObject* container) {
+  if (PyDict_Check(container)) return PyDict_GET_SIZE(container);
+  return PyList_Check(container) || PyTuple_Check(container) ? Py_SIZE(container)
+                                                             : PySet_GET_SIZE(container);
+}
+
+std::optional<Check> Checks::first_failure(const Blueprint& blueprint, Registers& registers,
+                                           Program::Attempt& attempt, size_t& passed) const {
+  Checker checker(*this, blueprint, registers, attempt);
+  const auto fails = [&](const Check& check) { return !checker.run({&check, 1}); };
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const Check& check = steps[index];
+    if (check.kind == Check::Kind::Probe) probes[check.number].stamp = {};
+    passed = index;
+    if (!fails(check)) continue;
+    if (check.kind != Check::Kind::Probe) return check;
+    const firesteel::Probe& probe = probes[check.number];
+    const auto wrong_size = [&](int32_t subject, int64_t size) {
+      Check guard(SizeIs, subject, -1, static_cast<int32_t>(size));
+      guard.site = check.site;
+      return fails(guard) ? std::optional(guard) : std::nullopt;
+    };
+    if (probe.kind == Probe::Kind::Keys) {
+      if (const auto guard = wrong_size(check.subject, std::ssize(probe.entries))) return guard;
+    }
+    if (probe.kind == Probe::Kind::Attributes && !has_bases(probe, registers[check.subject].get()))
+      return check;
+    if (const auto guard = std::ranges::find_if(probe.on_change, fails);
+        guard != probe.on_change.end())
+      return *guard;
+    for (const Probe::Entry& entry : probe.entries) {
+      if (const auto guard = entry.size < 0 ? std::nullopt : wrong_size(entry.out, entry.size))
+        return guard;
+    }
+    return check;
+  }
+  passed = steps.size();
+  return std::nullopt;
+}
+
 bool Checks::pass(const Blueprint& blueprint, Registers& registers,
                   Program::Attempt& attempt) const {
   Checker checker(*this, blueprint, registers, attempt);
+  if (const int64_t doomed = fault_among(Fault::Guard, std::ssize(steps)); doomed >= 0) {
+    checker.run(std::span(steps).first(doomed));
+    return false;
+  }
   if (!checker.run(std::span(steps).first(early_steps))) return false;
   for (const void* address : addresses) __builtin_prefetch(address, 0, 2);
   if (!checker.run(std::span(steps).subspan(early_steps)) || !are_distinct(distinct, registers))

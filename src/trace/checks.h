@@ -37,10 +37,15 @@ struct Check {
     TensorMatches,  // Tensor guard `number`.
   };
   Kind kind;
-  int32_t subject = -1;
-  int32_t out = -1;
-  int32_t number = 0;
-  PyObject* object = nullptr;  // The blueprint's constants keep it alive.
+  uint16_t site = 0;  // Among those of the segment's notes.
+  int32_t subject;
+  int32_t out;
+  int32_t number;
+  PyObject* object;  // The blueprint's constants keep it alive.
+
+  Check(Kind kind, int32_t subject, int32_t out = -1, int32_t number = 0,
+        PyObject* object = nullptr)
+      : kind(kind), subject(subject), out(out), number(number), object(object) {}
 };
 
 // All lookups in one dict or class. While its stamp holds, they and their guards are skipped.
@@ -77,6 +82,10 @@ struct Checks {
 
   // Whether all hold. Leaves what was loaded in the registers.
   bool pass(const Blueprint& blueprint, Registers& registers, Program::Attempt& attempt) const;
+  // The same, slowly and with every register loaded: the first check that fails, if one does. A
+  // probe is named only where no guard in it is to blame.
+  std::optional<Check> first_failure(const Blueprint& blueprint, Registers& registers,
+                                     Program::Attempt& attempt, size_t& passed) const;
   // Whether something that they refer to has died, so that they can never pass again.
   [[nodiscard]] bool expired() const;
   // Moves guards into probes, and spares those the loads that nothing reads. `read` marks, by
@@ -87,5 +96,8 @@ struct Checks {
   void fold_size_guards(const std::vector<bool>& read, const std::vector<Probe*>& source);
   void note_addresses(const Registers& registers) const;
 };
+
+// Of a list, tuple, dict or set.
+Py_ssize_t size_of(PyObject* container);
 
 }  // namespace firesteel

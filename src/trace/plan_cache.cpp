@@ -24,6 +24,11 @@ std::string PlanCache::describe() const {
          (last == entries_.rend() ? "" : to_string(*(*last)->plan));
 }
 
+std::shared_ptr<const Plan> PlanCache::some_plan() const {
+  if (latest_ && latest_->plan) return {latest_, latest_->plan.get()};
+  return std::make_shared<const Plan>(make_plan(graph_));
+}
+
 void PlanCache::keep(std::shared_ptr<Entry> entry) {
   latest_ = entry;
   const size_t most =
@@ -38,7 +43,7 @@ void PlanCache::keep(std::shared_ptr<Entry> entry) {
 
 PlanCache::Lookup::~Lookup() {
   // A check failed on the way. The next call of this kind should find that out quickly.
-  if (resizer_) cache_.keep(std::move(entry_));
+  if (resizer_ && std::uncaught_exceptions() == 0) cache_.keep(std::move(entry_));
 }
 
 std::optional<int64_t> PlanCache::Lookup::answer(size_t query) {

@@ -24,6 +24,7 @@ class PlanCache {
 
   [[nodiscard]] size_t size() const { return graph_.nodes.size(); }
   [[nodiscard]] std::string describe() const;
+  [[nodiscard]] std::shared_ptr<const Plan> some_plan() const;
 
   // One call's way to its plan.
   class Lookup {

@@ -108,7 +108,7 @@ Program::Program(Graph graph, Freedoms freedoms, Homes homes) : homes_(std::move
   }
   if (shared || std::ranges::find(written_, true) == written_.end()) written_.clear();
   if (freedoms.variables.empty()) {
-    plan_ = std::make_unique<const Plan>(make_plan(std::move(graph)));
+    plan_ = std::make_shared<const Plan>(make_plan(std::move(graph)));
   } else {
     plans_ = std::make_unique<PlanCache>(std::move(graph), std::move(freedoms), homes_.variables);
   }
@@ -210,6 +210,8 @@ Program::Outcome Program::run(const Plan& plan, Registers& registers) const {
 std::string Program::describe() const {
   return plan_ ? to_string(plan_->graph) + to_string(*plan_) : plans_->describe();
 }
+
+std::shared_ptr<const Plan> Program::plan() const { return plan_ ? plan_ : plans_->some_plan(); }
 
 size_t Program::size() const { return plan_ ? plan_->graph.nodes.size() : plans_->size(); }
 

@@ -56,6 +56,9 @@ class Program {
 
   [[nodiscard]] const Homes& homes() const { return homes_; }
   [[nodiscard]] std::string describe() const;
+  // Where the sizes change: the one that ran last, or else one for the recorded sizes.
+  [[nodiscard]] std::shared_ptr<const Plan> plan() const;
+  [[nodiscard]] bool sizes_change() const { return plans_ != nullptr; }
   [[nodiscard]] size_t size() const;
 
  private:
@@ -63,7 +66,7 @@ class Program {
   Outcome run(const Plan& plan, Registers& registers) const;
 
   // One of these is set.
-  std::unique_ptr<const Plan> plan_;
+  std::shared_ptr<const Plan> plan_;
   std::unique_ptr<PlanCache> plans_;
   Homes homes_;
   std::vector<bool> written_;  // By input; empty if there is nothing to check.

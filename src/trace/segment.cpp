@@ -62,8 +62,8 @@ std::string to_string(const Segment& segment) {
   return "segment: " + std::to_string(segment.checks.steps.size()) + " checks, " +
          std::to_string(segment.effects.size()) + " effects\n" +
          (segment.program ? segment.program->describe() : "") +
-         "exit: " + kExits[static_cast<size_t>(segment.exit.kind)] + " " + segment.exit.reason +
-         "\n";
+         "exit: " + kExits[static_cast<size_t>(segment.exit.kind)] + " " +
+         (segment.exit.reason.empty() ? "" : segment.exit.located_reason()) + "\n";
 }
 
 }  // namespace firesteel

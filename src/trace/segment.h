@@ -6,6 +6,7 @@
 #include <string>
 
 #include "trace/checks.h"
+#include "trace/notes.h"
 #include "trace/program.h"
 
 namespace firesteel {
@@ -46,12 +47,15 @@ struct Exit {
   Operand value;
   Invocation call;
   Count count = Count::None;
-  std::string reason;  // With the user's line.
+  Site site;
+  std::string callee, reason;
   std::vector<VisibleFrame> frames;
   Operand handled;
   // The inputs of the next junction. The call's result, or its exception, follows them.
   std::vector<Operand> carried;
   Junction* next = nullptr;
+
+  [[nodiscard]] std::string located_reason() const { return site.before(callee + " " + reason); }
 };
 
 struct Segment {
@@ -61,6 +65,7 @@ struct Segment {
   std::unique_ptr<Program> program;
   std::vector<Effect> effects;
   Exit exit;
+  SegmentNotes notes;
 
   // What it counts against the limit on a trace's size.
   [[nodiscard]] size_t size() const {

@@ -5,6 +5,7 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/autocast_mode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/autograd/forward_grad.h>
 #include <torch/csrc/autograd/python_variable.h>
 
@@ -21,6 +22,20 @@ const char* intercepting_mode(c10::DispatchKeySet included) {
   if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return "a saved-tensor hook";
   return torch::autograd::ForwardADLevel::try_get_by_idx(0) ? "forward-mode differentiation"
                                                             : nullptr;
+}
+
+std::string spell(bool truth) { return truth ? "True" : "False"; }
+
+std::string spell_dtype(int8_t dtype) {
+  return std::string(
+      text_of(checked(PyObject_Repr(as_object(torch::getTHPDtype(c10::ScalarType(dtype))))).get()));
+}
+
+std::string spell(const std::vector<int64_t>& sizes) {
+  std::string text;
+  for (const int64_t size : sizes)
+    text += (text.empty() ? "" : ", ") + (size < 0 ? "ANY" : std::to_string(size));
+  return "(" + text + (sizes.size() == 1 ? ",)" : ")");
 }
 
 }  // namespace
@@ -73,6 +88,49 @@ bool TensorGuard::matches(PyObject* tensor) const {
                             [](int64_t a, int64_t b) { return a == b || b < 0; }) &&
          (strides_.empty() || impl.strides() == c10::IntArrayRef(strides_)) &&
          impl.device().index() == device_index_ && impl.requires_grad() == requires_grad_;
+}
+
+Facts TensorGuard::facts() const {
+  const c10::DispatchKeySet keys(c10::DispatchKeySet::RAW, keys_);
+  const c10::Device device(c10::dispatchKeyToDeviceType(c10::toRuntimePerBackendFunctionalityKey(
+                               c10::DispatchKey::Dense, keys.highestBackendKey())),
+                           device_index_);
+  Facts facts = {{".shape", spell(sizes_)},
+                 {".dtype", spell_dtype(dtype_)},
+                 {".device", "torch.device('" + device.str() + "')"},
+                 {".requires_grad", spell(requires_grad_)}};
+  if (!strides_.empty()) facts.emplace_back(".stride()", spell(strides_));
+  if (!keys.has_any(c10::autograd_dispatch_keyset_with_ADInplaceOrView))
+    facts.emplace_back(".is_inference()", "True");
+  return facts;
+}
+
+Facts TensorGuard::facts_of(PyObject* tensor) const {
+  TensorGuard other(tensor, strides_.empty() ? std::optional<DimSet>(0) : std::nullopt);
+  for (size_t dim = 0; dim < sizes_.size() && other.sizes_.size() == sizes_.size(); ++dim) {
+    if (sizes_[dim] < 0) other.sizes_[dim] = -1;
+  }
+  return other.facts();
+}
+
+Facts Modes::facts() const {
+  const auto autocast = [&](c10::DispatchKey key, int8_t dtype) {
+    return c10::DispatchKeySet(c10::DispatchKeySet::RAW, excluded_keys).has(key)
+               ? "False"
+               : spell_dtype(dtype);
+  };
+  return {{"torch.is_grad_enabled()", spell(grad)},
+          {"torch.is_inference_mode_enabled()",
+           spell(!c10::DispatchKeySet(c10::DispatchKeySet::RAW, included_keys)
+                      .has(c10::DispatchKey::ADInplaceOrView))},
+          {"(torch.is_autocast_enabled('cpu') and torch.get_autocast_dtype('cpu'))",
+           autocast(c10::DispatchKey::AutocastCPU, cpu_autocast_dtype)},
+          {"(torch.is_autocast_enabled('cuda') and torch.get_autocast_dtype('cuda'))",
+           autocast(c10::DispatchKey::AutocastCUDA, cuda_autocast_dtype)},
+          {"torch.get_default_dtype()", spell_dtype(default_dtype)},
+          {"torch.backends.mkldnn.enabled", spell(mkldnn)},
+          {"torch.backends.cuda.flash_sdp_enabled()", spell(flash_attention)},
+          {"torch.backends.cuda.math_sdp_enabled()", spell(math_attention)}};
 }
 
 std::array<std::span<const char>, 5> TensorGuard::memory_read(PyObject* tensor) const {

@@ -21,6 +21,9 @@ bool is_parameter(PyObject* tensor);
 Ref sizes_of(PyObject* tensor);
 int64_t size_at(PyObject* tensor, int64_t dim);
 
+// Pairs of a question in Python's spelling and its answer.
+using Facts = std::vector<std::pair<std::string, std::string>>;
+
 // Everything about a tensor that decides what ops on it do, but not its data or its address.
 class TensorGuard {
  public:
@@ -28,6 +31,9 @@ class TensorGuard {
   TensorGuard(PyObject* tensor, std::optional<DimSet> changing);
   [[nodiscard]] bool matches(PyObject* tensor) const;
   [[nodiscard]] std::array<std::span<const char>, 5> memory_read(PyObject* tensor) const;
+  [[nodiscard]] Facts facts() const;  // The questions follow the tensor's name.
+  // The same of another tensor, with the same sizes left open.
+  [[nodiscard]] Facts facts_of(PyObject* tensor) const;
   [[nodiscard]] bool is_weight() const { return is_weight_; }
 
  private:
@@ -48,6 +54,7 @@ struct Modes {
   const char* intercepted_by = nullptr;
 
   static Modes current();
+  [[nodiscard]] Facts facts() const;
   bool operator==(const Modes&) const = default;
 };
 

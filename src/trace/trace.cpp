@@ -46,6 +46,7 @@ const Segment& Trace::publish(Junction& junction, bool raised, std::unique_ptr<S
   auto& alternatives = junction.alternatives[raised ? 1 : 0];
   std::erase_if(alternatives, [](const Segment* old) { return old->checks.expired(); });
   alternatives.push_back(segment.get());
+  segment->notes.start = &junction;
   ++junction.recordings;
   size_ += segment->size() + segment->exit.carried.size();
   return *segments_.emplace_back(std::move(segment));

@@ -56,6 +56,7 @@ class Trace {
   // Names the limit that forbids recording at the junction, if one does.
   [[nodiscard]] const char* exceeded_limit(const Junction& junction) const;
 
+  [[nodiscard]] const std::vector<std::unique_ptr<Segment>>& segments() const { return segments_; }
   int traverse(visitproc visit, void* arg) const;
   [[nodiscard]] std::string describe() const;
 

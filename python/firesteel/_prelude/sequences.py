@@ -81,7 +81,9 @@ def sequence_index(sequence: Any, value: Any, start: int = 0, stop: Any = None, 
         return position
     if not is_subtype(type(sequence), list):
         raise ValueError("tuple.index(x): x not in tuple")
-    raise ValueError("list.index(x): x not in list" if PYTHON >= 14 else f"{value!r} is not in list")
+    raise ValueError(
+        "list.index(x): x not in list" if PYTHON >= 14 else f"{value!r} is not in list"
+    )
 
 
 def sequence_count(sequence: Any, value: Any, /) -> int:

@@ -1,0 +1,5 @@
+import sys
+
+from firesteel._cli import main
+
+sys.exit(main())

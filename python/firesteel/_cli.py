@@ -1,0 +1,143 @@
+"""The command line."""
+
+import argparse
+import builtins
+import os
+import platform
+import sys
+import types
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+import firesteel
+from firesteel import _compile, _native, _settings
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="firesteel", description=firesteel.__doc__)
+    parser.add_argument("--version", action="version", version=firesteel.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="run a script, with firesteel in place of torch.compile")
+    run.add_argument("--report", metavar="OUT.html", help="write a page on what was compiled")
+    run.add_argument(
+        "--check", action="store_true", help="compare each replayed graph with its ops run unfused"
+    )
+    run.add_argument("script", nargs=argparse.REMAINDER, help="the script, and its own arguments")
+    commands.add_parser("info", help="print versions, the instruction set and the threads")
+    return parser
+
+
+def _print_info() -> None:
+    rows = {
+        "firesteel": firesteel.__version__,
+        "torch": torch.__version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "instruction set": _native.INSTRUCTION_SET,
+        "threads": torch.get_num_threads(),
+    }
+    for name, value in rows.items():
+        print(f"{name:16} {value}")
+
+
+def _serve_torch_compile() -> None:
+    original = torch.compile
+
+    def serve(*arguments: Any, **keywords: Any) -> Any:
+        # torch builds `cond` and flex attention on Dynamo itself.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        is_internal = caller.startswith("torch.") and caller not in (
+            "torch.compiler",
+            "torch.nn.modules.module",
+        )
+        compiler: Any = original if is_internal else firesteel.compile
+        return compiler(*arguments, **keywords)
+
+    serve.__wrapped__ = original  # type: ignore[attr-defined]
+    torch.compile = serve
+
+
+class _Checks:
+    def __init__(self) -> None:
+        self.runs = self.differences = 0
+
+    def note(self, difference: str) -> None:
+        self.runs += 1
+        self.differences += bool(difference)
+        if difference and self.differences == 1:
+            print(f"firesteel: {difference}", file=sys.stderr)
+
+
+def _run_as_main(source: bytes, arguments: list[str]) -> Any:
+    """Return what to exit with."""
+    path = os.path.abspath(arguments[0])
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__file__=path, __cached__=None, __builtins__=builtins)
+    sys.argv[:] = arguments
+    sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(path))]
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except SystemExit as request:
+        return request.code
+    except Exception as error:
+        traceback = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+        return 1
+    return 0
+
+
+def _run(parser: _Parser, options: argparse.Namespace) -> Any:
+    if not options.script:
+        parser.error("run needs a script")
+    script = Path(options.script[0])
+    report = Path(options.report).absolute() if options.report is not None else None
+    try:
+        source = script.read_bytes()
+    except OSError as error:
+        parser.error(f"cannot read {script}: {error.strerror}")
+    try:
+        _settings.apply()
+        if report is not None:
+            if report.exists() and report.samefile(script):
+                parser.error(f"the report would overwrite {script}")
+            report.open("a").close()
+    except OSError as error:
+        parser.error(f"cannot write {options.report}: {error.strerror}")
+    except ValueError as error:
+        parser.error(str(error))
+
+    compiled: list[Any] = []
+    checks, process = _Checks(), os.getpid()
+    if report is not None:
+        _compile.watchers.append(compiled.append)
+    if options.check:
+        _native.on_check(checks.note)
+    _serve_torch_compile()
+    try:
+        status = _run_as_main(source, options.script)
+    finally:
+        if report is not None and os.getpid() == process:
+            from firesteel._report import collect, page
+
+            reports = [collect.collect(each) for each in compiled if firesteel.stats(each).calls]
+            report.write_text(page.render(reports, script.name), encoding="utf-8", errors="replace")
+    if options.check and os.getpid() == process:
+        print(
+            f"firesteel: {checks.differences} of {checks.runs} graph runs differ", file=sys.stderr
+        )
+    return status or int(checks.differences > 0)
+
+
+def main() -> Any:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.command == "run":
+        return _run(parser, options)
+    _print_info()
+    return 0

@@ -1,0 +1,1 @@
+"""Reports and logs. Nothing here is imported until it is asked for."""

@@ -1,0 +1,154 @@
+"""From what src/report exports to a Report."""
+
+import re
+from typing import Any
+
+from firesteel import _native
+from firesteel._report.hints import hint_for
+from firesteel._report.model import (
+    Break,
+    Graph,
+    Guard,
+    Op,
+    Report,
+    Rerecording,
+    Segment,
+    Site,
+    Step,
+)
+from firesteel._stats import parts_of, stats
+from firesteel._targets import code_of, title_of
+
+Raw = dict[str, Any]
+
+# Worst first.
+KINDS = ("fallback", "forbidden", "residual", "branch", "direct", "cache")
+
+
+def _type_of(value: tuple[int, Any, list[int] | None] | None) -> str:
+    if value is None:
+        return ""
+    dtype = str(value[1]).removeprefix("torch.")
+    return dtype if value[2] is None else f"{dtype}{value[2]}"
+
+
+def _graph(raw: Raw, sites: list[Site | None]) -> Graph:
+    steps: list[Step] = []
+    last_writer: dict[int, int] = {}
+    for step in raw["steps"]:
+        # These only tie earlier results to autograd, and would join everything in a drawing.
+        is_join = step["kind"] == "autograd"
+        after = {last_writer[each] for each in step["uses"] if each in last_writer and not is_join}
+        results = [result[0] for _, result, _ in step["ops"] if result]
+        last_writer |= dict.fromkeys(step["gives"] + results, len(steps))
+        ops = [
+            Op(name.rpartition("::")[2], _type_of(result), sites[site])
+            for name, result, site in step["ops"]
+            if not is_join
+        ]
+        steps.append(Step(step["kind"], ops, sorted(after), step["seconds"]))
+    return Graph(
+        inputs=[_type_of(value) for value in raw["inputs"]],
+        outputs=[_type_of(value) for value in raw["outputs"]],
+        steps=steps,
+        **{
+            key: raw[key]
+            for key in ("name", "phase", "sizes_change", "arena_bytes", "saved_bytes", "runs")
+        },
+    )
+
+
+def break_of(segment: Raw) -> Break | None:
+    kind, reason = segment["exit"], f"{segment['callee']} {segment['reason']}"
+    if kind not in KINDS or not segment["reason"]:
+        return None
+    if kind == "direct" and re.match(r"(\w+\.)*(__bool__|is_nonzero)\b", reason):
+        kind, reason = "branch", "it branches on the value of a tensor"
+    return Break(kind, segment["site"], reason, hint_for(reason), segment["replays"] + 1)
+
+
+def _merged(breaks: list[Break]) -> list[Break]:
+    merged: dict[object, Break] = {}
+    for each in breaks:
+        first = merged.setdefault((each.kind, each.site, each.reason), each)
+        first.count += each.count if first is not each else 0
+    return sorted(merged.values(), key=lambda each: (KINDS.index(each.kind), -each.count))
+
+
+def _lines_of(target: Any) -> list[Site]:
+    if (code := code_of(target)) is None:
+        return []
+    lines = {code.co_firstlineno, *(line for *_, line in code.co_lines() if line)}
+    return [Site(code.co_filename, line, code.co_qualname) for line in sorted(lines)]
+
+
+def _add(times: dict[str, float], stage: str, seconds: float) -> None:
+    times[stage] = times.get(stage, 0) + seconds
+
+
+def _add_fallbacks(report: Report, trace: Raw, target: Any) -> None:
+    lines = _lines_of(target)
+    counts = dict(trace["fallbacks"])
+    if trace["gave_up"]:
+        counts.setdefault(trace["gave_up"], 1)
+    for reason, count in counts.items():
+        is_limit = reason == trace["gave_up"]
+        site = trace["gave_up_at"] if is_limit else next(iter(lines), None)
+        text = f"it runs as ordinary Python, because {reason}"
+        # Otherwise the callable is itself residual, and its segment says so.
+        if is_limit or reason.startswith("it was called"):
+            report.breaks.append(Break("fallback", site, text, hint_for(reason), count))
+    report.fallback_lines += lines if counts else []
+
+
+def _add_segment(report: Report, raw: Raw, points: dict[int, int]) -> None:
+    def point(address: int) -> int:
+        return points.setdefault(address, len(points) + 1)
+
+    index, sites = len(report.segments) + 1, raw["sites"]
+    graphs = [_graph(graph, sites) for graph in raw["graphs"]]
+    report.graphs += graphs
+    report.segments.append(
+        Segment(
+            index=index,
+            start=0 if raw["is_entry"] else point(raw["start"]),
+            next=point(raw["next"]) if raw["next"] else None,
+            exit=found.kind if (found := break_of(raw)) else raw["exit"],
+            site=raw["site"],
+            graph=graphs[0].name if graphs else None,
+            guards=[Guard(text, sites[site]) for text, site in raw["guards"]],
+            lines=sites[1:],
+            replays=raw["replays"],
+        )
+    )
+    report.breaks += [found] if found else []
+    report.rerecordings += [Rerecording(index, **raw["miss"])] if raw["miss"] else []
+    _add(report.compile_seconds, "recording", raw["recording_seconds"])
+    for graph in raw["graphs"]:
+        for name, seconds in graph["passes"]:
+            _add(report.compile_seconds, name, seconds)
+    # As the mean over replays, since each takes only some of the segments.
+    share = raw["replays"] / max(report.stats["replays"], raw["replays"], 1)
+    if share:
+        _add(report.replay_seconds, "guards", share * raw["checking_seconds"])
+        for graph in graphs:
+            _add(report.replay_seconds, graph.phase, share * (graph.seconds or 0))
+
+
+def collect(compiled: Any) -> Report:
+    parts, counts = parts_of(compiled), stats(compiled)
+    fields = ("calls", "replays", "recordings", "fallbacks", "residual_calls")
+    report = Report(title_of(parts[0]._target), {name: getattr(counts, name) for name in fields})
+    points: dict[int, int] = {}
+    for part in parts:
+        trace = _native.export(part)
+        for segment in trace["segments"]:
+            _add_segment(report, segment, points)
+        _add_fallbacks(report, trace, part._target)
+    report.breaks = _merged(report.breaks)
+    # The most used come first, each with its backward.
+    replays = {segment.graph: segment.replays for segment in report.segments}
+    report.graphs.sort(key=lambda graph: -replays[graph.name.partition(" backward")[0]])
+    report.saved_bytes = sum(graph.saved_bytes for graph in report.graphs)
+    report.arena_bytes = max((graph.arena_bytes for graph in report.graphs), default=0)
+    return report

@@ -1,0 +1,172 @@
+"""What a report holds. docs/slow.md describes the same fields as JSON."""
+
+import dataclasses
+import html
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Site:
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def short(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+@dataclass
+class Op:
+    name: str
+    result: str
+    site: Site | None
+
+
+@dataclass
+class Step:
+    """One kernel: a fused group of ops, or a single op."""
+
+    kind: str
+    ops: list[Op]
+    after: list[int]
+    """The steps whose results it reads."""
+    seconds: float | None
+
+    @property
+    def is_fused(self) -> bool:
+        return self.kind in ("loop", "product", "attention", "convolution")
+
+    @property
+    def site(self) -> Site | None:
+        return next((op.site for op in self.ops if op.site), None)
+
+
+@dataclass
+class Graph:
+    name: str
+    phase: str
+    sizes_change: bool
+    inputs: list[str]
+    outputs: list[str]
+    steps: list[Step]
+    arena_bytes: int
+    saved_bytes: int
+    runs: int
+
+    @property
+    def op_count(self) -> int:
+        return sum(len(step.ops) for step in self.steps)
+
+    @property
+    def fused_groups(self) -> list[Step]:
+        return [step for step in self.steps if step.is_fused]
+
+    @property
+    def seconds(self) -> float | None:
+        return sum(step.seconds or 0 for step in self.steps) if self.runs else None
+
+
+@dataclass
+class Break:
+    """A place where a graph ends, or where ordinary Python runs."""
+
+    kind: str
+    site: Site | None
+    reason: str
+    hint: str
+    count: int
+
+
+@dataclass
+class Guard:
+    text: str
+    site: Site | None
+
+
+@dataclass
+class Rerecording:
+    segment: int
+    guard: str
+    site: Site | None
+    old: str | None
+    new: str | None
+
+
+@dataclass
+class Segment:
+    """Guards, then a graph, then an exit. It leads from one point of the trace to another."""
+
+    index: int
+    start: int
+    """0 for the entry."""
+    next: int | None
+    exit: str
+    site: Site | None
+    graph: str | None
+    guards: list[Guard]
+    lines: list[Site]
+    replays: int
+
+
+@dataclass(repr=False)
+class Report:
+    name: str
+    stats: dict[str, int]
+    breaks: list[Break] = field(default_factory=list)
+    rerecordings: list[Rerecording] = field(default_factory=list)
+    graphs: list[Graph] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    fallback_lines: list[Site] = field(default_factory=list)
+    saved_bytes: int = 0
+    arena_bytes: int = 0
+    compile_seconds: dict[str, float] = field(default_factory=dict)
+    replay_seconds: dict[str, float] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": 1, **dataclasses.asdict(self)})
+
+    def to_html(self) -> str:
+        """One page that needs nothing else."""
+        from firesteel._report import page
+
+        return page.render([self], self.name)
+
+    def __repr__(self) -> str:
+        from firesteel._report import terminal
+
+        return terminal.to_text(self)
+
+    def __rich__(self) -> Any:
+        from firesteel._report import terminal
+
+        return terminal.to_renderable(self)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        style = "width: 100%; height: 640px; border: 0"
+        # Without this base, a link to a line would load the notebook into the frame.
+        page = self.to_html().replace("<title>", '<base href="about:srcdoc"><title>', 1)
+        return f'<iframe style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.1f} {unit}"
+
+
+def size(count: int) -> str:
+    power = min((max(count, 1).bit_length() - 1) // 10, 3)
+    return f"{count / 1024**power:.{int(power > 0)}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,27 @@
+// Which line of the program the interpreter stands at.
+#include "interpreter/interpreter.h"
+
+namespace firesteel {
+
+// torch's own wrappers are not where a user looks.
+Site Interpreter::site() const {
+  auto frame =
+      std::find_if(frames_.rbegin(), frames_.rend(), [](const Frame& f) { return f.is_users; });
+  if (frame == frames_.rend())
+    frame =
+        std::find_if(frames_.rbegin(), frames_.rend(), [](const Frame& f) { return !f.hidden; });
+  if (frame == frames_.rend()) return {};
+  return {frame->slots[kFrameCode]->object, frame->current().line};
+}
+
+uint16_t Interpreter::site_index() {
+  Site here = site();
+  std::vector<Site>& sites = heap.segment().notes.sites;
+  if (!here.code || sites.size() > UINT16_MAX) return 0;
+  const auto [entry, is_new] =
+      site_indices_.try_emplace({here.code.get(), here.line}, sites.size());
+  if (is_new) sites.push_back(std::move(here));
+  return entry->second;
+}
+
+}  // namespace firesteel

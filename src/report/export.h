@@ -1,0 +1,16 @@
+// Traces as Python data, from which python/firesteel/_report makes what users see.
+#pragma once
+
+#include "trace/trace.h"
+
+namespace firesteel {
+
+Ref export_site(const Site& site);
+
+// The plan, and after it those of its backward, in the order in which they run.
+Ref export_program(const Program& program);
+
+// `target` is the compiled callable. Plans that have not been needed yet are made for the purpose.
+Ref export_segment(const Segment& segment, PyObject* target, bool with_graphs);
+
+}  // namespace firesteel
