@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES = $(shell find src tests/cpp benchmarks -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo bench test test-matrix lint format clean
+.PHONY: build demo bench test test-long test-sanitized test-matrix lint format clean
 
 .venv/installed: requirements-dev.txt requirements-test.txt
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -34,11 +34,19 @@ bench: build
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/changing_sizes.py
 	$(BIN)/python benchmarks/side_exits.py
+	$(BIN)/python benchmarks/overheads.py
 
 test: build
 	$(BIN)/cmake --build $(BUILD) --target firesteel_tests
 	$(BUILD)/tests/cpp/firesteel_tests --gtest_brief=1
 	$(BIN)/pytest --quiet
+
+test-long: build
+	cd tests && $(BIN)/python -m trust.databases
+	FIRESTEEL_TEST_PROGRAMS=50000 $(BIN)/pytest --quiet -s tests/trust -k test_generated
+
+test-sanitized: build
+	scripts/test_sanitized.sh
 
 test-matrix: .venv/installed
 	$(BIN)/python scripts/test_matrix.py $(ROWS)

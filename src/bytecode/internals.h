@@ -45,6 +45,15 @@ inline bool has_instance_dict(PyObject* object) {
   return dict != nullptr && *dict != nullptr;
 }
 
+inline int set_instance_dict(PyObject* object, PyObject* dict) {
+#if PY_MINOR_VERSION == 13
+  // There the public function leaves the object's inline values in force.
+  if (PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT) != 0)
+    return _PyObject_SetManagedDict(object, dict);
+#endif
+  return PyObject_GenericSetDict(object, dict, nullptr);
+}
+
 inline bool can_have_instance_dict(PyTypeObject* type) { return type->tp_dictoffset != 0; }
 
 // The word that lies `offset` bytes into an object.

@@ -10,10 +10,11 @@ namespace firesteel {
 
 enum class Fault : uint8_t { None, Guard, Pass, Allocation, Instruction };
 
-inline struct {
+struct ArmedFault {
   std::atomic<Fault> kind = Fault::None;  // None again once it has struck.
   std::atomic<int64_t> occasions_left = 0;
-} armed_fault;
+};
+inline ArmedFault armed_fault;
 
 // Counts so many occasions. Gives the position of the one that fails, or else a negative number.
 inline int64_t fault_among(Fault kind, int64_t occasions) {
@@ -26,6 +27,14 @@ inline int64_t fault_among(Fault kind, int64_t occasions) {
 
 inline void may_fail(Fault kind) {
   if (fault_among(kind, 1) == 0) throw std::logic_error("an injected fault");
+}
+
+// The CPU's allocator has no class of its own for this.
+inline bool is_out_of_memory(const std::exception& error) {
+  const std::string_view text = error.what();
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
+         text.find("allocate memory") != std::string_view::npos ||
+         text.find("out of memory") != std::string_view::npos;
 }
 
 // torch's errors go on with a C++ backtrace.

@@ -120,6 +120,7 @@ void Interpreter::access_variable(const Instruction& instruction) {
     }
     return;
   } else if (op == Op::LoadLocal || op == Op::LoadCell) {
+    if (old->unread) old = frame.variable(index) = heap.input(old->in_register);
     give(std::move(old));
     return;
   }

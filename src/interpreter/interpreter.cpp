@@ -11,11 +11,13 @@
 namespace firesteel {
 
 std::string describe_failure(const std::exception& error) {
+  if (is_out_of_memory(error)) return {};
   if (dynamic_cast<const PythonError*>(&error) == nullptr)
     return "of an internal error: " + first_line(error);
   // Ctrl-C is no failure of ours.
   if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw PythonError();
   const Ref exception = take_exception();
+  if (PyErr_GivenExceptionMatches(exception.get(), PyExc_MemoryError) != 0) return {};
   return "of an internal error: " +
          std::string(text_of(checked(PyObject_Repr(exception.get())).get()));
 }
@@ -76,7 +78,15 @@ void Interpreter::restore(bool raised) {
     Restorer restorer(heap, snapshot.blueprint);
     for (const FrameSnapshot& frame : snapshot.frames) {
       Vals slots;
-      for (const Operand slot : frame.slots) slots.push_back(restorer.value(slot));
+      const size_t variables =
+          decode(restorer.value(frame.slots[kFrameCode])->object.get()).variables.size();
+      for (const Operand slot : frame.slots) {
+        // The first variable is also read by `super()`.
+        const bool can_wait = slot.kind == Operand::Kind::Register && slots.size() > kFrameHeader &&
+                              slots.size() < kFrameHeader + variables;
+        const Val unread = can_wait ? heap.unread_class(slot.index) : Val();
+        slots.push_back(unread ? unread : restorer.value(slot));
+      }
       push_frame(std::move(slots), frame.next_instruction);
       frames_.back().discards_result = frame.discards_result;
     }
@@ -89,7 +99,13 @@ void Interpreter::restore(bool raised) {
     if (!snapshot.awaits_result) ++frames_.back().next_instruction;
     unwind(heap.input(input_count_ - 1), true);
   } else if (snapshot.awaits_result) {
-    take_result(heap.input(input_count_ - 1), snapshot.result_sizes);
+    const Frame& frame = frames_.back();
+    const Instruction& next = frame.code->instructions[frame.next_instruction];
+    const Val unread =
+        next.op == Op::StoreLocal && (next.argument > 0 || frame.code->positional == 0)
+            ? heap.unread_class(input_count_ - 1)
+            : Val();
+    take_result(unread ? unread : heap.input(input_count_ - 1), snapshot.result_sizes);
     watch_finalizer(frames_.back().slots.back());
   }
 }

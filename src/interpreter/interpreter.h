@@ -32,7 +32,8 @@ struct Recorded {
   std::optional<Outcome> outcome;
 };
 
-// To follow "because". Takes the error of a PythonError, or throws again if it must not be caught.
+// To follow "because"; empty for a lack of memory, which may pass and is no reason to give up.
+// Takes the error of a PythonError, or throws again if it must not be caught.
 std::string describe_failure(const std::exception& error);
 
 class Interpreter {

@@ -214,6 +214,15 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
 
 Val Recording::input(int32_t index) { return admit(index, route_of_input(index)); }
 
+Val Recording::unread_class(int32_t index) {
+  PyObject* object = registers_[index].get();
+  if (!PyType_Check(object) || is_immutable(as_type(object))) return {};
+  Val value = new_value(Py_TYPE(object), object);
+  value->in_register = index;
+  value->unread = true;
+  return value;
+}
+
 void Recording::expect_change_of_input(int32_t index) {
   history_.mark_varying(route_of_input(index));
 }

@@ -42,6 +42,8 @@ class Recording {
 
   // Loads. Each gives null where there is nothing, and guards that as well.
   Val input(int32_t index);
+  // Null unless the input is a class that the program made, as it may on every call.
+  Val unread_class(int32_t index);
   void expect_change_of_input(int32_t index);  // Before it is loaded.
   Val load_constant(PyObject* object);  // The trace keeps it alive, but its contents may change.
   Val load_word(const Val& owner, int64_t offset);

@@ -12,14 +12,9 @@ using Kind = ConvolutionForm::Kind;
 // With fewer channels most lanes would idle; with more taps a window would not fit a block.
 constexpr int64_t kFewestChannels = 8, kMostTaps = 256;
 
-c10::IValue constant(const Node& node, std::string_view name) {
-  const Argument* argument = find_argument(node, name);
-  return argument == nullptr ? c10::IValue() : argument->constant;
-}
-
 std::array<int64_t, 2> pair_of(const Node& node, std::string_view name,
                                std::array<int64_t, 2> absent = {}) {
-  const c10::DimVector values = constant(node, name).toDimVector();
+  const c10::DimVector values = constant_of(node, name).toDimVector();
   return values.empty() ? absent : std::array{values.front(), values.back()};
 }
 
@@ -32,9 +27,9 @@ bool is_images(const Graph& graph, ValueId value) {
 // The form of a forward op, whatever the strides of its images.
 std::optional<ConvolutionForm> geometry(const Graph& graph, const Node& node, ValueId input,
                                         ValueId output) {
-  const c10::IValue transposed = constant(node, "transposed");
+  const c10::IValue transposed = constant_of(node, "transposed");
   if (!is_images(graph, input) || !is_images(graph, output) ||
-      !constant(node, "padding").isIntList() || (transposed.isBool() && transposed.toBool())) {
+      !constant_of(node, "padding").isIntList() || (transposed.isBool() && transposed.toBool())) {
     return std::nullopt;
   }
   ConvolutionForm form = {.kind = Kind::ByChannel, .input = input, .output = output};
@@ -52,7 +47,7 @@ std::optional<ConvolutionForm> geometry(const Graph& graph, const Node& node, Va
     return std::nullopt;
   form.window = {graph.layout(form.weight).sizes[2], graph.layout(form.weight).sizes[3]};
   form.stride = pair_of(node, "stride");
-  form.groups = constant(node, "groups").toInt();
+  form.groups = constant_of(node, "groups").toInt();
   if (const Argument* bias = find_argument(node, "bias")) form.epilogue.bias = bias->value();
   if (form.epilogue.bias != kNoValue) {
     const Layout& bias = graph.layout(form.epilogue.bias);

@@ -31,8 +31,7 @@ class Derivation {
   }
   // None if the op has no such argument, or if it is no constant.
   [[nodiscard]] c10::IValue constant(std::string_view name) const {
-    const Argument* argument = find_argument(node, name);
-    return argument == nullptr ? c10::IValue() : argument->constant;
+    return constant_of(node, name);
   }
   [[nodiscard]] bool wants(size_t position) const {
     return is_tensor(position) && wants_value(node.arguments[position].value());

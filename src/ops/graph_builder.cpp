@@ -108,8 +108,7 @@ Expr operator/(const Expr& a, const Expr& b) { return builder_of(a, b).call("div
 Expr operator-(const Expr& a) { return a.call("neg"); }
 
 Expr compare(std::string_view op, const Expr& a, const Expr& b) {
-  const char* overload = op.starts_with("logical") ? "" : ".Tensor";
-  return a.builder()->call(std::string(op) + overload, {a, b}, c10::kBool);
+  return a.builder()->call(std::string(op) + ".Tensor", {a, b}, c10::kBool);
 }
 
 Expr where(const Expr& condition, const Expr& a, const Expr& b) {

@@ -56,7 +56,7 @@ Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
 Expr operator/(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a);
-// `op` is one of eq, ne, lt, le, gt and ge, or logical_and or logical_or; `a` is a tensor.
+// `op` is one of eq, ne, lt, le, gt and ge; `a` is a tensor.
 Expr compare(std::string_view op, const Expr& a, const Expr& b);
 Expr where(const Expr& condition, const Expr& a, const Expr& b);
 

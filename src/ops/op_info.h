@@ -59,4 +59,10 @@ std::string_view name_of(const Node& node);
 // The argument that the op's schema calls `name`, if any.
 const Argument* find_argument(const Node& node, std::string_view name);
 
+// None unless there is such an argument and it is a constant.
+inline c10::IValue constant_of(const Node& node, std::string_view name) {
+  const Argument* argument = find_argument(node, name);
+  return argument == nullptr ? c10::IValue() : argument->constant;
+}
+
 }  // namespace firesteel

@@ -7,7 +7,6 @@
 #include "python/building.h"
 #include "report/export.h"
 #include "report/find_miss.h"
-#include "report/spelling.h"
 #include "report/target.h"
 
 namespace firesteel {
@@ -17,11 +16,6 @@ namespace {
 std::vector<Registers>& spare_registers() {
   static auto& spare = *new std::vector<Registers>();
   return spare;
-}
-
-Ref capture_error(const std::string& message) {
-  return checked(
-      PyObject_CallOneArg("firesteel._errors:CaptureError"_object, make_string(message).get()));
 }
 
 bool passes(const Segment& segment, Registers& registers, Program::Attempt& attempt) {
@@ -40,27 +34,26 @@ bool passes(const Segment& segment, Registers& registers, Program::Attempt& atte
   return passed;
 }
 
-// Of the innermost frame that is the user's.
-Site site_of(const Snapshot& snapshot) {
-  Site site;
-  for (const FrameSnapshot& frame : snapshot.frames) {
-    const Ref& code = snapshot.blueprint.constants[frame.slots[kFrameCode].index];
-    if (&frame != snapshot.frames.data() && (!site.code || is_users(code.get())))
-      site = {code, decode(code.get()).instructions[std::max(frame.next_instruction - 1, 0)].line};
-  }
-  return site;
-}
-
 // The prelude's frames are no part of the program.
 Ref take_program_exception() {
   Ref exception = take_exception();
-  Ref traceback = Ref::steal(PyException_GetTraceback(exception.get()));
-  while (traceback && PyTraceBack_Check(traceback.get())) {
-    const auto* entry = reinterpret_cast<PyTracebackObject*>(traceback.get());
-    if (!is_prelude(Ref::steal(PyFrame_GetGlobals(entry->tb_frame)).get())) break;
-    traceback = Ref::borrow(entry->tb_next);
-    PyException_SetTraceback(exception.get(), traceback ? traceback.get() : Py_None);
+  const Ref traceback = Ref::steal(PyException_GetTraceback(exception.get()));
+  if (!traceback || traceback.get() == Py_None) return exception;
+  Ref kept;
+  const auto link = [&](PyObject* next) {
+    if (!kept) {
+      PyException_SetTraceback(exception.get(), next);
+    } else if (as_object(reinterpret_cast<PyTracebackObject*>(kept.get())->tb_next) != next) {
+      checked(PyObject_SetAttr(kept.get(), "tb_next"_id, next));
+    }
+  };
+  for (auto* entry = reinterpret_cast<PyTracebackObject*>(traceback.get()); entry != nullptr;
+       entry = entry->tb_next) {
+    if (is_prelude(Ref::steal(PyFrame_GetGlobals(entry->tb_frame)).get())) continue;
+    link(as_object(entry));
+    kept = Ref::borrow(entry);
   }
+  link(Py_None);
   return exception;
 }
 
@@ -109,7 +102,8 @@ Ref Walk::run() {
       if (const char* mode = at_entry ? Modes::current().intercepted_by : nullptr)
         return fall_back("it was called under " + std::string(mode));
       if (!at_entry || function_.gave_up_.empty()) segment = record();
-      if (segment == nullptr) return fall_back(function_.gave_up_);
+      if (segment == nullptr)
+        return fall_back(function_.gave_up_.empty() ? "memory ran out" : function_.gave_up_);
     }
     Builder builder(segment->blueprint, registers_);
     apply_effects(*segment, builder);
@@ -134,7 +128,7 @@ const Segment* Walk::replay() {
     try {
       passed = passes(*segment, registers_, attempt);
     } catch (const std::exception& error) {
-      give_up(describe_failure(error), site_of(junction_->snapshot));
+      give_up_in_checks(error);
     }
     if (passed) {
       const Program::Outcome outcome = attempt.run();
@@ -165,7 +159,7 @@ const Segment* Walk::record() {
   if (keeps && !miss) miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
   recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
                   .run(raised_);
-  if (!recorded_.gives_up.empty()) give_up(recorded_.gives_up, recorded_.site);
+  give_up(recorded_.gives_up, recorded_.site);
   if (!recorded_.replayable) return recorded_.segment.get();
   if (recorded_.is_too_deep)
     warn_once(recorded_.segment->exit.site,
@@ -180,58 +174,6 @@ const Segment* Walk::record() {
     PyErr_WriteUnraisable(target_);
   }
   return &segment;
-}
-
-void Walk::give_up_at_junction(const char* limit) {
-  std::string reason = limit;
-  Site site = site_of(junction_->snapshot);
-  if (const auto miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_)) {
-    if (miss->check && miss->check->site != 0) site = miss->segment->notes.sites[miss->check->site];
-    reason +=
-        " (the last to fail: " + Speller(*miss->segment, parameter_names(target_)).guard_of(*miss) +
-        ")";
-  }
-  give_up(reason, site);
-}
-
-void Walk::give_up(const std::string& reason, const Site& site) {
-  if (!function_.gave_up_.empty()) return;
-  function_.gave_up_ = reason;
-  function_.gave_up_at_ = site.code ? site : definition_of(target_);
-  function_.has_warned_ = false;
-  warn_once(function_.gave_up_at_, "stops compiling " + title_of(target_) + ", because " + reason);
-}
-
-void Walk::warn_once(const Site& site, const std::string& what) {
-  if (std::exchange(function_.has_warned_, true) || function_.options_.fullgraph) return;
-  // A filter that turns this into an error must not cost the program its call.
-  if (PyErr_WarnEx(PyExc_RuntimeWarning, site.before("firesteel " + what).c_str(), 1) < 0)
-    PyErr_WriteUnraisable(target_);
-}
-
-void Walk::note_fallback(const std::string& reason) {
-  served_ = Served::Fallback;
-  function_.note_fallback(target_, reason);
-}
-
-Ref Walk::fall_back(const std::string& reason) {
-  note_fallback(reason);
-  registers_.clear();
-  if (!function_.options_.fullgraph)
-    return checked(PyObject_Vectorcall(target_, arguments_, positional_, keywords_));
-  restore_exception(capture_error("fullgraph=True, but " + title_of(target_) +
-                                  " cannot be compiled, because " + reason));
-  throw PythonError();
-}
-
-bool Walk::refuse(const Exit& exit) {
-  const bool counts = exit.count == Exit::Count::Residual || exit.count == Exit::Count::Fallback;
-  // While a refusal unwinds the program, its cleanups run.
-  if (refusal_ ||
-      !(exit.count == Exit::Count::Forbidden || (counts && function_.options_.fullgraph)))
-    return false;
-  refusal_ = capture_error((counts ? "fullgraph=True, but " : "") + exit.located_reason());
-  return true;
 }
 
 void Walk::pass_exit(const Exit& exit, Builder& builder) {
@@ -282,8 +224,7 @@ Ref Walk::finish(const Exit& exit, Builder& builder) {
   if (interruption_) refusal_ = std::move(interruption_);
   if (!refusal_ && function_.options_.fullgraph && recorded_.segment &&
       !function_.gave_up_.empty()) {
-    refusal_ = capture_error("fullgraph=True, but " + title_of(target_) +
-                             " cannot be compiled, because " + function_.gave_up_);
+    refusal_ = refusal_of_whole_call(function_.gave_up_);
   }
   if (exit.kind == Exit::Kind::Return && !refusal_) return value;
   registers_.clear();

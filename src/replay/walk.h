@@ -20,16 +20,21 @@ class Walk {
  private:
   enum class Served : uint8_t { Replay, Recording, Fallback };
 
+  // walk.cpp
   const Segment* replay();
   const Segment* record();
+  void pass_exit(const Exit& exit, Builder& builder);
+  Ref finish(const Exit& exit, Builder& builder);
+
+  // giving_up.cpp
+  void give_up_in_checks(const std::exception& error);
   void give_up_at_junction(const char* limit);
   void give_up(const std::string& reason, const Site& site);
   void warn_once(const Site& site, const std::string& what);
   Ref fall_back(const std::string& reason);
   void note_fallback(const std::string& reason);
-  void pass_exit(const Exit& exit, Builder& builder);
-  Ref finish(const Exit& exit, Builder& builder);
   bool refuse(const Exit& exit);
+  [[nodiscard]] Ref refusal_of_whole_call(const std::string& reason) const;
 
   CompiledFunction& function_;
   const std::shared_ptr<Trace> trace_;

@@ -25,6 +25,7 @@ CompiledBackward compile_backward(const Region& region, const BackwardRequest& r
       Plan plan = make_plan(backward.graph, Direction::Backward);
       return {request, std::move(backward), std::move(plan)};
     } catch (const std::exception& error) {
+      if (is_out_of_memory(error)) throw;
       TORCH_WARN("firesteel runs a backward op by op, because of an internal error: ",
                  first_line(error));
     }

@@ -163,8 +163,7 @@ void Builder::fill(PyObject* object, const ObjectPlan& plan) {
   } else if (plan.kind == ObjectKind::Generator) {
     fill_generator(object, plan);
   }
-  if (PyObject* attributes = get(plan.attributes))
-    checked(PyObject_GenericSetDict(object, attributes, nullptr));
+  if (PyObject* attributes = get(plan.attributes)) checked(set_instance_dict(object, attributes));
   for (size_t i = 0; i < plan.fields.size(); i += 2) {
     PyObject* descriptor = get(plan.fields[i]);
     checked(Py_TYPE(descriptor)->tp_descr_set(descriptor, object, get(plan.fields[i + 1])));

@@ -4,6 +4,7 @@
 #include "interpreter/fields.h"
 #include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "policy/policy.h"
 
 namespace firesteel {
 namespace {
@@ -167,6 +168,20 @@ bool super(Interpreter& vm, const Call& call) {
       vm.heap.make(ObjectKind::Made, &PySuper_Type, {call.callee, arguments[0], arguments[1]}));
 }
 
+// Where torch makes a class from its own parts, no code of the program's runs.
+bool build_class(Interpreter& vm, const Call& call) {
+  const auto is_theirs = [&](const Val& base) {
+    const Val module =
+        as_class(base) == nullptr ? Val() : vm.heap.lookup(as_class(base), "__module__"_id);
+    return module && module->type == &PyUnicode_Type &&
+           text_of(vm.heap.fix(module)).starts_with("torch.");
+  };
+  return call.takes(2, SIZE_MAX) && call[0]->is_virtual(ObjectKind::Function) &&
+         !is_users(call[0]->items[kCode]->object.get()) &&
+         std::ranges::all_of(std::span(call.arguments).subspan(2), is_theirs) &&
+         vm.call_directly(call);
+}
+
 bool is_callable(Interpreter& vm, const Call& call) {
   return call.takes(1) &&
          vm.give(vm.heap.boolean(static_cast<bool>(vm.heap.lookup(call[0]->type, "__call__"_id))));
@@ -265,6 +280,7 @@ void add_object_models(ModelTable& table) {
   table.add("_abc:", "_abc_instancecheck", check_abstract_class<true>);
   table.add("_abc:", "_abc_subclasscheck", check_abstract_class<false>);
   table.add("builtins:", "super", super);
+  table.add("builtins:", "__build_class__", build_class);
   table.add("builtins:", "callable", is_callable);
   table.add("builtins:", "id", address_of);
   table.add("builtins:", "object.__reduce_ex__", reduce);

@@ -192,7 +192,8 @@ void add_pointwise_derivatives(OpTable& table) {
       {"cos", FIRESTEEL_OF_X(g * -x.call("sin"))},
       {"erf", FIRESTEEL_OF_X(g * ((-(x * x)).call("exp") * (2 * std::numbers::inv_sqrtpi)))},
       {"relu6", FIRESTEEL_OF_X(g.call("hardtanh_backward", {x, 0, 6}))},
-      {"hardsigmoid", FIRESTEEL_OF_X((g / 6).call("hardtanh_backward", {x, -3, 3}))},
+      // Eager rounds this constant to float32 in every dtype.
+      {"hardsigmoid", FIRESTEEL_OF_X((g * double{1.F / 6}).call("hardtanh_backward", {x, -3, 3}))},
       {"relu", FIRESTEEL_OF_Y(g.call("threshold_backward", {y, 0}))},
       {"exp", FIRESTEEL_OF_Y(g * y)},
       {"expm1", FIRESTEEL_OF_Y(g * (y + 1))},
