@@ -17,7 +17,7 @@ CALLS = 5000
 
 
 def never_the_same(x: torch.Tensor, key: int) -> torch.Tensor:
-    return (x * {key: 2.0}[key] + 1).relu()
+    return (x * getattr(x, str(key), 2.0) + 1).relu()
 
 
 def seconds(function: Callable[[torch.Tensor, int], torch.Tensor], start: int) -> float:

@@ -1,7 +1,7 @@
 """Install and test firesteel on each supported Python, and on the oldest and the newest torch.
 
-Each row has an environment of its own outside the checkout, which micromamba makes. Arguments choose
-rows by their Python, such as 3.13. What is tested is the last commit.
+Each row has an environment of its own outside the checkout, which micromamba makes. Arguments
+choose rows by their Python, such as 3.13. What is tested is the last commit.
 """
 
 import os

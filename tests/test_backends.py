@@ -121,6 +121,26 @@ def test_writes_constants_sizes_and_changing_numbers():
     assert firesteel.stats(compiled).replays == 4 and backend.calls > len(backend.graphs) > 0
 
 
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_views_can_be_written_under_autograd(backend):
+    def f(x, plain, expanded):
+        rows = torch.zeros(2, 3)
+        rows[0] = x * 2
+        return (
+            rows,
+            (plain * 2).flatten()[:3],
+            F.linear(plain[None], plain, plain[:, 0]),
+            expanded.zero_() + 1,
+        )
+
+    compiled = firesteel.compile(f, backend=backend)
+    for _ in range(3):
+        arguments = torch.randn(3, requires_grad=True), torch.randn(3, 3), torch.ones(1).expand(3)
+        sides = [[each.add_(arguments[0]) for each in side(*arguments)] for side in (compiled, f)]
+        torch.testing.assert_close(*sides)
+    assert firesteel.stats(compiled).replays == 2
+
+
 def test_an_error_on_the_data_is_eagers():
     def f(indices, table):
         try:

@@ -72,7 +72,15 @@ layer = nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True)
 norm = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(5))
 sound = torch.compile(lambda x: norm(layer(x)).square().sum())
 frozen = torch.compile(nn.Linear(64, 64), options={"freezing": True})
+
+@torch.compile
+def delicate(x):
+    part = torch.empty(2, 10_000)
+    part[0] = x
+    return x.exp().double(), (x - x.mean()).sum(), part.clone(), (x.softmax(0) * 100).sum()
+
 for step in range(4):
+    delicate(torch.randn(10_000, requires_grad=True))[3].backward()
     sound(torch.randn(2, 5, 16)).backward()
     with torch.no_grad():
         frozen(torch.ones(8, 64))
@@ -133,7 +141,7 @@ import firesteel
 f = firesteel.compile(lambda x: x * 2)
 for size in (2, 2, 3, 4):
     f(torch.ones(size, requires_grad=True)).sum().backward()
-print([name for name in set(sys.modules) - before if not name.startswith(("firesteel", "torch._compile"))])
+print([name for name in set(sys.modules) - before if not name.startswith("firesteel")])
 assert not {"torch._dynamo", "sympy", "rich", "jinja2", "firesteel._report"} & set(sys.modules)
 """
     done = run(script, "script.py", program=[sys.executable])

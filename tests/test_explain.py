@@ -1,7 +1,9 @@
+import functools
 import inspect
 import json
 import random
 import time
+import types
 
 import firesteel
 import numpy as np
@@ -212,6 +214,25 @@ def test_graphs_and_groups_appear_in_the_profiler():
     assert {f"firesteel::{graph}", f"firesteel::{graph} backward 1"} <= names
     assert any(name.startswith("firesteel::loop mul add tanh") for name in names)
     assert firesteel.stats(compiled).replays == 3
+
+
+class Callable:
+    __call__ = staticmethod(lambda first, second=0: first + 1)
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        (Callable(), "first"),
+        (functools.partial(lambda other, x: x + 1, 0), "x"),
+        (types.MethodType(functools.partial(lambda self, x: x + 1), object()), "args[0]"),
+        (torch.sin, "args[0]"),
+    ],
+)
+def test_odd_callables(target, name):
+    report = firesteel.explain(target, X)
+    assert any(guard.text.startswith(f"{name}.shape") for guard in report.segments[0].guards)
+    assert report.name in str(report) and "<svg" in report.to_html()
 
 
 def test_bad_input():

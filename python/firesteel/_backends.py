@@ -93,13 +93,6 @@ def to_fx(graph: Graph) -> fx.GraphModule:
     return fx.GraphModule(converter.constants, converter.graph)
 
 
-def _scratch_copy(tensor: Tensor) -> Tensor:
-    copy = torch.empty_strided(
-        tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
-    )
-    return copy.copy_(tensor.detach())
-
-
 def _compile_graph(
     backend: Backend, graph: Graph, phase: str, inputs: tuple[Tensor, ...], written: list[bool]
 ) -> Callable[..., Any]:
@@ -107,7 +100,8 @@ def _compile_graph(
     module.meta["phase"] = phase
     # A back end may run the graph on its examples, and that must leave no trace.
     examples = [
-        _scratch_copy(x) if is_written else x for x, is_written in zip(inputs, written, strict=True)
+        x.detach().clone() if is_written else x
+        for x, is_written in zip(inputs, written, strict=True)
     ]
     devices = {x.device for x in inputs if x.device.type not in ("cpu", "meta")}
     kind = next((device.type for device in devices), "cpu")

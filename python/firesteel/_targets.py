@@ -19,19 +19,20 @@ def _function_of(target: Any) -> Any:
     while isinstance(target, functools.partial):
         target = target.func
     if (module := _module_of(target)) is not None:
-        target = type(module).forward
+        target = inspect.getattr_static(type(module), "forward", None)
     elif not inspect.isroutine(target) and not isinstance(target, type):
-        target = type(target).__call__
-    return inspect.unwrap(getattr(target, "__func__", target))
+        target = inspect.getattr_static(type(target), "__call__")
+    if isinstance(target, types.MethodType | staticmethod | classmethod):
+        target = target.__func__
+    return inspect.unwrap(target) if isinstance(target, types.FunctionType) else target
 
 
 def title_of(target: Any) -> str:
     if (module := _module_of(target)) is not None:
         return type(module).__name__
     function = _function_of(target)
-    is_named = inspect.isroutine(function) or isinstance(function, type)
-    name = function.__name__ if inspect.isbuiltin(function) else is_named and function.__qualname__
-    return str(name or type(target).__name__)
+    name = getattr(function, "__name__" if inspect.isbuiltin(function) else "__qualname__", None)
+    return name if isinstance(name, str) else type(target).__name__
 
 
 def code_of(target: Any) -> types.CodeType | None:
@@ -46,7 +47,8 @@ def parameter_names(target: Any) -> tuple[str, ...]:
     if isinstance(target, functools.partial):
         return ("partial", *parameter_names(target.func)[1 + len(target.args) :])
     if isinstance(target, types.MethodType):
-        return (f"self.{target.__name__}", *names[1:])
+        return (f"self.{title_of(target).rpartition('.')[2]}", *names[1:])
     if inspect.isroutine(target) or isinstance(target, type):
         return (title_of(target).rpartition(".")[2], *names)
-    return ("self", *names[1:])
+    is_static = isinstance(inspect.getattr_static(type(target), "__call__"), staticmethod)
+    return ("self", *names[0 if is_static else 1 :])

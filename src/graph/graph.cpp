@@ -82,6 +82,7 @@ void verify(const Graph& graph) {
     }
   };
   for (const ValueId input : graph.inputs) defined.at(input) = true;
+  for (const auto& [value, constant] : graph.constants) defined.at(value) = true;
   for (int32_t index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     if (node.arguments.size() != node.op.schema().arguments().size()) {

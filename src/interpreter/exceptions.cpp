@@ -42,8 +42,11 @@ bool Interpreter::raise(const Val& exception) {
 void Interpreter::add_traceback(const Val& exception, Frame& frame) {
   if (frame.hidden) return;
   PyObject* field = "builtins:BaseException.__traceback__"_object;
+  // A generator that has not started stands at its `def`.
+  const bool is_fresh = frame.code->is_generator && frame.next_instruction == 0;
+  const int32_t offset = is_fresh ? frame.code->start_offset - 1 : frame.current().offset;
   Vals entry = {heap.constant(make_traceback_function()), read_field(heap, exception, field),
-                frame.slots[kFrameCode], globals_of(frame), heap.integer(frame.current().offset)};
+                frame.slots[kFrameCode], globals_of(frame), heap.integer(offset)};
   write_field(heap, exception, heap.constant(field),
               heap.make(ObjectKind::Made, &PyTraceBack_Type, std::move(entry)));
 }

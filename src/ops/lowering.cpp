@@ -110,6 +110,15 @@ bool batch_norm(GraphBuilder& b, const Node& node) {
   const bool training = node.arguments[5].constant.toBool(),
              gives_statistics = node.results.size() == 3;
   if (!channels.pays() || channels.count == 1) return false;
+  if (gives_statistics && !training) {
+    const auto unused = std::span(node.results).subspan(1);
+    if (std::ranges::any_of(unused, [&](ValueId v) { return b.graph.layout(v).numel() > 0; }))
+      return false;
+    for (const ValueId value : unused) {
+      b.empty(Layout(b.graph.layout(value)));
+      b.rename_last_result(value);
+    }
+  }
   const auto per_channel = [&](size_t index) {
     if (gives_statistics && training) return node.results[index];
     return b.new_result(Layout::contiguous({input.sizes()[1]}, b.dtype));

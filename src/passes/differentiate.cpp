@@ -34,7 +34,11 @@ class Differentiator {
     for (const auto& region : regions_) complete(*region, forward);
     int32_t index = 0;
     for (Node& node : std::exchange(graph_.nodes, {})) {
-      if (node.taped && !stays_taped[index]) node.taped = node.grad_enabled = false;
+      if (node.taped && !stays_taped[index]) {
+        node.taped = false;
+        // A view remembers the mode that it was made in, so that stays where it tapes nothing.
+        node.grad_enabled = op_info(node.op).op_class == OpClass::View && !passes_history(node);
+      }
       const int32_t region = tape_.region_of[index];
       graph_.append(std::move(node));
       if (region >= 0 && regions_[region]->nodes.back() == index) join(regions_[region]);
@@ -92,16 +96,20 @@ class Differentiator {
     return true;
   }
 
-  // Whether the node has to see its operands' histories.
-  bool leave_to_torch(const Node& node) {
-    // A view that is taken under no_grad still requires grad.
-    const bool passes_history = std::ranges::any_of(node.results, [&](ValueId result) {
+  [[nodiscard]] bool passes_history(const Node& node) const {
+    return std::ranges::any_of(node.results, [&](ValueId result) {
       return result != kNoValue && graph_.values[result].requires_grad;
     });
+  }
+
+  // Whether the node has to see its operands' histories.
+  bool leave_to_torch(const Node& node) {
     const bool is_opaque =
         op_info(node.op).op_class == OpClass::Unknown || node.op.schema().is_mutable();
     const bool is_view_op = op_info(node.op).op_class == OpClass::View;
-    if (!(node.taped ? passes_history || is_opaque : passes_history && is_view_op)) return false;
+    // A view that is taken under no_grad still requires grad.
+    if (!(node.taped ? passes_history(node) || is_opaque : passes_history(node) && is_view_op))
+      return false;
     node.for_each_operand([&](ValueId operand) { needs_history_[operand] = true; });
     return true;
   }

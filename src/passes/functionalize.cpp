@@ -75,6 +75,8 @@ class Functionalizer {
         working_dtype(graph_, node) == c10::ScalarType::Undefined) {
       return;
     }
+    // Eager may save the target as the other operand, and then refuses the backward.
+    if (node.taped && std::ranges::count(node.arguments, target, &Argument::value) > 1) return;
     if (!node.taped && (storages_[target].has_history || !is_computed_by_us(target))) return;
     graph_.stand_at(graph_, node);
     const ValueId result = graph_.add_tensor(graph_.layout(target), index);

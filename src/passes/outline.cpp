@@ -31,6 +31,7 @@ class Outliner {
     is_output_.resize(graph_.values.size());
     for (const ValueId output : graph_.outputs) is_output_[output] = true;
     last_reader_ = usage.last_reader;
+    find_views_for_torch();
     for (int32_t index = 0; index < std::ssize(whole_->nodes); ++index) place(index);
     end_run();
     return std::move(graph_);
@@ -54,14 +55,31 @@ class Outliner {
     }
   }
 
+  // A view remembers how it was made, which decides whether autograd lets it be written.
+  void find_views_for_torch() {
+    keeps_views_.resize(graph_.values.size());
+    for (const ValueId output : graph_.outputs) {
+      if (graph_.storage(output) != output) keeps_views_[graph_.storage(output)] = true;
+    }
+    for (const Node& node : whole_->nodes) {
+      if (!node.taped) continue;
+      for (const ValueId written : effects_of(*whole_, node).writes)
+        keeps_views_[graph_.storage(written)] = true;
+    }
+  }
+
   [[nodiscard]] bool can_take(const Node& node) const {
     bool fits = !op_info(node.op).foreign;
     node.for_each_operand([&](ValueId value) { fits &= !whole_->values[value].is_number; });
     for (const Argument& argument : node.arguments) fits &= !argument.constant.isGenerator();
+    for (const ValueId result : node.results)
+      fits &= result == kNoValue || whole_->storage(result) == result ||
+              !keeps_views_[whole_->storage(result)];
     for (const ValueId written : effects_of(*whole_, node).writes) {
       // It has to see every name of the memory that it writes, or there must be only one.
       const ValueId storage = whole_->storage(written);
-      fits &= run_of_[storage] == run_ || (sharers_[storage] == 1 && !node.taped);
+      fits &= run_of_[storage] == run_ ||
+              (sharers_[storage] == 1 && !node.taped && whole_->layout(storage).dense());
     }
     return fits;
   }
@@ -139,7 +157,7 @@ class Outliner {
   std::shared_ptr<const Graph> whole_;
   // By value.
   std::vector<int32_t> run_of_, sharers_, last_reader_;
-  std::vector<bool> is_output_;
+  std::vector<bool> is_output_, keeps_views_;
   // Of the open run. Joins compute nothing, so they wait for its end.
   int32_t run_ = 0;
   std::vector<int32_t> nodes_, joins_;

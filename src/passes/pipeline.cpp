@@ -86,6 +86,8 @@ Plan make_plan(Graph graph, Direction direction) {
     passes.run("lower", lower);
   }
   passes.run("dead_code", remove_dead_code);
+  // A rule that has lost a value would otherwise show as a crash.
+  verify(plan.graph);
   if (plan.graph.backend)
     passes.run("outline", [&](Graph whole) { return outline(std::move(whole), phase); });
   KernelChoice choice;

@@ -1,5 +1,7 @@
 #include "replay/compiled_function.h"
 
+#include <bit>
+
 #include "policy/marks.h"
 #include "python/building.h"
 #include "replay/walk.h"
@@ -60,7 +62,8 @@ void CompiledFunction::note_fallback(PyObject* target, const std::string& reason
 Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional,
                            PyObject* keywords) {
   renew_trace();
-  if (calls_in_vain_ >= limits::kCallsInVain && ++calls_in_vain_ % limits::kCallsPerRetry != 0) {
+  if (calls_in_vain_ >= limits::kCallsInVain && !std::has_single_bit(++calls_in_vain_) &&
+      calls_in_vain_ % limits::kMostCallsPerRetry != 0) {
     ++stats().fallbacks;
     ++process_stats().fallbacks;
     ++skipped_calls_;

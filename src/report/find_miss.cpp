@@ -29,7 +29,7 @@ Miss describe(const Segment& segment, const Check& check, const Registers& regis
       [[fallthrough]];
     case Is:
     case IsWeak:
-    case Equals: miss.was = spell_value(expected_by(check)); break;
+    case Equals: miss.was = spell_expected(check); break;
     case WordIs:
       if (!PyFunction_Check(subject)) break;
       miss.was = spell_value(check.object);

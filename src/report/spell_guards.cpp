@@ -227,9 +227,9 @@ std::string Speller::spell(const Check& guard) const {
   switch (guard.kind) {
     case Absent: return subject.absence.empty() ? subject.text + " is None" : subject.absence;
     case TypeIs:
-    case TypeIsWeak: return "type(" + subject.text + ") is " + spell_value(expected_by(guard));
+    case TypeIsWeak: return "type(" + subject.text + ") is " + spell_expected(guard);
     case Is:
-    case IsWeak: return subject.text + " is " + spell_value(expected_by(guard));
+    case IsWeak: return subject.text + " is " + spell_expected(guard);
     case IsRegister:
       return subject.text == names_[guard.number].text
                  ? ""

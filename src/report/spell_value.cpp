@@ -30,9 +30,15 @@ std::string spell_value(PyObject* object) {
   const Ref text = Ref::steal(is_value_type(Py_TYPE(object)) ? PyObject_Repr(object) : nullptr);
   PyErr_Clear();
   if (!text) return "<a " + short_name(Py_TYPE(object)) + ">";
-  constexpr size_t kLongest = 80;
-  const std::string_view whole = text_of(text.get());
-  return std::string(whole.substr(0, kLongest)) + (whole.size() > kLongest ? "..." : "");
+  constexpr Py_ssize_t kLongest = 80;
+  return std::string(text_of(checked(PyUnicode_Substring(text.get(), 0, kLongest)).get())) +
+         (PyUnicode_GET_LENGTH(text.get()) > kLongest ? "..." : "");
+}
+
+std::string spell_expected(const Check& guard) {
+  PyObject* expected = expected_by(guard);
+  return expected == Py_None && guard.object != Py_None ? "<what no longer exists>"
+                                                        : spell_value(expected);
 }
 
 PyObject* expected_by(const Check& guard) {

@@ -48,5 +48,6 @@ class Speller {
 
 // The object that a guard compares with; None if it has died.
 PyObject* expected_by(const Check& guard);
+std::string spell_expected(const Check& guard);
 
 }  // namespace firesteel

@@ -1,24 +1,32 @@
 // What users call a compiled callable and its parameters. python/firesteel/_targets.py knows.
 #pragma once
 
-#include "python/building.h"
 #include "trace/notes.h"
 
 namespace firesteel {
 
+// Null if the callable is too odd to be asked. That must not cost the program its call.
+inline Ref ask_about(PyObject* target, PyObject* question) {
+  Ref answer = Ref::steal(PyObject_CallOneArg(question, target));
+  if (!answer && PyErr_ExceptionMatches(PyExc_Exception) == 0) throw PythonError();
+  PyErr_Clear();
+  return answer;
+}
+
 inline std::string title_of(PyObject* target) {
-  return std::string(text_of(construct("firesteel._targets:title_of"_object, target).get()));
+  const Ref title = ask_about(target, "firesteel._targets:title_of"_object);
+  return title ? std::string(text_of(title.get())) : Py_TYPE(target)->tp_name;
 }
 
 inline Site definition_of(PyObject* target) {
-  const Ref code = construct("firesteel._targets:code_of"_object, target);
-  if (!PyCode_Check(code.get())) return {};
+  const Ref code = ask_about(target, "firesteel._targets:code_of"_object);
+  if (!code || !PyCode_Check(code.get())) return {};
   return {code, reinterpret_cast<PyCodeObject*>(code.get())->co_firstlineno};
 }
 
 // The first is the name of the callable itself.
 inline std::vector<std::string> parameter_names(PyObject* target) {
-  const Ref names = construct("firesteel._targets:parameter_names"_object, target);
+  const Ref names = ask_about(target, "firesteel._targets:parameter_names"_object);
   std::vector<std::string> parameters;
   for (PyObject* name : tuple_items(names.get())) parameters.emplace_back(text_of(name));
   return parameters;

@@ -26,6 +26,44 @@ double magnitude_of(const at::Tensor& tensor) {
   return widened(tensor).abs().nan_to_num(0, 0, 0).max().item<double>();
 }
 
+// What is known of a value's errors from the ops that lead to it.
+struct Doubt {
+  double tolerance = 0;  // Of the coarsest dtype on the way.
+  bool holds_garbage = false;
+};
+
+// By storage.
+std::vector<Doubt> doubts_of(const Graph& graph) {
+  std::vector<Doubt> doubts(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    Doubt doubt = {.holds_garbage = name_of(node).find("empty") != std::string_view::npos};
+    const bool overwrites = node.op.schema().is_mutable() && !op_info(node.op).pointwise;
+    node.for_each_operand([&](ValueId value) {
+      const Doubt& own = doubts[graph.storage(value)];
+      doubt.tolerance = std::max(doubt.tolerance, own.tolerance);
+      doubt.holds_garbage |= own.holds_garbage && !(overwrites && value == graph.storage(value) &&
+                                                    value == node.arguments[0].value());
+    });
+    for (const ValueId result : node.results) {
+      if (result == kNoValue) continue;
+      doubts[graph.storage(result)] = {
+          std::max(doubt.tolerance, tolerance_for(graph.layout(result).dtype)),
+          doubt.holds_garbage};
+    }
+  }
+  return doubts;
+}
+
+bool agree(const at::Tensor& actual, const at::Tensor& expected, double tolerance,
+           double magnitude) {
+  if (tolerance_for(expected.scalar_type()) > 0)
+    return widened(actual).allclose(widened(expected), 0, tolerance * magnitude,
+                                    /*equal_nan=*/true);
+  // Rounding can turn a comparison or an argmax that was nearly a tie.
+  return actual.ne(expected).count_nonzero().item<int64_t>() <=
+         (tolerance > 0 ? expected.numel() / 100 : 0);
+}
+
 std::string describe(const Graph& graph, ValueId value) {
   const int32_t producer = graph.values[value].producer;
   return "%" + std::to_string(value) +
@@ -64,20 +102,35 @@ CrossCheck::CrossCheck(const Graph& graph, std::span<const PlanInput> inputs) : 
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const auto rewind =
       c10::make_scope_exit([&, state = generator.get_state()] { generator.set_state(state); });
-  expected_.resize(graph.outputs.size());
-  run_unfused(graph, stand_ins, expected_);
+  // A sum in which everything cancels is only as exact as its terms, so those are looked at too.
+  Graph extended = graph;
+  std::vector<ValueId> owners;
+  for (const ValueId output : graph.outputs) {
+    const int32_t producer = graph.values[graph.storage(output)].producer;
+    if (producer < 0) continue;
+    graph.nodes[producer].for_each_operand([&](ValueId operand) {
+      if (graph.values[operand].is_number || tolerance_for(graph.layout(operand).dtype) == 0)
+        return;
+      extended.outputs.push_back(operand);
+      owners.push_back(output);
+    });
+  }
+  expected_.resize(extended.outputs.size());
+  run_unfused(extended, stand_ins, expected_);
+  for (; !owners.empty(); owners.pop_back(), expected_.pop_back())
+    terms_[owners.back()] = std::max(terms_[owners.back()], magnitude_of(expected_.back()));
   has_run_ = true;
 }
 
 void CrossCheck::compare(std::span<const at::Tensor> outputs) const {
   if (!has_run_ || !diagnostics().on_check) return;
   std::vector<Written> pairs = written_;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const int32_t maker = graph_.values[graph_.storage(graph_.outputs[i])].producer;
-    const bool may_hold_garbage =
-        maker >= 0 && name_of(graph_.nodes[maker]).find("empty") != std::string_view::npos;
-    if (!may_hold_garbage) pairs.push_back({graph_.outputs[i], outputs[i], expected_[i]});
-  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    pairs.push_back({graph_.outputs[i], outputs[i], expected_[i]});
+  const std::vector<Doubt> doubts = doubts_of(graph_);
+  std::erase_if(pairs, [&](const Written& pair) {
+    return doubts[graph_.storage(pair.value)].holds_garbage || !Layout::of(pair.expected).plain;
+  });
   std::ranges::sort(pairs, {}, &Written::value);
   // A result in which everything cancels, as some gradients do, holds only its neighbours'
   // rounding.
@@ -87,12 +140,11 @@ void CrossCheck::compare(std::span<const at::Tensor> outputs) const {
       floor = std::max(floor, magnitude_of(pair.expected) / 100);
   }
   for (const auto& [value, actual, expected] : pairs) {
-    if (!Layout::of(expected).plain) continue;
-    const double bound =
-        tolerance_for(expected.scalar_type()) * std::max(floor, magnitude_of(expected));
-    if (bound == 0 ? actual.equal(expected)
-                   : widened(actual).allclose(widened(expected), 0, bound, /*equal_nan=*/true))
-      continue;
+    const double magnitude = std::max(
+        {floor, magnitude_of(expected), terms_.contains(value) ? terms_.at(value) / 10 : 0});
+    const double tolerance =
+        std::max(doubts[graph_.storage(value)].tolerance, tolerance_for(expected.scalar_type()));
+    if (agree(actual, expected, tolerance, magnitude)) continue;
     return diagnostics().on_check(c10::str(
         graph_.name, " (", graph_.origin,
         ") differs from its ops run unfused: ", describe(graph_, value), " is off by up to ",

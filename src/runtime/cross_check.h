@@ -21,6 +21,7 @@ class CrossCheck {
   bool has_run_ = false;
   std::vector<at::Tensor> expected_;
   std::vector<Written> written_;
+  std::unordered_map<ValueId, double> terms_;  // By output: the largest of what its op reads.
 };
 
 }  // namespace firesteel

@@ -2,6 +2,7 @@
 #include <ATen/ops/empty_strided.h>
 
 #include "graph/boxing.h"
+#include "graph/call_out.h"
 #include "ops/op_info.h"
 #include "runtime/workspace.h"
 
@@ -30,8 +31,9 @@ void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& w
     tensor =
         at::empty_strided(value.layout.sizes, value.layout.strides, tensor.options()).copy_(tensor);
   }
-  // A region's root gets a history of its own, which a view of a hidden tensor cannot keep.
-  if (value.requires_grad && !node.taped && value.storage == result && tensor.is_view())
+  // Grad mode was on in eager. A view of a hidden tensor that is made without it takes no history.
+  if (value.storage == result && !node.grad_enabled &&
+      (value.requires_grad || CallOut::of(node) != nullptr) && tensor.is_view())
     tensor = tensor.tensor_data();
   workspace.owned_slot(workspace.plan().slots[result]) = std::move(tensor);
 }

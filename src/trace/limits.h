@@ -16,8 +16,8 @@ inline constexpr size_t kInstructionsInSegment = 8'000'000;
 inline constexpr size_t kSnapshotsWithNumbers = 16;
 inline constexpr size_t kSnapshotsWithContainers = 64;
 
-// After giving up, and so many fallbacks in a row, the trace is tried only once in so many calls.
-inline constexpr size_t kCallsInVain = 64, kCallsPerRetry = 1021;
+// After giving up, and so many fallbacks in a row, the trace is tried at doubling intervals.
+inline constexpr size_t kCallsInVain = 64, kMostCallsPerRetry = 8191;
 
 // A graph whose sizes change keeps as many plans as have this many nodes in all, within bounds.
 inline constexpr size_t kNodesInPlans = 100'000;

@@ -9,6 +9,7 @@ import inspect
 import io
 import logging
 import math
+import sys
 import traceback
 import types
 
@@ -29,6 +30,21 @@ def attempt(function, *args):
 
 
 VARIABLE = contextvars.ContextVar("v")
+
+
+def case_module_added_and_removed_inside_whole(jit):
+    def f(x, g):
+        sys.modules["transient"] = M
+        import transient
+
+        del sys.modules["transient"]
+        return x * transient.g, globals()["VARIABLE"] is VARIABLE
+
+    M = types.ModuleType("transient")
+    f = jit(f)
+    for g in (1, 2, 1):
+        M.g = g
+        yield from thrice(f, g)
 
 
 def case_context_variable_across_a_residual_call(jit):

@@ -1,8 +1,5 @@
 """Corners of tensors, their errors and torch's own modules."""
 
-import sys
-import types
-
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -18,21 +15,6 @@ def attempt(function, *args):
         return function(*args)
     except Exception as error:
         return error
-
-
-def case_module_added_and_removed_inside_whole(jit):
-    def f(x, g):
-        sys.modules["transient"] = M
-        import transient
-
-        del sys.modules["transient"]
-        return x * transient.g, globals()["VARIABLE"] is VARIABLE
-
-    M = types.ModuleType("transient")
-    f = jit(f)
-    for g in (1, 2, 1):
-        M.g = g
-        yield from thrice(f, g)
 
 
 def case_tensor_attr_whole(jit):

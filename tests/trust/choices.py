@@ -17,6 +17,10 @@ statement = strategies.binary(min_size=12, max_size=12)
 statements = strategies.lists(statement, min_size=2, max_size=14)
 
 
+def alternatives(text):
+    return text.strip().replace("\n", " | ").split(" | ")
+
+
 class Choices:
     """A byte makes each choice. Zero, and running out, choose the first and simplest."""
 

@@ -1,6 +1,6 @@
 """torch's own op and module databases, compiled, against eager.
 
-    python -m trust.databases [NAME...]    (in tests/; all entries if none is named)
+    python -m trust.databases [--sample | NAME...]    (in tests/; by default all entries)
 
 The first call is eager's own, so each sample is drawn again, and compared once that is a replay.
 """
@@ -177,14 +177,15 @@ def serve(sides, draws, spread, has_values):
     return "never replayed"
 
 
-def check(name, keeps=lambda: True):
+def check(name, share=1):
     """Counts the samples by how they were served, and lists the mismatches."""
     entry, counts, mismatches = ENTRIES[name], collections.Counter(), []
+    chance = random.Random(name)
     cases = op_cases if name.startswith("op:") else module_cases
     has_values = not getattr(entry, "has_nondeterministic_output", False) and "empty" not in name
     for dtype in DTYPES:
         for index, (sides, draws) in enumerate(cases(entry, dtype)):
-            for spread in [each for each in (False, True) if keeps()]:
+            for spread in [each for each in (False, True) if chance.random() < share]:
                 try:
                     counts[serve(sides(), draws, spread, has_values)] += 1
                 except AssertionError as error:
@@ -201,21 +202,28 @@ def start_worker():
 WORKERS = threading.local()
 
 
-def check_apart(name):
+def check_apart(name, share):
     """In this thread's own process, so that a crash is one entry's failure."""
     if getattr(WORKERS, "pool", None) is None:
-        WORKERS.pool = futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_worker)
+        WORKERS.pool = futures.ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), start_worker
+        )
     try:
-        return name, *WORKERS.pool.submit(check, name).result()
+        return name, *WORKERS.pool.submit(check, name, share).result()
     except futures.BrokenExecutor:
         WORKERS.pool = None
         return name, collections.Counter(), [f"{name} crashed"]
 
 
 def main(names):
+    is_whole_run, share = not names, 1
+    if names == ["--sample"]:
+        names, share = random.Random(0).sample(sorted(ENTRIES), 120), 0.2
     total, ran, whole, failures = collections.Counter(), 0, 0, 0
     with futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        for name, counts, mismatches in pool.map(check_apart, names or ENTRIES):
+        for name, counts, mismatches in pool.map(
+            lambda name: check_apart(name, share), names or ENTRIES
+        ):
             runs = counts.total() > counts["raises"] or bool(mismatches)
             total, ran, failures = total + counts, ran + runs, failures + len(mismatches)
             if counts["residual"] or counts["never replayed"]:
@@ -226,7 +234,7 @@ def main(names):
                 print("MISMATCH:", " ".join(mismatch.split()), flush=True)
     print(f"{total.total()} samples: {dict(total)}; {failures} mismatches")
     print(f"{whole} of {ran} entries replay whole in every sample: {whole / ran:.1%}")
-    return 1 if failures or not names and whole < 0.98 * ran else 0
+    return 1 if failures or is_whole_run and whole < 0.98 * ran else 0
 
 
 if __name__ == "__main__":

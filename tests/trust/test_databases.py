@@ -1,24 +1,31 @@
-"""A seeded sample of torch's databases. `make test-long` runs them whole."""
+"""A seeded sample of torch's databases. `make test-long` runs them whole.
 
-import random
+They run in another process, because importing them patches torch.
+"""
 
-import pytest
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+
+def run(*arguments):
+    folder = Path(__file__).parent.parent
+    return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def test_a_sample():
+    done = run("-m", "trust.databases", "--sample")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"'one graph': (\d+)", done.stdout)[1]) > 1000
+
+
+def test_a_mismatch_would_show():
+    script = """
+import firesteel
 from trust import databases
-
-pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.mark.parametrize("name", random.Random(0).sample(sorted(databases.ENTRIES), 100))
-def test_entry(name):
-    chance = random.Random(name)
-    counts, mismatches = databases.check(name, lambda: chance.random() < 0.2)
-    assert not mismatches
-    if not counts:
-        pytest.skip("no sample was drawn that runs on the CPU")
-    assert counts["never replayed"] < counts.total()
-
-
-def test_a_mismatch_would_show(monkeypatch):
-    compile = databases.firesteel.compile
-    monkeypatch.setattr(databases.firesteel, "compile", lambda f: compile(lambda *a: f(*a) * 1.01))
-    assert databases.check("op:sin")[1]
+compile = firesteel.compile
+firesteel.compile = lambda f: compile(lambda *arguments: f(*arguments) * 1.01)
+print(*databases.check("op:sin")[1])
+"""
+    assert "op:sin, torch.float32, sample 0, spread=False: result" in run("-c", script).stdout

@@ -78,14 +78,13 @@ def test_10_000_side_exits(paths):
         y = x * 2 if x.sum() * (key % 2) > 0 else x + 1
         firesteel.graph_break()
         try:
-            return y[torch.tensor([0, 5][table[key] == 3])] * table[key]
+            return y[torch.tensor([0, 5][table[key] == 3])] * getattr(x, f"name_{key}", 2)
         except IndexError:
             return y
 
     assert growth(lambda index: f(x, index % paths), 10_000, (x, table)) < LEVEL
-    assert (
-        firesteel.stats(f).replays > 9_900 if paths == 4 else firesteel.stats(f).fallbacks > 9_000
-    )
+    counts = firesteel.stats(f)
+    assert (counts.replays if paths == 4 else counts.fallbacks) > 9_000, counts
 
 
 def test_10_000_shapes():

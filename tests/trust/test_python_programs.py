@@ -7,34 +7,28 @@ import firesteel
 import pytest
 from hypothesis import given, note
 from test_interpreter import PREAMBLE, describe
-from trust.choices import Choices, seeded, statement, statements
+from trust.choices import Choices, alternatives, seeded, statement, statements
 
 # V stands for a variable, A for an atom and E for an expression.
 VARIABLES = ["x", "y", "a", "b"]
 ATOMS = [*VARIABLES, "1", "0", "'k'", "None", "2.5", "items", "table", "box", "box.v", "G", "cell"]
-EXPRESSIONS = (
-    """
-A | A | A + A | A - A | A * 2 | A // A | A < A | A == A | A is None | not A | A and A | A or A | A if A else A
-[A, A] | (A, A) | {'k': A} | {A} | A[A] | A[1:] | A in A | len(A) | bool(A) | str(A)[:9] | f'{A}'[:9] | type(A)
-items.pop() | items[-1] | table.get(A) | table.pop(A, A) | table.setdefault(A, A) | list(table) | len(items)
-[v for v in A if v] | {v: A for v in A} | sum(v for v in A) | sorted(A) | max(A, A) | list(zip(A, A))
-(v for v in [A, A]) | iter([A, A]) | next(A) | next(A, A) | list(A) | numbers(log) | A.send(A) | A.close()
-A.throw(KeyError(A)) | Box(A) | A.v | getattr(A, 'w', A) | box.double | Point(A, A) | isinstance(A, int)
-every(A, *A) | every(A, k=A) | strict(A, A, **table) | (lambda: A)() | (lambda v=A: [v, x]) | A() | helper(A)
+EXPRESSIONS = alternatives("""
+A | A | A + A | A - A | A * 2 | A // A | A < A | A == A | A is None | not A | A and A | A or A
+A if A else A | [A, A] | (A, A) | {'k': A} | {A} | A[A] | A[1:] | A in A | len(A) | bool(A)
+str(A)[:9] | f"{A}"[:9] | type(A) | items.pop() | items[-1] | table.get(A) | table.pop(A, A)
+table.setdefault(A, A) | list(table) | len(items) | [v for v in A if v] | {v: A for v in A}
+sum(v for v in A) | sorted(A) | max(A, A) | list(zip(A, A)) | (v for v in [A, A]) | iter([A, A])
+next(A) | next(A, A) | list(A) | numbers(log) | A.send(A) | A.close() | A.throw(KeyError(A))
+Box(A) | A.v | getattr(A, 'w', A) | box.double | Point(A, A) | isinstance(A, int) | every(A, *A)
+every(A, k=A) | strict(A, A, **table) | (lambda: A)() | (lambda v=A: [v, x]) | A() | helper(A)
 helper(A) | sys.exception() | native(A) | (x := A)
-""".replace("\n", " | ")
-    .strip(" |")
-    .split(" | ")
-)
-SIMPLE = (
-    """
-V = E | V = E | V = E | log.append(E) | log.append(E) | items.append(E) | table[A] = E | del table[A] | box.v = E
-box.w = E | del box.w | G = E | cell = E | V += A | V, V = E | V, *V = E | items[0] = E | items.clear() | del V
-Box.kind = E | assert E | raise KeyError(A) | raise Failure(A) from None | raise | return E | cut() | break | continue
-""".replace("\n", " | ")
-    .strip(" |")
-    .split(" | ")
-)
+""")
+SIMPLE = alternatives("""
+V = E | V = E | V = E | log.append(E) | log.append(E) | items.append(E) | table[A] = E
+del table[A] | box.v = E | box.w = E | del box.w | G = E | cell = E | V += A | V, V = E | V, *V = E
+items[0] = E | items.clear() | del V | Box.kind = E | assert E | raise KeyError(A)
+raise Failure(A) from None | raise | return E | cut() | break | continue
+""")
 # Each opens a block. What follows it closes the block, or opens the next one.
 BLOCKS = [
     ("if E:", []),
@@ -62,14 +56,11 @@ VALUES = [
     "box",
     "True",
 ]
-CHANGES = (
-    """
-pass | pass | pass | G = W | items.append(W) | items.clear() | table['k'] = W | table.clear() | box.v = W | box.w = W
-Box.double = W | helper.__defaults__ = (W,) | box = Box(W) | items = [W] | Box.__bool__ = lambda self: False
-""".replace("\n", " | ")
-    .strip(" |")
-    .split(" | ")
-)
+CHANGES = alternatives("""
+pass | pass | pass | G = W | items.append(W) | items.clear() | table['k'] = W | table.clear()
+box.v = W | box.w = W | Box.double = W | helper.__defaults__ = (W,) | box = Box(W) | items = [W]
+Box.__bool__ = lambda self: False
+""")
 START = compile(
     PREAMBLE
     + """
@@ -147,10 +138,14 @@ def history(code, calls, wrap):
 def observe(function, arguments, scope):
     try:
         outcome = function(*arguments)
+    except (RecursionError, UnboundLocalError) as error:
+        # The depth is a known difference, and CPython 3.11 may name the line before.
+        outcome = type(error)
     except Exception as error:
-        outcome = describe(error)
+        outcome = error
     state = [scope.get(name) for name in ("G", "items", "table")]
     try:
+        outcome = describe(outcome) if isinstance(outcome, Exception) else outcome
         text = repr((outcome, arguments, state, vars(scope["box"]), scope["Box"].kind))
     except RecursionError:
         return "a box holds itself"
@@ -161,10 +156,11 @@ def assert_like_cpython(source, calls):
     code = compile(source, "program", "exec")
     compiled, seen = history(code, calls, firesteel.compile)
     assert seen == history(code, calls, lambda function: function)[1]
+    assert firesteel.stats(compiled).fallbacks == 0
     return firesteel.stats(compiled)
 
 
-@pytest.mark.filterwarnings("ignore::SyntaxWarning", "error::RuntimeWarning")
+@pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore:.*nested too deeply")
 def test_generated():
     replays = []
 

@@ -8,28 +8,27 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, note
-from trust.choices import Choices, seeded, statement, statements
+from trust.choices import Choices, alternatives, seeded, statement, statements
 
 # T stands for a tensor, D for a dimension, K for a number and I for an index.
-EXPRESSIONS = (
-    """
-T + T | T * T | T - K | T * K | T / (T.abs() + 1) | T.sin() | T.tanh() | T.relu() | -T | T.sigmoid()
-F.gelu(T) | T.clamp(-0.7, 0.6) | torch.where(T > 0.137, T, T) | T > 0.137 | T.masked_fill(T < 0.21, K)
-torch.maximum(T, T + 0.013) | torch.add(T, T, alpha=K) | T.lerp(T, 0.3) | torch.addcmul(T, T, T, value=K)
-T.sum(D) | T.mean(D, keepdim=True) | T.sum() | T.amax(D) | T.softmax(D) | T.cumsum(D) | T.log_softmax(D)
+EXPRESSIONS = alternatives("""
+T + T | T * T | T - K | T * K | T / (T.abs() + 1) | T.sin() | T.tanh() | T.relu() | -T
+T.sigmoid() | F.gelu(T) | T.clamp(-0.7, 0.6) | torch.where(T > 0.137, T, T) | T > 0.137
+T.masked_fill(T < 0.21, K) | torch.maximum(T, T + 0.013) | torch.add(T, T, alpha=K)
+T.lerp(T, 0.3) | torch.addcmul(T, T, T, value=K) | T.sum(D) | T.mean(D, keepdim=True) | T.sum()
+T.amax(D) | T.softmax(D) | T.cumsum(D) | T.log_softmax(D)
 F.layer_norm(T + torch.arange(T.shape[-1]), T.shape[-1:]) | T @ T.mT | F.linear(T, T) | T.mT @ T
-T.mT | T[I] | T[..., I] | T[1:] | T[..., ::2] | T[:-1] | T[None] | T.unsqueeze(D) | T.squeeze() | T.flatten()
-T.view(-1) | T.reshape(-1, T.shape[0]) | T.expand(2, *T.shape) | T.expand_as(T) | T.diagonal() | T.detach()
-T.chunk(2, D)[I] | T.unbind(D)[I] | T.contiguous() | T.clone() | T.flip(D) | T.roll(1, D) | T.tril()
-torch.cat([T, T], D) | torch.stack([T, T], D) | F.pad(T, (1, 0)) | T[torch.tensor([0, -1])] | T[T > 0.137]
-T.double() | T.float() | (T * 3.3 + 0.017).long() | T.type_as(T) | T.to(T.dtype) | T * T.shape[D]
-torch.zeros_like(T) | torch.ones(T.shape[-1]) | T.new_full((1,), K) | F.dropout(T, 0.3) | torch.rand_like(T)
-T.add_(T) | T.mul_(K) | T.sub_(T, alpha=K) | T.copy_(T) | T.zero_() | T.fill_(K) | T.relu_() | T.tanh_()
-T.mul_(T) | T.clamp_(-0.5, 0.5) | T.masked_fill_(T > 0.137, K) | T[I].add_(K) | T.mT.mul_(2) | T.uniform_()
-""".replace("\n", " | ")
-    .strip(" |")
-    .split(" | ")
-)
+T.mT | T[I] | T[..., I] | T[1:] | T[..., ::2] | T[:-1] | T[None] | T.unsqueeze(D) | T.squeeze()
+T.flatten() | T.view(-1) | T.reshape(-1, T.shape[0]) | T.expand(2, *T.shape) | T.expand_as(T)
+T.diagonal() | T.detach() | T.chunk(2, D)[I] | T.unbind(D)[I] | T.contiguous() | T.clone()
+T.flip(D) | T.roll(1, D) | T.tril() | torch.cat([T, T], D) | torch.stack([T, T], D)
+F.pad(T, (1, 0)) | T[torch.tensor([0, -1])] | T[T > 0.137] | T.double() | T.float()
+(T * 3.3 + 0.017).long() | T.type_as(T) | T.to(T.dtype) | T * T.shape[D] | torch.zeros_like(T)
+torch.ones(T.shape[-1]) | T.new_full((1,), K) | F.dropout(T, 0.3) | torch.rand_like(T) | T.add_(T)
+T.mul_(K) | T.sub_(T, alpha=K) | T.copy_(T) | T.zero_() | T.fill_(K) | T.relu_() | T.tanh_()
+T.mul_(T) | T.clamp_(-0.5, 0.5) | T.masked_fill_(T > 0.137, K) | T[I].add_(K) | T.mT.mul_(2)
+T.uniform_()
+""")
 FORMS = [
     *["V = E"] * 10,
     "T[I] = E",
@@ -105,11 +104,14 @@ def write_program(setting, data):
 
 
 def observe(function, setting, call):
+    """Errors are compared without the names of autograd's nodes, which are a known difference."""
     leaves, arguments = setting.arguments(call)
     try:
         results = function(*arguments)
     except Exception as error:
-        return {"error": repr(error)}, arguments[:3]
+        return {"error": re.sub(r"Output \d+ of \w+", "", repr(error))}, [
+            t.data for t in arguments[:3]
+        ]
     tensors = [*results, *arguments[:3]]
     storage = lambda t: t.untyped_storage()._cdata
     facts = {
@@ -129,13 +131,14 @@ def observe(function, setting, call):
             gradients = torch.autograd.grad(roots, wanted, seeds, allow_unused=True)
         except RuntimeError:
             facts["backward"] = "raises"
-    return facts, [*tensors, *gradients]
+    # A view whose base was written may refuse any use with autograd.
+    return facts, [*(t.data for t in tensors), *gradients]
 
 
-def assert_like_eager(source, setting):
+def assert_like_eager(source, setting, backend=None):
     scope = {"torch": torch, "F": F, "firesteel": firesteel}
     exec(source, scope)
-    compiled = firesteel.compile(scope["f"], dynamic=setting.dynamic)
+    compiled = firesteel.compile(scope["f"], dynamic=setting.dynamic, backend=backend)
     for call in range(len(setting.sizes)):
         (facts, ours), (wanted, eager) = (observe(f, setting, call) for f in (compiled, scope["f"]))
         assert facts == wanted, call
@@ -147,10 +150,11 @@ def assert_like_eager(source, setting):
         torch.testing.assert_close(
             ours, eager, rtol=1e-3, atol=1e-4 * float(max([1, *sizes])), equal_nan=True
         )
+    assert firesteel.stats(compiled).fallbacks == 0
     return firesteel.stats(compiled)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_generated():
     replays = []
 

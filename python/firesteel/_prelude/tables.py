@@ -89,7 +89,12 @@ def compare_dicts(left: Any, right: Any, wants_equal: bool) -> bool:
 
 
 def _pop(kind: Any, table: Any, key: Any, default: Any) -> Any:
-    value = dict.get(table, key, MISSING)
+    try:
+        value = dict.get(table, key, MISSING)
+    except TypeError:
+        if kind is not dict or dict.__len__(table):
+            raise
+        value = MISSING  # An empty dict does not hash the key.
     if value is not MISSING:
         kind.__delitem__(table, key)
         return value

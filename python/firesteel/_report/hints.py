@@ -5,13 +5,15 @@ import re
 _HINTS = {
     # Fallbacks.
     "internal error": "The results are still eager's. Please report this as a bug in firesteel.",
+    "__build_class__|namedtuple|no longer exists": "Make the class once, outside the compiled "
+    "function.",
     "too many different paths": "Something that the code reads differs on every call. Pass it as a "
     "tensor, or move its use out of the compiled function.",
     "too large|too long": "Compile the body of the loop, in place of the function around it.",
     "(called|runs) under": "Call the compiled function outside that context.",
     # Calls, by what is called.
-    r"^(print|_?io\.|_?warnings\.|logging\.|\w*(IOWrapper|Writer|StringIO)\.)": "Print or log outside the "
-    "compiled function, or only on some steps.",
+    r"^(print|_?io\.|_?warnings\.|logging\.|\w*(IOWrapper|Writer|StringIO)\.)": "Print or log "
+    "outside the compiled function, or only on some steps.",
     r"^torch\.\S*\.(backward|grad) ": "Nothing to do: the backward that it starts is compiled.",
     r"^(torch\S*Function\.|_FunctionBase\.)?apply ": "A custom autograd function runs eagerly. "
     "Written as plain ops, it would be differentiated and fused.",

@@ -53,8 +53,12 @@ def _table(*columns: str, rows: list[tuple[str, ...]]) -> Table:
 def _problems(report: Report) -> Iterator[RenderableType]:
     if report.breaks:
         yield _heading("Where compiled code stops", len(report.breaks))
-    else:
+    elif report.segments:
         yield Text("Everything was compiled.", "green")
+    else:
+        yield Text(
+            "Nothing is recorded: a mark or a reset has dropped the trace since the last call."
+        )
     for each in report.breaks[:_MOST_ROWS]:
         yield from _place(each.kind, _COLOURS.get(each.kind, "cyan"), each.site)
         yield _indented(f"{each.reason} ({counted(each.count, 'time')})")
