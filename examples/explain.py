@@ -3,8 +3,9 @@
 firesteel run --report report.html examples/explain.py
 """
 
+import random
+
 import firesteel
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ class Net(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.down(F.gelu(self.up(self.norm(x))))
-        x = self.dropout(x) * np.random.uniform(0.9, 1.1)
+        x = self.dropout(x) * random.uniform(0.9, 1.1)
         if x.abs().max() > 100:
             x = x / 100
         return torch.tanh(x).square().mean()

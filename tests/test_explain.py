@@ -73,6 +73,13 @@ def test_a_warm_callable_is_not_called_and_has_times():
     assert set(report.replay_seconds) == {"guards", "inference"}
 
 
+def test_saved_bytes_are_those_of_one_path():
+    compiled = firesteel.compile(lambda x: (print(end=""), x.exp().sum())[1], dynamic=False)
+    for size in (100, 300, 200):
+        compiled(torch.ones(size, requires_grad=True))
+    assert firesteel.explain(compiled).saved_bytes == 300 * 4
+
+
 def test_guards_are_python_that_holds():
     model, x = Net().eval(), torch.randn(2, 4)
     guards = [guard.text for guard in firesteel.explain(model, x, flag=True).segments[0].guards]

@@ -4,7 +4,7 @@
 #include "bindings/diagnostics.h"
 #include "graph/faults.h"
 #include "python/building.h"
-#include "runtime/buffer.h"
+#include "runtime/failing_allocator.h"
 
 namespace firesteel {
 namespace {

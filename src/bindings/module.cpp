@@ -3,6 +3,7 @@
 #include "bindings/diagnostics.h"
 #include "kernels/kernels.h"
 #include "policy/marks.h"
+#include "runtime/forks.h"
 
 namespace firesteel {
 namespace {
@@ -82,6 +83,7 @@ Ref make_module() {
   Ref module = checked(PyModule_Create(&definition));
   checked(PyModule_AddObjectRef(module.get(), "Compiled", make_compiled_type().get()));
   add_diagnostics(module.get());
+  make_threads_safe_to_fork();
   try {
     checked(PyModule_AddStringConstant(module.get(), "INSTRUCTION_SET", kernels::active().name));
   } catch (const std::invalid_argument& error) {

@@ -22,7 +22,4 @@ class Buffer {
   int64_t capacity_ = 0;
 };
 
-// For tests: from now on an injected fault can strike in torch's own allocator too.
-void let_tensor_allocations_fail();
-
 }  // namespace firesteel

@@ -58,7 +58,7 @@ void multiply(const Product& p) {
     columns = width;
   }
   const int64_t across = divide_up(p.n, columns);
-  in_parallel(across * divide_up(p.m, rows), 1, [&](int64_t begin, int64_t end) {
+  at::parallel_for(0, across * divide_up(p.m, rows), 1, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t row = task / across * rows, column = task % across * columns;
       multiply_here(

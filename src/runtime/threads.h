@@ -15,23 +15,13 @@ inline int64_t threads_for(int64_t work) {
   return std::min<int64_t>(at::get_num_threads(), work / kWorkPerThread);
 }
 
-// A child hangs on threads that only its parent had, and we start them for less work than eager
-// does. So they are ended before a fork, and start again on either side when they are needed.
-void make_threads_safe_to_fork();
-
-template <typename Body>
-void in_parallel(int64_t tasks, int64_t grain, const Body& body) {
-  make_threads_safe_to_fork();
-  at::parallel_for(0, tasks, grain, body);
-}
-
 // Runs body(begin, end) over `tasks`, on as many of torch's threads as `work` repays.
 template <typename Body>
 void share_out(int64_t tasks, int64_t work, const Body& body) {
   if (work < 2 * kWorkPerThread || tasks == 1) {
     body(0, tasks);
   } else {
-    in_parallel(tasks, std::max<int64_t>(1, tasks / (work / kWorkPerThread)), body);
+    at::parallel_for(0, tasks, std::max<int64_t>(1, tasks / (work / kWorkPerThread)), body);
   }
 }
 

@@ -9,6 +9,12 @@
 namespace firesteel {
 namespace {
 
+Ref wrap_tensors(at::TensorList tensors) {
+  std::vector<Ref> objects;
+  for (const at::Tensor& tensor : tensors) objects.push_back(checked(THPVariable_Wrap(tensor)));
+  return make_tuple(&PyTuple_Type, std::move(objects));
+}
+
 class BackendCall : public CallOut {
  public:
   BackendCall(std::shared_ptr<GraphRef> compiler, Excerpt excerpt)
@@ -85,12 +91,6 @@ class PythonBackend : public Backend {
 };
 
 }  // namespace
-
-Ref wrap_tensors(at::TensorList tensors) {
-  std::vector<Ref> objects;
-  for (const at::Tensor& tensor : tensors) objects.push_back(checked(THPVariable_Wrap(tensor)));
-  return make_tuple(&PyTuple_Type, std::move(objects));
-}
 
 std::shared_ptr<const Backend> make_backend(Ref compiler) {
   return std::make_shared<PythonBackend>(std::move(compiler));

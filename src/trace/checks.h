@@ -4,6 +4,7 @@
 
 #include "bytecode/stamps.h"
 #include "trace/blueprint.h"
+#include "trace/modes.h"
 #include "trace/program.h"
 #include "trace/tensor_guard.h"
 

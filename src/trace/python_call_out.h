@@ -41,7 +41,4 @@ class GraphRef {
   Ref object_;
 };
 
-// As a tuple.
-Ref wrap_tensors(at::TensorList tensors);
-
 }  // namespace firesteel

@@ -1,35 +1,12 @@
 #include "trace/tensor_guard.h"
 
-#include <ATen/Context.h>
-#include <ATen/PythonTorchFunctionTLS.h>
-#include <ATen/SavedTensorHooks.h>
-#include <ATen/autocast_mode.h>
-#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/DynamicTypes.h>
-#include <torch/csrc/autograd/forward_grad.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 namespace firesteel {
 namespace {
 
 bool is_strided(const c10::TensorImpl& tensor) { return tensor.layout() == c10::kStrided; }
-
-const char* intercepting_mode(c10::DispatchKeySet included) {
-  static const c10::DispatchKeySet kOrdinary = c10::default_included_set;
-  if (at::impl::PythonTorchFunctionTLS::stack_len() > 0) return "a torch function mode";
-  if (included.has(c10::DispatchKey::Python)) return "a torch dispatch mode";
-  if ((included | kOrdinary) != kOrdinary) return "a function transform or a tracer";
-  if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return "a saved-tensor hook";
-  return torch::autograd::ForwardADLevel::try_get_by_idx(0) ? "forward-mode differentiation"
-                                                            : nullptr;
-}
-
-std::string spell(bool truth) { return truth ? "True" : "False"; }
-
-std::string spell_dtype(int8_t dtype) {
-  return std::string(
-      text_of(checked(PyObject_Repr(as_object(torch::getTHPDtype(c10::ScalarType(dtype))))).get()));
-}
 
 std::string spell(const std::vector<int64_t>& sizes) {
   std::string text;
@@ -39,6 +16,11 @@ std::string spell(const std::vector<int64_t>& sizes) {
 }
 
 }  // namespace
+
+std::string spell_dtype(int8_t dtype) {
+  return std::string(
+      text_of(checked(PyObject_Repr(as_object(torch::getTHPDtype(c10::ScalarType(dtype))))).get()));
+}
 
 bool is_tensor_class(PyTypeObject* type) { return THPVariable_CheckTypeExact(type); }
 
@@ -98,7 +80,7 @@ Facts TensorGuard::facts() const {
   Facts facts = {{".shape", spell(sizes_)},
                  {".dtype", spell_dtype(dtype_)},
                  {".device", "torch.device('" + device.str() + "')"},
-                 {".requires_grad", spell(requires_grad_)}};
+                 {".requires_grad", spell_truth(requires_grad_)}};
   if (!strides_.empty()) facts.emplace_back(".stride()", spell(strides_));
   if (!keys.has_any(c10::autograd_dispatch_keyset_with_ADInplaceOrView))
     facts.emplace_back(".is_inference()", "True");
@@ -113,26 +95,6 @@ Facts TensorGuard::facts_of(PyObject* tensor) const {
   return other.facts();
 }
 
-Facts Modes::facts() const {
-  const auto autocast = [&](c10::DispatchKey key, int8_t dtype) {
-    return c10::DispatchKeySet(c10::DispatchKeySet::RAW, excluded_keys).has(key)
-               ? "False"
-               : spell_dtype(dtype);
-  };
-  return {{"torch.is_grad_enabled()", spell(grad)},
-          {"torch.is_inference_mode_enabled()",
-           spell(!c10::DispatchKeySet(c10::DispatchKeySet::RAW, included_keys)
-                      .has(c10::DispatchKey::ADInplaceOrView))},
-          {"(torch.is_autocast_enabled('cpu') and torch.get_autocast_dtype('cpu'))",
-           autocast(c10::DispatchKey::AutocastCPU, cpu_autocast_dtype)},
-          {"(torch.is_autocast_enabled('cuda') and torch.get_autocast_dtype('cuda'))",
-           autocast(c10::DispatchKey::AutocastCUDA, cuda_autocast_dtype)},
-          {"torch.get_default_dtype()", spell_dtype(default_dtype)},
-          {"torch.backends.mkldnn.enabled", spell(mkldnn)},
-          {"torch.backends.cuda.flash_sdp_enabled()", spell(flash_attention)},
-          {"torch.backends.cuda.math_sdp_enabled()", spell(math_attention)}};
-}
-
 std::array<std::span<const char>, 5> TensorGuard::memory_read(PyObject* tensor) const {
   const c10::TensorImpl* impl = THPVariable_Unpack(tensor).unsafeGetTensorImpl();
   const auto bytes = [](const void* start, size_t count) {
@@ -142,24 +104,6 @@ std::array<std::span<const char>, 5> TensorGuard::memory_read(PyObject* tensor) 
   return {bytes(impl, sizeof *impl),
           bytes(impl->autograd_meta(), sizeof(torch::autograd::AutogradMeta)),
           bytes(this, sizeof *this), bytes(sizes_.data(), 16), bytes(strides_.data(), 16)};
-}
-
-Modes Modes::current() {
-  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  const at::Context& context = at::globalContext();
-  Modes modes = {.included_keys = keys.included_.raw_repr(),
-                 .excluded_keys = keys.excluded_.raw_repr(),
-                 .default_dtype = static_cast<int8_t>(c10::get_default_dtype_as_scalartype()),
-                 .grad = c10::GradMode::is_enabled(),
-                 .mkldnn = context.userEnabledMkldnn(),
-                 .flash_attention = context.userEnabledFlashSDP(),
-                 .math_attention = context.userEnabledMathSDP(),
-                 .intercepted_by = intercepting_mode(keys.included_)};
-  if (!keys.excluded_.isSupersetOf(c10::autocast_dispatch_keyset)) {
-    modes.cpu_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCPU));
-    modes.cuda_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCUDA));
-  }
-  return modes;
 }
 
 }  // namespace firesteel

@@ -1,10 +1,11 @@
-// Guards on tensors and on torch's modes. This header needs none of torch's.
+// Guards on tensors. This header needs none of torch's.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <vector>
 
+#include "trace/facts.h"
 #include "trace/size_history.h"
 
 namespace firesteel {
@@ -20,9 +21,6 @@ bool is_parameter(PyObject* tensor);
 // As a tuple, with no torch function mode asked.
 Ref sizes_of(PyObject* tensor);
 int64_t size_at(PyObject* tensor, int64_t dim);
-
-// Pairs of a question in Python's spelling and its answer.
-using Facts = std::vector<std::pair<std::string, std::string>>;
 
 // Everything about a tensor that decides what ops on it do, but not its data or its address.
 class TensorGuard {
@@ -43,19 +41,6 @@ class TensorGuard {
   bool requires_grad_;
   bool is_weight_;
   std::vector<int64_t> sizes_, strides_;  // A size of -1 is open.
-};
-
-// The state of the thread and of torch that changes what an op does.
-struct Modes {
-  uint64_t included_keys = 0, excluded_keys = 0;
-  int8_t default_dtype = 0, cpu_autocast_dtype = 0, cuda_autocast_dtype = 0;
-  bool grad = false, mkldnn = false, flash_attention = false, math_attention = false;
-  // Names a mode that has to see every op, if one is active. Nothing is recorded under it.
-  const char* intercepted_by = nullptr;
-
-  static Modes current();
-  [[nodiscard]] Facts facts() const;
-  bool operator==(const Modes&) const = default;
 };
 
 }  // namespace firesteel

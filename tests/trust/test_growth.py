@@ -147,16 +147,17 @@ def test_eight_threads_record_and_replay_at_once():
         sys.setswitchinterval(interval)
 
 
-def test_a_fork_after_warm_up():
-    # Eager needs no second thread for this, so a child of its own can still start some.
-    script = """
+@pytest.mark.parametrize("warm_up", ["compiled(x)", "compiled(x[:9]), torch.ones(1 << 20).sum()"])
+def test_a_fork_after_warm_up(warm_up):
+    # Eager needs no second thread for `f`, so it would not mind that the child has lost them.
+    script = f"""
 import os, firesteel, torch
 torch.set_num_threads(2)
 f = lambda x: x.mul(2).add(1).mul(x).sub(3).relu().mul(x).add(x).neg().mul(3)
-compiled, x = firesteel.compile(f), torch.randn(30_000)
+compiled, x = firesteel.compile(f, dynamic=True), torch.randn(30_000)
 threads = len(os.listdir("/proc/self/task"))
 for _ in range(3):
-    compiled(x)
+    {warm_up}
 assert len(os.listdir("/proc/self/task")) > threads
 if os.fork() == 0:
     is_right = compiled(x).allclose(f(x), atol=1e-3) and torch.ones(1 << 20).sum() == 1 << 20

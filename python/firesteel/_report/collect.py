@@ -1,5 +1,6 @@
 """From what src/report exports to a Report."""
 
+import collections
 import re
 from typing import Any
 
@@ -128,11 +129,33 @@ def _add_segment(report: Report, raw: Raw, points: dict[int, int]) -> None:
         for name, seconds in graph["passes"]:
             _add(report.compile_seconds, name, seconds)
     # As the mean over replays, since each takes only some of the segments.
-    share = raw["replays"] / max(report.stats["replays"], raw["replays"], 1)
-    if share:
-        _add(report.replay_seconds, "guards", share * raw["checking_seconds"])
-        for graph in graphs:
-            _add(report.replay_seconds, graph.phase, share * (graph.seconds or 0))
+    replays = max(report.stats["replays"], 1)
+    if raw["replays"]:
+        _add(report.replay_seconds, "guards", raw["replays"] / replays * raw["checking_seconds"])
+    for graph in graphs:
+        if graph.seconds is not None:
+            runs = raw["replays"] * graph.runs / max(graphs[0].runs, 1)
+            _add(report.replay_seconds, graph.phase, runs / replays * graph.seconds)
+
+
+def _most_saved_on_a_path(report: Report) -> int:
+    saved = {graph.name: graph.saved_bytes for graph in report.graphs}
+    leaving = collections.defaultdict(list)
+    for each in report.segments:
+        leaving[each.start].append(each)
+    # By point of the trace, from there to its end. A loop counts once.
+    most: dict[int | None, int] = {None: 0}
+    pending = [0]
+    while pending:
+        point = pending[-1]
+        most.setdefault(point, 0)
+        unseen = next((each.next for each in leaving[point] if each.next not in most), None)
+        if unseen is not None:
+            pending.append(unseen)
+            continue
+        totals = [saved.get(each.graph or "", 0) + most[each.next] for each in leaving[point]]
+        most[pending.pop()] = max(totals, default=0)
+    return most[0]
 
 
 def collect(compiled: Any) -> Report:
@@ -149,6 +172,6 @@ def collect(compiled: Any) -> Report:
     # The most used come first, each with its backward.
     replays = {segment.graph: segment.replays for segment in report.segments}
     report.graphs.sort(key=lambda graph: -replays[graph.name.partition(" backward")[0]])
-    report.saved_bytes = sum(graph.saved_bytes for graph in report.graphs)
+    report.saved_bytes = _most_saved_on_a_path(report)
     report.arena_bytes = max((graph.arena_bytes for graph in report.graphs), default=0)
     return report

@@ -5,13 +5,16 @@ import functools
 import importlib.resources
 import itertools
 import linecache
+import os
 from typing import NamedTuple
 
 import jinja2
+import torch
 
 from firesteel._report import drawings
 from firesteel._report.model import Break, Report, Site, Step, counted, duration, size
 
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _CONTEXT_LINES = 3
 _MOST_DRAWN_STEPS = 6000
 
@@ -36,13 +39,18 @@ def _source(report: Report) -> dict[str, list[Line]]:
             kinds[each.site.file, each.site.line] = each.kind
             breaks[each.site.file, each.site.line].append(each)
     seconds: dict[tuple[str, int], float] = collections.defaultdict(float)
-    for step in (step for graph in report.graphs for step in graph.steps if step.seconds):
-        sites = [op.site for op in step.ops if op.site]
-        for site in sites:
-            seconds[site.file, site.line] += (step.seconds or 0) / len(sites)
+    for graph in report.graphs:
+        # For the mean replay, which takes only some of the graphs.
+        share = graph.runs / max(report.stats["replays"], 1)
+        for step in graph.steps if graph.runs else ():
+            sites = [op.site for op in step.ops if op.site]
+            for site in sites:
+                seconds[site.file, site.line] += share * (step.seconds or 0) / len(sites)
 
+    # torch's own lines are of interest only where something points at them.
+    others = [place for place in kinds if not place[0].startswith(_TORCH_FOLDER)] or kinds
     files = {}
-    for file in dict.fromkeys(file for file, _ in [*breaks, *seconds, *kinds]):
+    for file in dict.fromkeys(file for file, _ in [*breaks, *seconds, *others]):
         texts = linecache.getlines(file)
         ran = [line for name, line in kinds if name == file]
         near = {line + shift for line in ran for shift in range(-_CONTEXT_LINES, _CONTEXT_LINES)}

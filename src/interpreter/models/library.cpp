@@ -1,7 +1,4 @@
 // What the standard library writes in C and real models call on every forward.
-#include <cmath>
-
-#include "bytecode/frames.h"
 #include "bytecode/internals.h"
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
@@ -122,50 +119,6 @@ bool reset_context(Interpreter& vm, const Call& call) {
   return vm.give(vm.heap.none());
 }
 
-Val loaded_module(Recording& heap, std::string_view name) {
-  const Val module = find_entry(heap, heap.constant(PyImport_GetModuleDict()),
-                                name_key(heap, heap.string(name)->object.get()));
-  return module && PyType_IsSubtype(module->type, &PyModule_Type) != 0 ? module : Val();
-}
-
-// Empty if it leads above the top package.
-std::string absolute_name(Interpreter& vm, int64_t level, std::string_view name) {
-  if (level == 0) return std::string(name);
-  const Val package = find_entry(vm.heap, vm.globals(), name_key(vm.heap, "__package__"_id));
-  if (!package || package->type != &PyUnicode_Type) return {};
-  std::string base(text_of(vm.heap.fix(package)));
-  for (; level > 1 && !base.empty(); --level)
-    base.resize(base.rfind('.') == std::string::npos ? 0 : base.rfind('.'));
-  return base.empty() || name.empty() ? base : base + "." + std::string(name);
-}
-
-// (level, names to import from it, module), as the statement has them.
-bool import_name(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
-  const Val hook = find_entry(heap, vm.builtins(), name_key(heap, "__import__"_id));
-  if (!hook) return vm.raise(PyExc_ImportError, "__import__ not found");
-  const Call real = {hook, {call[2], vm.globals(), heap.none(), call[1], call[0]}};
-  if (hook->type != &PyCFunction_Type) return vm.call_residual(real);
-  const std::string name =
-      absolute_name(vm, fixed_integer(heap, call[0]).value(), text_of(heap.fix(call[2])));
-  Val module = loaded_module(heap, name);
-  if (module && call[1]->is(Py_None))
-    module = loaded_module(heap, std::string_view(name).substr(0, name.find('.')));
-  bool ready = static_cast<bool>(module);
-  if (ready && !call[1]->is(Py_None) && complete(heap, call[1])) {
-    const Val contents = instance_dict(heap, module);
-    const auto has = [&](PyObject* attribute) {
-      return static_cast<bool>(find_entry(heap, contents, name_key(heap, attribute)));
-    };
-    // Only a package may have to import what it lacks.
-    ready = std::ranges::all_of(call[1]->items,
-                                [&](const Val& wanted) { return has(heap.fix(wanted)); }) ||
-            !has("__path__"_id);
-  }
-  return ready ? vm.give(module)
-               : vm.call_residual(real, "has yet to import " + name, Exit::Count::FillsCache);
-}
-
 bool dereference(Interpreter& vm, const Call& call) {
   return call.takes(1) && vm.give(vm.heap.load_word(call[0], offsetof(PyWeakReference, wr_object)));
 }
@@ -222,39 +175,6 @@ bool call_for_constant(Interpreter& vm, const Call& call) {
   return vm.give(vm.heap.load_constant(result.get()));
 }
 
-bool call_numpy(Interpreter& vm, const Call& call) {
-  const std::string_view kind = call.callee->type->tp_name;
-  if (kind != "numpy.ufunc" && kind != "numpy._ArrayFunctionDispatcher") return false;
-  // With strings a function might name a file.
-  const auto is_numeric = [&](const auto& self, const Val& value) -> bool {
-    if (value->form == Form::Scalar) return PyNumber_Check(value->object.get()) != 0;
-    return value->is_sequence() &&
-           std::ranges::all_of(value->items, [&](const Val& item) { return self(self, item); });
-  };
-  const Plainness operands = plainness_of(vm.heap, call.arguments);
-  if (!operands.plain || !std::ranges::all_of(call.arguments, [&](const Val& value) {
-        return is_numeric(is_numeric, value);
-      }))
-    return false;
-  vm.heap.fix(call.callee);
-  // NumPy warns where a result is not finite.
-  if (operands.varying) return vm.call_directly(call);
-  Ref result;
-  {
-    const LinkedFrames frames = vm.innermost_frame();
-    result = Peek(vm.heap, Peek::Externals::Copied).call(call);
-  }
-  if (!result) return vm.call_has_ended(call, take_exception(), true);
-  if (!is_value_type(Py_TYPE(result.get())))
-    return vm.call_has_ended(call, result, false, "gives an array", Exit::Count::Residual);
-  const bool finite =
-      std::isfinite(PyComplex_Check(result.get()) ? PyComplex_RealAsDouble(result.get())
-                                                  : PyFloat_AsDouble(result.get())) &&
-      PyErr_Occurred() == nullptr;
-  PyErr_Clear();
-  return finite ? vm.give(vm.heap.constant(result)) : vm.call_has_ended(call, result, false);
-}
-
 void add_library_models(ModelTable& table) {
   table.add("functools:", "partial", make_partial);
   table.add("functools:", "partial.__call__", call_partial);
@@ -272,7 +192,6 @@ void add_library_models(ModelTable& table) {
   table.add("builtins:", "property property.__new__ property.__init__ staticmethod classmethod",
             natively);
   table.add("builtins:", "globals", globals);
-  table.add(prelude<"import_name">(), import_name);
   table.add(FIRESTEEL_PRELUDE,
             "call_natively call_with_both enter_natively import_natively report_unraisable",
             natively);

@@ -37,8 +37,8 @@ Model find_model(PyObject* key) {
     for (const auto add :
          {add_attribute_models, add_operator_models, add_conversion_models, add_object_models,
           add_sequence_models, add_dict_models, add_set_models, add_iterator_models,
-          add_generator_models, add_library_models, add_torch_models, add_size_models,
-          add_optimizer_models, add_collective_models}) {
+          add_generator_models, add_library_models, add_import_models, add_torch_models,
+          add_size_models, add_optimizer_models, add_collective_models}) {
       add(models);
     }
     table = new ModelTable(std::move(models));

@@ -35,6 +35,7 @@ void add_set_models(ModelTable& table);
 void add_iterator_models(ModelTable& table);
 void add_generator_models(ModelTable& table);
 void add_library_models(ModelTable& table);
+void add_import_models(ModelTable& table);
 void add_torch_models(ModelTable& table);
 void add_size_models(ModelTable& table);
 void add_optimizer_models(ModelTable& table);

@@ -1,0 +1,58 @@
+// The import statement. One that has been done before is folded.
+#include "interpreter/containers.h"
+#include "interpreter/fields.h"
+#include "interpreter/models/models.h"
+#include "interpreter/protocols.h"
+
+namespace firesteel {
+namespace {
+
+Val loaded_module(Recording& heap, std::string_view name) {
+  const Val module = find_entry(heap, heap.constant(PyImport_GetModuleDict()),
+                                name_key(heap, heap.string(name)->object.get()));
+  return module && PyType_IsSubtype(module->type, &PyModule_Type) != 0 ? module : Val();
+}
+
+// Empty if it leads above the top package.
+std::string absolute_name(Interpreter& vm, int64_t level, std::string_view name) {
+  if (level == 0) return std::string(name);
+  const Val package = find_entry(vm.heap, vm.globals(), name_key(vm.heap, "__package__"_id));
+  if (!package || package->type != &PyUnicode_Type) return {};
+  std::string base(text_of(vm.heap.fix(package)));
+  for (; level > 1 && !base.empty(); --level)
+    base.resize(base.rfind('.') == std::string::npos ? 0 : base.rfind('.'));
+  return base.empty() || name.empty() ? base : base + "." + std::string(name);
+}
+
+// (level, names to import from it, module), as the statement has them.
+bool import_name(Interpreter& vm, const Call& call) {
+  Recording& heap = vm.heap;
+  const Val hook = find_entry(heap, vm.builtins(), name_key(heap, "__import__"_id));
+  if (!hook) return vm.raise(PyExc_ImportError, "__import__ not found");
+  const Call real = {hook, {call[2], vm.globals(), heap.none(), call[1], call[0]}};
+  if (hook->type != &PyCFunction_Type) return vm.call_residual(real);
+  const std::string name =
+      absolute_name(vm, fixed_integer(heap, call[0]).value(), text_of(heap.fix(call[2])));
+  Val module = loaded_module(heap, name);
+  if (module && call[1]->is(Py_None))
+    module = loaded_module(heap, std::string_view(name).substr(0, name.find('.')));
+  bool ready = static_cast<bool>(module);
+  if (ready && !call[1]->is(Py_None) && complete(heap, call[1])) {
+    const Val contents = instance_dict(heap, module);
+    const auto has = [&](PyObject* attribute) {
+      return static_cast<bool>(find_entry(heap, contents, name_key(heap, attribute)));
+    };
+    // Only a package may have to import what it lacks.
+    ready = std::ranges::all_of(call[1]->items,
+                                [&](const Val& wanted) { return has(heap.fix(wanted)); }) ||
+            !has("__path__"_id);
+  }
+  return ready ? vm.give(module)
+               : vm.call_residual(real, "has yet to import " + name, Exit::Count::FillsCache);
+}
+
+}  // namespace
+
+void add_import_models(ModelTable& table) { table.add(prelude<"import_name">(), import_name); }
+
+}  // namespace firesteel

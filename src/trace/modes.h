@@ -1,0 +1,21 @@
+// This header needs none of torch's.
+#pragma once
+
+#include "trace/facts.h"
+
+namespace firesteel {
+
+// The state of the thread and of torch that changes what an op does.
+struct Modes {
+  uint64_t included_keys = 0, excluded_keys = 0;
+  int8_t default_dtype = 0, cpu_autocast_dtype = 0, cuda_autocast_dtype = 0;
+  bool grad = false, mkldnn = false, flash_attention = false, math_attention = false;
+  // Names a mode that has to see every op, if one is active. Nothing is recorded under it.
+  const char* intercepted_by = nullptr;
+
+  static Modes current();
+  [[nodiscard]] Facts facts() const;
+  bool operator==(const Modes&) const = default;
+};
+
+}  // namespace firesteel
