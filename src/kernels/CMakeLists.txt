@@ -7,6 +7,10 @@ function(add_instruction_set isa)
   target_compile_definitions(kernels_${isa} PRIVATE FIRESTEEL_ISA=${isa} FIRESTEEL_ISA_NAME="${isa}")
   # Only explicit multiply-adds are fused, so that a chain rounds where eager's ops do.
   target_compile_options(kernels_${isa} PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd ${ARGN})
+  # Weights that are mapped from a file may lie at any address, and eager reads them there. So do the
+  # kernels, and the compiler must never count on an element's alignment to reach a vector's.
+  target_compile_options(kernels_${isa} PRIVATE -fno-sanitize=alignment
+                         $<$<CXX_COMPILER_ID:GNU>:--param=vect-max-peeling-for-alignment=0>)
   target_sources(firesteel_kernels PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 

@@ -2,7 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include <bit>
+#include <cstring>
 
 #include "runtime/threads.h"
 
@@ -13,11 +13,14 @@ namespace {
 // torch's fused optimizers write weights without raising their versions.
 uint64_t fingerprint_of(const at::Tensor& weight) {
   constexpr int64_t kSamples = 7;
-  const auto* values = weight.const_data_ptr<float>();
+  const auto* bytes = static_cast<const char*>(weight.const_data_ptr());
   const int64_t last = weight.is_non_overlapping_and_dense() ? weight.numel() - 1 : 0;
   uint64_t hash = 0;
-  for (int64_t i = 0; i <= kSamples; ++i)
-    hash = hash * 0x9E3779B97F4A7C15ULL + std::bit_cast<uint32_t>(values[last * i / kSamples]);
+  for (int64_t i = 0; i <= kSamples; ++i) {
+    uint32_t bits = 0;  // A weight may lie at any address.
+    std::memcpy(&bits, bytes + last * i / kSamples * sizeof bits, sizeof bits);
+    hash = hash * 0x9E3779B97F4A7C15ULL + bits;
+  }
   return hash;
 }
 
