@@ -86,12 +86,18 @@ def _drawn_graphs(report: Report) -> set[str]:
     return {g.name for g, before in zip(graphs, totals, strict=False) if before < _MOST_DRAWN_STEPS}
 
 
+def _from_here(file: str) -> str:
+    # The shell's folder, because the script may have moved to one that is gone by now.
+    return file.removeprefix(os.path.join(os.environ.get("PWD", ""), ""))
+
+
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"duration": duration, "size": size, "counted": counted}
+    environment.filters["from_here"] = _from_here
     environment.globals |= {
         "source": _source,
         "slowest_steps": _slowest_steps,
