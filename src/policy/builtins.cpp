@@ -193,11 +193,12 @@ bool is_value_type(PyTypeObject* type) {
 }
 
 std::string full_name_of(PyObject* callable) {
-  const Ref module =
-      Ref::steal(is_function(callable) || PyCFunction_Check(callable) ? PyObject_GetAttr(callable, "__module__"_id) : nullptr);
+  const Ref module = Ref::steal(is_function(callable) || PyCFunction_Check(callable)
+                                    ? PyObject_GetAttr(callable, "__module__"_id)
+                                    : nullptr);
   PyErr_Clear();
-  const bool has_module =
-      module && PyUnicode_Check(module.get()) && !is_one_of(text_of(module.get()), "__main__ builtins");
+  const bool has_module = module && PyUnicode_Check(module.get()) &&
+                          !is_one_of(text_of(module.get()), "__main__ builtins");
   return (has_module ? std::string(text_of(module.get())) + "." : "") + name_of(callable);
 }
 

@@ -54,7 +54,8 @@ bool call_operator(Interpreter& vm, const Call& call) {
   if (!function || !name || name->type != &PyUnicode_Type) return false;
   const Call inner = {function, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords};
   // Another library's kernel may be Python, which has to see the writes that came before it.
-  if (text_of(heap.fix(name)).starts_with("aten::")) return function->fixed && vm.call_tensor_op(inner);
+  if (text_of(heap.fix(name)).starts_with("aten::"))
+    return function->fixed && vm.call_tensor_op(inner);
   return vm.call_directly({call[0], inner.arguments, inner.keywords});
 }
 
