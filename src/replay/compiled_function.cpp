@@ -62,7 +62,9 @@ void CompiledFunction::note_fallback(PyObject* target, const std::string& reason
 Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional,
                            PyObject* keywords) {
   renew_trace();
-  if (calls_in_vain_ >= limits::kCallsInVain && !std::has_single_bit(++calls_in_vain_) &&
+  const bool has_given_up = calls_in_vain_ >= limits::kCallsInVain;
+  if (has_given_up) ++calls_in_vain_;
+  if (has_given_up && !std::has_single_bit(calls_in_vain_) &&
       calls_in_vain_ % limits::kMostCallsPerRetry != 0) {
     ++stats().fallbacks;
     ++process_stats().fallbacks;

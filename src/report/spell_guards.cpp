@@ -50,7 +50,7 @@ std::string_view symbol_of(std::string_view function) {
 }
 
 // A name is made of earlier ones, so without a bound they could double at each step.
-std::string shortened(std::string text) {
+std::string shortened(const std::string& text) {
   constexpr size_t kLongest = 240;
   return text.size() <= kLongest ? text : "..." + text.substr(text.size() - kLongest);
 }
@@ -151,7 +151,7 @@ void Speller::follow(const Check& check) {
     case Compute: out.text = spell(segment_.checks.computations[check.number]); break;
     default: return;
   }
-  out.text = shortened(std::move(out.text));
+  out.text = shortened(out.text);
   names_[check.out] = std::move(out);
 }
 
@@ -183,7 +183,7 @@ void Speller::follow(const firesteel::Probe& probe, const Name& subject) {
         out.owner = subject.owner;
       }
     }
-    out.text = shortened(std::move(out.text));
+    out.text = shortened(out.text);
   }
   for (const Check& guard : probe.on_change) follow(guard);
 }

@@ -27,8 +27,9 @@ class GraphRef {
     if (Py_IsInitialized() == 0) {
       object_.release();
     } else if (object_) {
-      const pybind11::gil_scoped_acquire gil;
+      const PyGILState_STATE state = PyGILState_Ensure();
       object_ = {};
+      PyGILState_Release(state);
     }
   }
   GraphRef(const GraphRef&) = delete;
