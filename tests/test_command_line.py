@@ -136,6 +136,7 @@ def test_disable(monkeypatch):
 def test_importing_and_compiling_load_nothing_heavy(run):
     script = """
 import sys, torch
+torch.ones(1, requires_grad=True).sum().backward()  # Which has imports of its own.
 before = set(sys.modules)
 import firesteel
 f = firesteel.compile(lambda x: x * 2)

@@ -68,6 +68,12 @@ def test_needs_no_residual_call(number):
     assert firesteel.stats(compiled).residual_calls == 0
 
 
+@pytest.mark.filterwarnings("ignore:Can't initialize NVML")
+def test_looking_for_gpus_as_lightning_has_torch_do(monkeypatch):
+    monkeypatch.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    assert_replays(lambda x: x * torch.cuda.is_available(), randn(3))
+
+
 def test_rank_and_world_size_are_guarded(tmp_path):
     def f(x):
         if not torch.distributed.is_initialized():

@@ -92,6 +92,7 @@ bool Interpreter::call_function(const Call& call) {
         call, Exit::Count::Residual,
         std::string(text_of(reinterpret_cast<PyCodeObject*>(code->object.get())->co_qualname)),
         "inspects its frames", true);
+  if (kind == CallKind::Direct) return call_directly(call);
   if (const std::string& unsupported = decode(code->object.get()).unsupported;
       !unsupported.empty()) {
     return call_residual(call, "is not captured, because " + unsupported);

@@ -7,6 +7,14 @@
 #include "trace/limits.h"
 
 namespace firesteel {
+namespace {
+
+bool is_data(ObjectKind kind) {
+  using enum ObjectKind;
+  return kind == Instance || kind == Tuple || kind == List || kind == Dict || kind == Set;
+}
+
+}  // namespace
 
 void Interpreter::add_effects(Serializer& serializer) {
   done_ = true;
@@ -110,6 +118,7 @@ void Interpreter::add_visible_frames(Serializer& serializer) {
 
 void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result) {
   Exit& exit = heap.segment().exit;
+  Vals held;
   const auto take_snapshot = [&](bool numbers_are_inputs) {
     Snapshot snapshot = {.awaits_result = awaits_result, .result_sizes = result_sizes_};
     exit.carried.clear();
@@ -121,10 +130,19 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result)
     }
     snapshot.changing_inputs = state.changing_inputs();
     snapshot.flexible_inputs = state.flexible_inputs();
+    if (trace_ == nullptr) held = state.entered();
     return snapshot;
   };
   Snapshot snapshot = take_snapshot(false);
   if (trace_ == nullptr) {
+    // Generators and the prelude's frames are never handed over. Data that they pile up would be
+    // copied at every exit, so it becomes real.
+    if (held.size() > limits::kValuesInLooseSnapshot) {
+      for (const Val& value : held) {
+        if (value->is_virtual() && is_data(value->kind)) serializer.operand(value);
+      }
+      snapshot = take_snapshot(false);
+    }
     recorded_.loose_junction = std::make_unique<Junction>(Junction{std::move(snapshot)});
     exit.next = recorded_.loose_junction.get();
     return;

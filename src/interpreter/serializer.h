@@ -25,6 +25,7 @@ class Serializer {
   Invocation invocation(const Call& call);
   [[nodiscard]] const std::vector<int32_t>& changing_inputs() const { return changing_inputs_; }
   [[nodiscard]] const std::vector<int32_t>& flexible_inputs() const { return flexible_inputs_; }
+  [[nodiscard]] const Vals& entered() const { return entered_; }
   [[nodiscard]] bool has(const Val& value) const { return done_.contains(value.get()); }
 
  private:

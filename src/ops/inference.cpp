@@ -45,7 +45,11 @@ class StandIns {
     TORCH_CHECK(layout.strides.size() == layout.sizes.size(), "no stand-in for a sparse tensor");
     const bool is_view = op_info(node_.op).op_class == OpClass::View;
     at::Tensor tensor = zeros_in(layout, !is_view);
-    if (op_info(node_.op).raises_on_integers) tensor.fill_(1);
+    // LAPACK counts pivots from one, and given a zero it writes outside the matrix.
+    const bool are_pivots =
+        c10::isIntegralType(layout.dtype, false) &&
+        (find_argument(node_, "pivots") != nullptr || find_argument(node_, "LU_pivots") != nullptr);
+    if (are_pivots || op_info(node_.op).raises_on_integers) tensor.fill_(1);
     // Some ops choose their kernel by this.
     if (node_.taped && !is_view && graph_.values[value].requires_grad &&
         !node_.op.schema().is_mutable()) {

@@ -15,6 +15,8 @@ inline constexpr size_t kInstructionsInSegment = 8'000'000;
 // become inputs, which closes loops.
 inline constexpr size_t kSnapshotsWithNumbers = 16;
 inline constexpr size_t kSnapshotsWithContainers = 64;
+// After giving up, the data in a snapshot with more values than this is built.
+inline constexpr size_t kValuesInLooseSnapshot = 256;
 
 // After giving up, and so many fallbacks in a row, the trace is tried at doubling intervals.
 inline constexpr size_t kCallsInVain = 64, kMostCallsPerRetry = 8191;

@@ -17,7 +17,7 @@ def run(*arguments):
 def test_a_sample():
     done = run("-m", "trust.databases", "--sample")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"'one graph': (\d+)", done.stdout)[1]) > 1000
+    assert int(re.search(r"samples: .*'one graph': (\d+)", done.stdout)[1]) > 1000
 
 
 def test_a_mismatch_would_show():

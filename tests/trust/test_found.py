@@ -6,7 +6,7 @@ import firesteel
 import pytest
 import torch
 import torch.nn.functional as F
-from replaying import assert_replays, randn, steps
+from replaying import assert_replays, description, randn, steps
 
 
 def test_batch_norm_gives_its_empty_statistics_in_evaluation():
@@ -95,3 +95,16 @@ def test_tensors_at_odd_addresses(dtype, freeze):
         wanted = f(*[each.clone() for each in arguments])
         torch.testing.assert_close(compiled(*arguments), wanted, rtol=1e-4, atol=1e-4)
     assert firesteel.stats(compiled).replays == 1 and "loop" in steps(compiled)
+
+
+def test_pivots_are_never_tried_as_zeros():
+    """torch 2.11 would corrupt the heap. Later ones refuse, which would end the graph."""
+
+    def f(matrix, right):
+        factors, pivots, _ = torch.linalg.ldl_factor_ex(matrix @ matrix.T + torch.eye(5))
+        return torch.linalg.ldl_solve(factors, pivots, right)
+
+    compiled = assert_replays(
+        f, lambda: (torch.randn(5, 5), torch.randn(5, 5)), rtol=1e-3, atol=1e-4
+    )
+    assert "exit: call" not in description(compiled)

@@ -68,6 +68,29 @@ def test_a_million_trips_of_tensors(has_branch):
         assert firesteel.compile(f)(torch.tensor(1)) == 1_000_001
 
 
+class Squares:
+    def __getitem__(self, index):
+        return range(120_000)[index] ** 2
+
+
+def chained(items):
+    chain = None
+    for item in items:
+        chain = [item, chain]
+        yield chain[0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [lambda items: list(zip(items, items)), lambda items: sum(abs(x) for x in chained(items))],
+    ids=["built-in", "generator"],
+)
+def test_data_that_grows_in_a_frame_that_cpython_cannot_finish(f):
+    compiled = firesteel.compile(f)
+    with warns("stops compiling"):
+        assert compiled(Squares()) == f(Squares())
+
+
 def test_deep_recursion():
     def f(x, depth):
         return x if depth == 0 else f(x + 1, depth - 1)

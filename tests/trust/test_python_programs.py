@@ -65,6 +65,11 @@ START = compile(
     PREAMBLE
     + """
 items, table, box = [1, 2], {"k": 3}, Box(4)
+def get_item(self, i):
+    # A class such as `list` has an item for every index, so a loop would never end.
+    if i == 9: raise IndexError
+    return self.v[i]
+Box.__getitem__ = get_item
 def helper(v, step=1):
     if v == step: raise KeyError(v)
     return [v, step]
