@@ -19,6 +19,8 @@ class Stats(NamedTuple):
     """Calls into ordinary Python that replays and recordings made."""
     last_fallback: str | None
     """Why the latest fallback was one."""
+    direct_calls: int
+    """Real calls that ran none of the program's Python. Each ends a graph."""
 
     @property
     def calls(self) -> int:
@@ -47,11 +49,13 @@ def stats(compiled: Any = None) -> Stats:
     parts = [_native.stats(part) for part in parts_of(compiled)]
     if not parts and not _settings.is_disabled():
         raise TypeError(f"expected what firesteel.compile returned, got {type(compiled).__name__}")
-    replays, recordings, fallbacks, residual_calls = (
-        sum(part[:4][field] for part in parts) for field in range(4)
-    )
-    reason = next((part[4] for part in parts if part[4]), None)
-    return Stats(replays, recordings, fallbacks, residual_calls, reason)
+    totals: dict[str, Any] = {}
+    for index, field in enumerate(Stats._fields):
+        values = [part[index] for part in parts]
+        totals[field] = (
+            next(filter(None, values), None) if field == "last_fallback" else sum(values)
+        )
+    return Stats(**totals)
 
 
 def reset() -> None:

@@ -3,6 +3,8 @@
 #include "bindings/compiled_type.h"
 #include "bindings/diagnostics.h"
 #include "graph/faults.h"
+#include "interpreter/models/models.h"
+#include "policy/policy.h"
 #include "python/building.h"
 #include "runtime/failing_allocator.h"
 
@@ -55,6 +57,12 @@ PyObject* inject(PyObject* /*module*/, PyObject* arguments) {
   return PyBool_FromLong(armed_fault.kind.exchange(kind) == Fault::None ? 1 : 0);
 }
 
+PyObject* tables(PyObject* /*module*/, PyObject* /*unused*/) {
+  return at_boundary([] {
+    return dict_of("pure", list_of(pure_builtins()), "models", list_of(model_table().keys()));
+  });
+}
+
 }  // namespace
 
 void add_diagnostics(PyObject* module) {
@@ -63,6 +71,7 @@ void add_diagnostics(PyObject* module) {
                                     {"on_recording", observe, METH_O},
                                     {"dump_into", dump_into, METH_O},
                                     {"inject", inject, METH_VARARGS},
+                                    {"tables", tables, METH_NOARGS},
                                     {}};
   checked(PyModule_AddFunctions(module, functions));
 }

@@ -12,8 +12,8 @@ PyObject* stats(PyObject* /*module*/, PyObject* compiled) {
   return at_boundary([&] {
     const Stats& counts = compiled == Py_None ? process_stats() : function_of(compiled).stats();
     const char* reason = counts.last_fallback.empty() ? nullptr : counts.last_fallback.c_str();
-    return checked(Py_BuildValue("KKKKz", counts.replays, counts.recordings, counts.fallbacks,
-                                 counts.residual_calls, reason));
+    return checked(Py_BuildValue("KKKKzK", counts.replays, counts.recordings, counts.fallbacks,
+                                 counts.residual_calls, reason, counts.direct_calls));
   });
 }
 

@@ -27,10 +27,19 @@ _PyStackRef slot_for(PyObject* owned) {
   return owned == nullptr ? PyStackRef_NULL : PyStackRef_FromPyObjectSteal(owned);
 }
 void set_top(FrameData* data, int top) { data->stackpointer = data->localsplus + top; }
+int top_of(FrameData* data) { return static_cast<int>(data->stackpointer - data->localsplus); }
+Ref share(_PyStackRef slot) {
+  if (PyStackRef_IsTaggedInt(slot)) return checked(PyLong_FromSsize_t(PyStackRef_UntagInt(slot)));
+  return Ref::borrow(object_in(slot));
+}
+void close_slot(_PyStackRef slot) { PyStackRef_XCLOSE(slot); }
 #else
 PyObject* object_in(PyObject* slot) { return slot; }
 PyObject* slot_for(PyObject* owned) { return owned; }
 void set_top(FrameData* data, int top) { data->stacktop = top; }
+int top_of(FrameData* data) { return data->stacktop; }
+Ref share(PyObject* slot) { return Ref::borrow(slot); }
+void close_slot(PyObject* slot) { Py_XDECREF(slot); }
 #endif
 
 #if PY_MINOR_VERSION >= 13
@@ -47,8 +56,10 @@ FrameData*& innermost(PyThreadState* thread) { return thread->cframe->current_fr
 
 #if PY_MINOR_VERSION >= 12
 int& recursion_left(PyThreadState* thread) { return thread->py_recursion_remaining; }
+PyObject* function_of(FrameData* data) { return object_in(data->f_funcobj); }
 #else
 int& recursion_left(PyThreadState* thread) { return thread->recursion_remaining; }
+PyObject* function_of(FrameData* data) { return as_object(data->f_func); }
 #endif
 
 // Where a frame stands that is to go on at `offset`.
@@ -96,6 +107,41 @@ PyObject* make_traceback(PyObject* /*self*/, PyObject* const* arguments, Py_ssiz
   } catch (const PythonError&) {
     return nullptr;
   }
+}
+
+PyObject* read_generator(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t /*count*/) try {
+  auto* generator = reinterpret_cast<PyGenObject*>(arguments[0]);
+  const int8_t state = generator->gi_frame_state;
+  if (state == FRAME_EXECUTING) return PyErr_Format(PyExc_ValueError, "it is running");
+  if (state >= FRAME_COMPLETED)
+    return Py_BuildValue("(i)", static_cast<int>(GeneratorState::Finished));
+  FrameData* data = data_of(generator);
+  const auto position =
+      instruction_of(data) - reinterpret_cast<_Py_CODEUNIT*>(code_of(data)->co_code_adaptive);
+  PyObject* handled = generator->gi_exc_state.exc_value;
+  std::vector<Ref> parts = {
+      checked(PyLong_FromLong(static_cast<int>(
+          state == FRAME_CREATED ? GeneratorState::Created : GeneratorState::Suspended))),
+      checked(PyLong_FromLong(position - before_resuming(0))), Ref::borrow(function_of(data)),
+      Ref::borrow(code_of(data)), Ref::borrow(handled == Py_None ? nullptr : handled)};
+  for (int i = 0; i < top_of(data); ++i) parts.push_back(share(data->localsplus[i]));
+  for (Ref& part : parts) {
+    if (!part) part = Ref::borrow(arguments[1]);
+  }
+  return make_tuple(&PyTuple_Type, std::move(parts)).release();
+} catch (const std::exception&) {
+  return PyErr_NoMemory();
+}
+
+PyObject* empty_generator(PyObject* /*self*/, PyObject* object) {
+  auto* generator = reinterpret_cast<PyGenObject*>(object);
+  FrameData* data = data_of(generator);
+  generator->gi_frame_state = FRAME_EXECUTING;
+  for (int i = 0; i < top_of(data); ++i)
+    close_slot(std::exchange(data->localsplus[i], slot_for(nullptr)));
+  set_top(data, code_of(data)->co_nlocalsplus);
+  Py_CLEAR(generator->gi_exc_state.exc_value);
+  Py_RETURN_NONE;
 }
 
 #if PY_MINOR_VERSION >= 12
@@ -194,6 +240,19 @@ void fill_generator(PyObject* generator, GeneratorState state, int32_t resume_of
 PyObject* make_traceback_function() {
   static PyMethodDef definition = {"make_traceback", _PyCFunction_CAST(make_traceback),
                                    METH_FASTCALL};
+  static PyObject* const function = PyCFunction_New(&definition, nullptr);
+  return function;
+}
+
+PyObject* read_generator_function() {
+  static PyMethodDef definition = {"read_generator", _PyCFunction_CAST(read_generator),
+                                   METH_FASTCALL};
+  static PyObject* const function = PyCFunction_New(&definition, nullptr);
+  return function;
+}
+
+PyObject* empty_generator_function() {
+  static PyMethodDef definition = {"empty_generator", empty_generator, METH_O};
   static PyObject* const function = PyCFunction_New(&definition, nullptr);
   return function;
 }

@@ -52,5 +52,18 @@ void fill_generator(PyObject* generator, GeneratorState state, int32_t resume_of
 // Python functions, for use as steps of a trace.
 PyObject* make_traceback_function();  // (next entry or None, code, globals, offset)
 PyObject* run_frame_function();       // (activation)
+// (generator, missing) gives a tuple by GeneratorPart, with `missing` for null. Raises if it runs.
+PyObject* read_generator_function();
+// (generator) takes its state away, after which it counts as running.
+PyObject* empty_generator_function();
+
+enum GeneratorPart : uint8_t {
+  kPartState,
+  kPartOffset,
+  kPartFunction,
+  kPartCode,
+  kPartHandled,
+  kPartSlots,  // And all after it.
+};
 
 }  // namespace firesteel

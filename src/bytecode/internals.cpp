@@ -63,7 +63,19 @@ PyObject* peek_cache(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t 
                                        : reinterpret_cast<CacheLink*>(entry.get())->result);
 }
 
+PyObject* count_remaining(PyObject* /*self*/, PyObject* iterator) {
+  const Ref recipe = Ref::steal(PyObject_CallMethodNoArgs(iterator, "__reduce__"_id));
+  if (!recipe) return nullptr;
+  return PyLong_FromSsize_t(Py_SIZE(tuple_items(tuple_items(recipe.get())[1])[0]));
+}
+
 }  // namespace
+
+PyObject* count_remaining_function() {
+  static PyMethodDef definition = {"count_remaining", count_remaining, METH_O};
+  static PyObject* const function = PyCFunction_New(&definition, nullptr);
+  return function;
+}
 
 void* attachment_of(PyObject* code) {
   void* attachment = nullptr;

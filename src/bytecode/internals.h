@@ -28,6 +28,12 @@ inline PyObject* referent_of(PyObject* weak_reference) {
   return Py_REFCNT(object) > 0 ? object : Py_None;
 }
 
+inline bool has_weak_references(PyObject* object) {
+  const Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
+  return offset != 0 &&
+         *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset) != nullptr;
+}
+
 // Where a function keeps its annotations, or the function that computes them.
 #if PY_MINOR_VERSION >= 14
 inline constexpr int64_t kAnnotationsOffset = offsetof(PyFunctionObject, func_annotate);
@@ -64,5 +70,9 @@ inline PyObject*& word_at(PyObject* object, int64_t offset) {
 // A Python function (default, cache, *args, **kwargs). It gives what a functools.lru_cache holds
 // for these arguments, or the default, and leaves the cache's statistics and order alone.
 PyObject* peek_cache_function();
+
+// A Python function (iterator), for one over a dict or a set: how many items it has left to give.
+// It raises if the iterator will, and leaves it as it is.
+PyObject* count_remaining_function();
 
 }  // namespace firesteel

@@ -2,6 +2,7 @@
 #include "bytecode/frames.h"
 #include "bytecode/internals.h"
 #include "interpreter/binding.h"
+#include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
 #include "interpreter/interpreter.h"
@@ -53,6 +54,9 @@ bool unbind(Recording& heap, Call& call) {
 }  // namespace
 
 bool Interpreter::call(Call call) {
+  // Objects that pass a call on to each other without end. CPython has the error for that.
+  constexpr size_t kMostNested = 64;
+  if (++nested_calls_ > kMostNested) return call_residual(call, "is nested too deeply");
   while (unbind(heap, call)) {
   }
   if (is_builtin(call.callee) && !identity_decides(call.callee->object.get()))
@@ -88,16 +92,15 @@ bool Interpreter::call_function(const Call& call) {
 
   const CallKind kind = kind_of_code(code->object.get(), globals);
   if (kind == CallKind::ReadsFrames)
-    return exit_with_call(
-        call, Exit::Count::Residual,
-        std::string(text_of(reinterpret_cast<PyCodeObject*>(code->object.get())->co_qualname)),
-        "inspects its frames", true);
+    return exit_with_call(call, Exit::Count::Residual, name_of_code(code->object.get()),
+                          "inspects its frames", true);
   if (kind == CallKind::Direct) return call_directly(call);
   if (const std::string& unsupported = decode(code->object.get()).unsupported;
       !unsupported.empty()) {
     return call_residual(call, "is not captured, because " + unsupported);
   }
   if (kind != CallKind::Inlined || leaves_to_cpython()) return call_residual(call);
+  if (is_slow(code->object.get())) return call_residual(call, kIsQuickerInPython);
   if (frames_.size() >= limits::kInliningDepth) {
     recorded_.is_too_deep = true;
     return call_residual(call, "is nested too deeply");
@@ -140,6 +143,9 @@ bool Interpreter::call_builtin(const Call& call) {
                                       : PyType_IsSubtype(call[0]->type, as_type(owner)) != 0);
     if (!fits) return call_directly(call);
   }
+  if (reads_whole_containers(callee) && std::ranges::none_of(call.arguments, can_run_code) &&
+      std::ranges::any_of(call.arguments, [&](const Val& v) { return is_bulk(heap, v); }))
+    return call_on_bulk(call);
   if (const Model model = find_model(callee); model != nullptr && model(*this, call)) return true;
   switch (kind_of_builtin(callee)) {
     case CallKind::TensorOp: return call_tensor_op(call);
@@ -182,8 +188,7 @@ bool Interpreter::call_residual(const Call& call, std::string_view why, Exit::Co
   std::string name = "an object of type " + std::string(callee->type->tp_name);
   if (callee->object) name = full_name_of(callee->object.get());
   if (callee->is_virtual(ObjectKind::Function))
-    name =
-        text_of(reinterpret_cast<PyCodeObject*>(callee->items[kCode]->object.get())->co_qualname);
+    name = name_of_code(callee->items[kCode]->object.get());
   if (is_builtin(callee) && call.positional() > 0 && call[0]->form != Form::Scalar)
     name += " on " + std::string(call[0]->type->tp_name);
   return exit_with_call(call, count, std::move(name), std::string(why));

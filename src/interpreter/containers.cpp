@@ -2,6 +2,7 @@
 
 #include "bytecode/internals.h"
 #include "interpreter/folding.h"
+#include "interpreter/open_iterators.h"
 
 namespace firesteel {
 namespace {
@@ -197,7 +198,11 @@ Val item_at(Recording& recording, const Val& sequence, int64_t index) {
 
 void append_item(Recording& recording, const Val& list, const Val& item) {
   // A full deque drops an item at its other end.
-  if (list->form == Form::Deque) list->complete = false;
+  if (list->form == Form::Deque) {
+    prepare_to_reshape(recording, list);
+    if (!list->dirty) recording.let_go(list);
+    list->complete = false;
+  }
   if (list->complete) list->items.push_back(item);
   if (list->is_virtual()) return;
   if (list->complete) recording.note_read(list, kWholeContainer);
@@ -207,8 +212,10 @@ void append_item(Recording& recording, const Val& list, const Val& item) {
 }
 
 void set_item_at(Recording& recording, const Val& list, int64_t index, const Val& item) {
-  list->items[index < 0 ? index + std::ssize(list->items) : index] = item;
+  const Val old =
+      std::exchange(list->items[index < 0 ? index + std::ssize(list->items) : index], item);
   if (list->is_virtual()) return;
+  if (old != item) recording.let_go(old);
   note_change(recording, list);
   recording.add_effect(Effect::Kind::Call, {recording.constant("builtins:list.__setitem__"_object),
                                             list, recording.integer(index), item});
@@ -216,6 +223,11 @@ void set_item_at(Recording& recording, const Val& list, int64_t index, const Val
 
 void set_items(Recording& recording, const Val& list, Vals items) {
   if (!list->is_virtual()) {
+    std::unordered_set<const Value*> kept;
+    for (const Val& item : items) kept.insert(item.get());
+    for (const Val& old : list->items) {
+      if (!kept.contains(old.get())) recording.let_go(old);
+    }
     note_change(recording, list);
     const Val all = recording.constant(checked(PySlice_New(nullptr, nullptr, nullptr)));
     recording.add_effect(Effect::Kind::Call,
@@ -232,8 +244,12 @@ Val new_dict(Recording& recording, PyTypeObject* type) {
 Val find_entry(Recording& recording, const Val& container, const Key& key) {
   if (container->fixed && container->type == &PyFrozenSet_Type) complete(recording, container);
   if (!is_frozen(container)) recording.note_read(container, PyObject_Hash(key.token.get()));
-  if (const std::optional<size_t> place = place_of(container, key))
-    return container->table->entries[*place].value;
+  if (const std::optional<size_t> place = place_of(container, key)) {
+    const Val& known = container->table->entries[*place].value;
+    if (container->form == Form::Dict && container->object && !container->dirty && key.constant)
+      recording.expect_unchanged(known, PyDict_GetItem(container->object.get(), key.token.get()));
+    return known;
+  }
   if (container->complete) return {};
   Val value = load_entry(recording, container, key);
   add_place(container, key, value);
@@ -241,8 +257,16 @@ Val find_entry(Recording& recording, const Val& container, const Key& key) {
 }
 
 void set_entry(Recording& recording, const Val& dict, const Key& key, const Val& value) {
+  const std::optional<size_t> place = place_of(dict, key);
+  const Val old = place ? dict->table->entries[*place].value : Val();
+  if (!old || !value) prepare_to_reshape(recording, dict);
   store(dict, key, value);
   if (dict->is_virtual()) return;
+  if (!place && !dict->complete && key.constant) {
+    recording.let_go_of_entry(dict, key.token.get());
+  } else if (old != value) {
+    recording.let_go(old);
+  }
   note_change(recording, dict);
   recording.note_write(dict, PyObject_Hash(key.token.get()));
   if (!is_ordered_dict(dict)) {
@@ -287,11 +311,13 @@ Val new_set(Recording& recording) {
 void set_membership(Recording& recording, const Val& set, const Key& key, bool member) {
   const Val method =
       recording.constant(member ? "builtins:set.add"_object : "builtins:set.discard"_object);
+  prepare_to_reshape(recording, set);
   store(set, key, member ? key.value : Val());
   if (set->is_virtual()) {
     set->items.insert(set->items.end(), {method, key.value});
     return;
   }
+  if (!member) recording.let_go(key.value);
   // Only the real set knows its new order.
   set->complete = false;
   note_change(recording, set);
@@ -302,6 +328,7 @@ void set_membership(Recording& recording, const Val& set, const Key& key, bool m
 void add_all(Recording& recording, const Val& set, PyObject* elements) {
   const Val method = recording.constant("builtins:set.update"_object),
             argument = recording.constant(elements);
+  prepare_to_reshape(recording, set);
   apply_history(recording, set, method, argument);
   set->items.insert(set->items.end(), {method, argument});
 }

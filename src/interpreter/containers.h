@@ -21,6 +21,10 @@ struct Key {
 std::optional<Key> key_of(Recording& recording, const Val& value);
 Key name_key(Recording& recording, PyObject* name);
 
+// Whether it is an external container, or a view of one, with too much data or too many lengths for
+// its elements to be guarded.
+bool is_bulk(Recording& recording, const Val& value);
+
 // Loads all the contents. False if a key is not understood.
 bool complete(Recording& recording, const Val& container);
 Val length_of(Recording& recording, const Val& container);

@@ -3,7 +3,9 @@
 #include "bytecode/frames.h"
 #include "interpreter/fields.h"
 #include "interpreter/interpreter.h"
+#include "interpreter/open_iterators.h"
 #include "interpreter/serializer.h"
+#include "policy/policy.h"
 #include "trace/limits.h"
 
 namespace firesteel {
@@ -41,12 +43,12 @@ void Interpreter::exit_with_value(Exit::Kind kind, const Val& value) {
   exit.value = serializer.operand(value);
 }
 
-void Interpreter::exit_before_instruction() {
+void Interpreter::exit_before_instruction(int32_t raises_at) {
   Serializer serializer(heap);
   add_effects(serializer);
   heap.segment().exit.kind = Exit::Kind::Continue;
   heap.segment().exit.site = site();
-  link_next_junction(serializer, false);
+  link_next_junction(serializer, false, raises_at);
 }
 
 bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string callee,
@@ -95,11 +97,19 @@ void Interpreter::hand_over_frame() {
   Frame frame = std::move(frames_.back());
   frames_.pop_back();
   globals_of(frame);
-  const Val handled = frame.slots[kFrameHandled];
+  const Val handled = frame.slots[kFrameHandled], code = frame.slots[kFrameCode];
   const Val activation = heap.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
   activation->position = frame.next_instruction;
-  exit_with_call({heap.constant(run_frame_function()), {activation}}, Exit::Count::None, {}, {},
-                 false, handled);
+  const Call finish = {heap.constant(run_frame_function()), {activation}};
+  Exit& exit = heap.segment().exit;
+  exit.hands_over = true;
+  if (leaves_to_cpython()) {
+    exit_with_call(finish, Exit::Count::None, {}, {}, false, handled);
+    return;
+  }
+  exit_with_call(finish, Exit::Count::Residual, "the rest of " + name_of_code(code->object.get()),
+                 kIsQuickerInPython, false, handled);
+  exit.site = {code->object, frame.current().line};
 }
 
 void Interpreter::add_visible_frames(Serializer& serializer) {
@@ -116,13 +126,17 @@ void Interpreter::add_visible_frames(Serializer& serializer) {
   }
 }
 
-void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result) {
+void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
+                                     int32_t raises_at) {
+  check_for_exit_in_cleanup();
   Exit& exit = heap.segment().exit;
   Vals held;
-  const auto take_snapshot = [&](bool numbers_are_inputs) {
-    Snapshot snapshot = {.awaits_result = awaits_result, .result_sizes = result_sizes_};
+  const auto take_snapshot = [&](bool scalars_are_inputs) {
+    Snapshot snapshot = {
+        .awaits_result = awaits_result, .raises_at = raises_at, .result_sizes = result_sizes_};
+    shadow_iterators(heap, serializer);
     exit.carried.clear();
-    Serializer state(serializer, snapshot.blueprint, exit.carried, numbers_are_inputs);
+    Serializer state(serializer, snapshot.blueprint, exit.carried, scalars_are_inputs);
     for (Frame& frame : frames_) {
       if (!frame.hidden) globals_of(frame);
       snapshot.frames.push_back(
@@ -149,7 +163,7 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result)
   }
   const size_t similar = trace_->snapshots_at(snapshot);
   exit.next = trace_->find(snapshot);
-  if (exit.next == nullptr && similar >= limits::kSnapshotsWithNumbers) {
+  if (exit.next == nullptr && similar >= limits::kSnapshotsWithScalars) {
     snapshot = take_snapshot(true);
     exit.next = trace_->find(snapshot);
   }
@@ -159,7 +173,7 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result)
         const bool grows_or_advances =
             slot && slot->is_virtual() &&
             (slot->form == Form::List || slot->form == Form::Dict || slot->form == Form::Set ||
-             slot->kind == ObjectKind::Iterator);
+             slot->kind == ObjectKind::Iterator || slot->kind == ObjectKind::Shadow);
         if (grows_or_advances) serializer.operand(slot);
       }
     }

@@ -89,7 +89,14 @@ bool accepts(const Val& descriptor, const Val& value) {
 }
 
 void set_field(Recording& recording, const Val& owner, Field field) {
-  if (!owner->is_virtual()) recording.note_write(owner, field.key);
+  if (!owner->is_virtual()) {
+    if (const Field* old = owner->find_field(field.key)) {
+      if (old->value != field.value) recording.let_go(old->value);
+    } else if (!field.descriptor || object_member(field.descriptor) != nullptr) {
+      recording.let_go_of_word(owner, field.key);
+    }
+    recording.note_write(owner, field.key);
+  }
   // Fields are built in the order of their last writes.
   std::erase_if(owner->fields, [&](const Field& old) { return old.key == field.key; });
   owner->fields.push_back(std::move(field));

@@ -1,7 +1,9 @@
 #include "interpreter/folding.h"
 
+#include "bytecode/code.h"
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
+#include "interpreter/purity.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -19,21 +21,42 @@ bool is_plain_container(PyTypeObject* type) {
          type == &PySet_Type || type == &PyFrozenSet_Type || as_object(type) == "torch:Size"_object;
 }
 
-// A fixed object that prints, compares and hashes without running a program's code.
-bool is_plain_object(PyObject* object) {
-  PyTypeObject* type = Py_TYPE(object);
-  if (PyType_Check(object))
-    return type->tp_repr == PyType_Type.tp_repr &&
-           type->tp_richcompare == PyType_Type.tp_richcompare;
+bool is_class_or_member(PyObject* object) {
+  return PyType_Check(object) ||
+         PyType_IsSubtype(Py_TYPE(object), as_type("enum:Enum"_object)) != 0;
+}
+
+bool is_constant_expression(PyTypeObject* type) {
   return type == &PySlice_Type || type == &Py_GenericAliasType ||
-         as_object(type) == "types:UnionType"_object ||
-         PyType_IsSubtype(type, as_type("enum:Enum"_object)) != 0;
+         as_object(type) == "types:UnionType"_object;
+}
+
+void inspect_scalar(Recording& recording, const Val& value, Plainness& found) {
+  found.holds_numpy |= is_numpy_scalar(value->type);
+  // The least limit that a program can set on converting between ints and text.
+  constexpr Py_ssize_t kDigits = 640;
+  PyObject* object = value->object.get();
+  const bool is_long = PyLong_Check(object) ? _PyLong_NumBits(object) > 3 * kDigits
+                       : PyUnicode_Check(object) || PyBytes_Check(object)
+                           ? PyObject_Size(object) > kDigits
+                           : false;
+  if (is_long && !value->varying)
+    recording.fix(recording.compute("sys:get_int_max_str_digits"_object, {}));
 }
 
 void inspect(Recording& recording, const Val& value, int depth, Plainness& found) {
   if (!found.plain) return;
   found.varying |= value->varying;
-  if (value->form == Form::Scalar || (value->fixed && is_plain_object(value->object.get()))) return;
+  if (value->form == Form::Scalar) return inspect_scalar(recording, value, found);
+  if (value->fixed && is_constant_expression(value->type)) return;
+  if (value->fixed && is_class_or_member(value->object.get())) {
+    found.plain = behaves_plainly(recording, value);
+    return;
+  }
+  if (is_bulk(recording, value)) {
+    found.bulk = true;
+    return;
+  }
   if (value->type == &PySlice_Type) {
     for (const Val& part : slice_parts(recording, value))
       inspect(recording, part, depth + 1, found);
@@ -56,7 +79,18 @@ void inspect(Recording& recording, const Val& value, int depth, Plainness& found
   }
 }
 
+bool is_of_numpy(PyObject* callee) {
+  return std::string_view((PyType_Check(callee) ? as_type(callee) : Py_TYPE(callee))->tp_name)
+      .starts_with("numpy.");
+}
+
 }  // namespace
+
+Call strictly(Recording& recording, Call call) {
+  call.arguments.insert(call.arguments.begin(), call.callee);
+  call.callee = recording.constant(FIRESTEEL_PRELUDE "call_numpy_strictly"_object);
+  return call;
+}
 
 Val viewed_dict(const Val& value) {
   const bool is_view = PyType_IsSubtype(value->type, &PyDictKeys_Type) != 0 ||
@@ -68,6 +102,7 @@ Val viewed_dict(const Val& value) {
 Plainness plainness_of(Recording& recording, std::span<const Val> values) {
   Plainness found;
   for (const Val& value : values) inspect(recording, value, 0, found);
+  found.plain &= !found.bulk;
   return found;
 }
 
@@ -122,7 +157,8 @@ Val Peek::adopt(PyObject* result) {
   if (const auto found = originals_.find(result); found != originals_.end())
     return found->second.second;
   PyTypeObject* type = Py_TYPE(result);
-  if (is_value_type(type) || is_plain_object(result) || type == &PyFrozenSet_Type)
+  if (is_value_type(type) || is_class_or_member(result) || is_constant_expression(type) ||
+      type == &PyFrozenSet_Type)
     return recording_.constant(result);
   if (type == &PyDict_Type) {
     Val dict = new_dict(recording_);
@@ -149,17 +185,25 @@ Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
   FoldFailure ignored{};
   FoldFailure& why = failure != nullptr ? *failure : ignored;
   why = FoldFailure::NotPlain;
-  const Plainness operands = plainness_of(recording, call.arguments);
-  if (!operands.plain) return {};
+  Plainness operands;
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    if (!reads_only_builtin_value(call, i)) inspect(recording, call[i], 0, operands);
+  }
+  if (operands.plain && operands.bulk) why = FoldFailure::Bulk;
+  if (!operands.plain || operands.bulk || reaches_beyond_operands(recording, call)) return {};
   if (operands.varying && operands.dirty) throw NeedsCut();
   why = FoldFailure::Raises;
   // A computed result is a copy throughout, which a mutable part would show.
   if (operands.varying)
     return operands.holds_mutable ? Val() : recording.compute(call, /*route=*/0, /*varying=*/true);
   Peek peek(recording, Peek::Externals::Copied);
-  const Ref result = peek.call(call);
+  const bool is_numpy = operands.holds_numpy || is_of_numpy(call.callee->object.get());
+  const Ref result = peek.call(is_numpy ? strictly(recording, call) : call);
   PyErr_Clear();
   if (!result) return {};
+  // NumPy's text follows its print options.
+  if (is_numpy && (PyUnicode_Check(result.get()) || PyBytes_Check(result.get())))
+    return operands.dirty ? Val() : recording.compute(call);
   why = FoldFailure::NotPlain;
   if (Py_TYPE(result.get()) != &PySet_Type) return peek.adopt(result.get());
   if (Val original = peek.adopt(result.get())) return original;

@@ -10,6 +10,8 @@ struct Plainness {
   bool varying = false;
   bool holds_mutable = false;  // Inside another container.
   bool dirty = false;
+  bool bulk = false;  // As in `is_bulk`. That part has not been looked at, so it is not plain.
+  bool holds_numpy = false;
 };
 
 // Guards all that it looks at.
@@ -39,7 +41,7 @@ class Peek {
   std::unordered_map<const Value*, Ref> copies_;
 };
 
-enum class FoldFailure : uint8_t { NotPlain, Raises };
+enum class FoldFailure : uint8_t { NotPlain, Raises, Bulk };
 
 // The result of a pure call: a constant, or a computation among the checks if an operand varies.
 // Null if it has to be made for real.
@@ -47,6 +49,9 @@ Val fold(Recording& recording, const Call& call, FoldFailure* failure = nullptr)
 inline Val fold(Recording& recording, PyObject* callable, Vals arguments) {
   return fold(recording, {recording.constant(callable), std::move(arguments)});
 }
+
+// The same call, but one that raises wherever NumPy's error state would have a say.
+Call strictly(Recording& recording, Call call);
 
 // The dict of which `value` is a virtual view of keys, values or items; else null.
 Val viewed_dict(const Val& value);

@@ -1,7 +1,11 @@
 // A virtual generator keeps its frame's slots as its items, and lends them to the frame stack while
-// it runs. One that escapes becomes a real CPython generator in the same state.
+// it runs. One that escapes becomes a real CPython generator in the same state. A real one can be
+// read into a virtual twin, and is then refilled whenever it is suspended.
 #include "bytecode/frames.h"
+#include "interpreter/containers.h"
+#include "interpreter/fields.h"
 #include "interpreter/interpreter.h"
+#include "interpreter/protocols.h"
 
 namespace firesteel {
 namespace {
@@ -31,22 +35,75 @@ Vals header_of(const Vals& slots) {
   return header;
 }
 
+constexpr intptr_t kTwin = -1;
+
+void set_twin(Recording& heap, const Val& real, const Val& twin) {
+  heap.note_write(real, kTwin);
+  std::erase_if(real->fields, [](const Field& field) { return field.key == kTwin; });
+  real->fields.push_back({kTwin, {}, twin});
+}
+
+Val read_twin(Recording& heap, const Val& real) {
+  const Val read = heap.compute(read_generator_function(), {real, heap.missing()});
+  if (!read) return {};
+  complete(heap, read);
+  Vals parts = read->items;
+  std::ranges::replace(parts, heap.missing(), Val());
+  Val twin = heap.make(ObjectKind::Generator, &PyGen_Type, Vals(kFrameHeader));
+  twin->extent = fixed_integer(heap, parts[kPartState]).value();
+  if (state_of(twin) == GeneratorState::Finished) return twin;
+  const Code& code = decode(parts[kPartCode]->object.get());
+  if (state_of(twin) == GeneratorState::Suspended) {
+    twin->position = std::ranges::find(code.instructions, fixed_integer(heap, parts[kPartOffset]),
+                                       &Instruction::resume_offset) -
+                     code.instructions.begin();
+  }
+  if (!code.unsupported.empty() || twin->position == std::ssize(code.instructions)) return {};
+  twin->items[kFrameFunction] = parts[kPartFunction];
+  twin->items[kFrameCode] = parts[kPartCode];
+  twin->items[kFrameGlobals] = function_part(heap, parts[kPartFunction], kGlobals);
+  twin->items[kFrameHandled] = parts[kPartHandled];
+  twin->items.insert(twin->items.end(), parts.begin() + kPartSlots, parts.end());
+  return twin;
+}
+
 }  // namespace
 
+Val Interpreter::state_of_generator(const Val& generator) {
+  if (generator->is_virtual()) return generator->kind == ObjectKind::Generator ? generator : Val();
+  if (generator->type != &PyGen_Type) return {};
+  heap.note_read(generator, kTwin);
+  if (const Field* twin = generator->find_field(kTwin)) return twin->value;
+  // Most generators from outside load data, for which one real call is best. Only fullgraph has no
+  // such call to make.
+  Val twin = trace_ != nullptr && trace_->fullgraph ? read_twin(heap, generator) : Val();
+  if (twin) generator->fields.push_back({kTwin, {}, twin});
+  return twin;
+}
+
 bool Interpreter::wake(const Val& generator, const Val& otherwise) {
-  if (state_of(generator) == GeneratorState::Running)
+  const Val state = state_of_generator(generator);
+  if (state_of(state) == GeneratorState::Running)
     return !raise(PyExc_ValueError, "generator already executing");
   std::erase(open_generators_, generator);
-  Vals slots = std::exchange(generator->items, header_of(generator->items));
+  Vals slots = state->items;
   slots[kFrameGenerator] = generator;
   slots[kFrameDefault] = otherwise;
-  push_frame(std::move(slots), static_cast<int32_t>(generator->position));
-  set_state(generator, GeneratorState::Running);
+  const auto position = static_cast<int32_t>(state->position);
+  // An effect may hold the twin, so that stays as it is.
+  const Val running = generator == state ? state : heap.make(ObjectKind::Generator, &PyGen_Type);
+  running->items = header_of(slots);
+  set_state(running, GeneratorState::Running);
+  if (generator != state) {
+    heap.add_effect(Effect::Kind::Call, {heap.constant(empty_generator_function()), generator});
+    set_twin(heap, generator, running);
+  }
+  push_frame(std::move(slots), position);
   return true;
 }
 
 bool Interpreter::resume(const Val& generator, const Val& sent, const Val& otherwise) {
-  const GeneratorState state = state_of(generator);
+  const GeneratorState state = state_of(state_of_generator(generator));
   if (state == GeneratorState::Finished)
     return otherwise ? give(otherwise) : raise(PyExc_StopIteration, Vals());
   if (state == GeneratorState::Created && !sent->is(Py_None)) {
@@ -57,7 +114,8 @@ bool Interpreter::resume(const Val& generator, const Val& sent, const Val& other
 }
 
 bool Interpreter::throw_into(const Val& generator, const Val& exception) {
-  if (state_of(generator) != GeneratorState::Finished && !wake(generator, {})) return true;
+  if (state_of(state_of_generator(generator)) != GeneratorState::Finished && !wake(generator, {}))
+    return true;
   // Only what the generator itself is handling becomes the context.
   if (frames_.back().slots[kFrameGenerator] == generator && frames_.back().slots[kFrameHandled])
     chain(exception);
@@ -79,6 +137,7 @@ void Interpreter::suspend_generator() {
     watch_generator(generator);
   } else {
     heap.add_effect(Effect::Kind::FillGenerator, {owner, generator});
+    set_twin(heap, owner, generator);
   }
   give(yielded);
 }
@@ -89,7 +148,9 @@ void Interpreter::finish_generator(Frame& frame) {
                             ? owner
                             : heap.make(ObjectKind::Generator, &PyGen_Type, header_of(frame.slots));
   set_state(generator, GeneratorState::Finished);
-  if (!owner->is_virtual()) heap.add_effect(Effect::Kind::FillGenerator, {owner, generator});
+  if (owner->is_virtual()) return;
+  heap.add_effect(Effect::Kind::FillGenerator, {owner, generator});
+  set_twin(heap, owner, generator);
 }
 
 void Interpreter::watch_generator(const Val& generator) {

@@ -1,12 +1,10 @@
 #include "interpreter/interpreter.h"
 
-#include <chrono>
-
 #include "graph/faults.h"
 #include "interpreter/fields.h"
+#include "interpreter/open_iterators.h"
 #include "interpreter/serializer.h"
 #include "policy/policy.h"
-#include "trace/limits.h"
 
 namespace firesteel {
 
@@ -22,8 +20,9 @@ std::string describe_failure(const std::exception& error) {
          std::string(text_of(checked(PyObject_Repr(exception.get())).get()));
 }
 
-Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption)
-    : heap(registers, junction, trace != nullptr ? trace->dynamic : Dynamic::Never),
+Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers,
+                         std::optional<Interruption>& interruption)
+    : heap(registers, junction, trace),
       trace_(trace),
       junction_(junction),
       interruption_(interruption),
@@ -31,7 +30,6 @@ Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers,
       gives_float_(junction.snapshot.awaits_result && PyFloat_Check(registers.back().get())) {}
 
 Recorded Interpreter::run(bool raised) {
-  using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   heap.segment().notes.inputs = input_count_;
   heap.locate = [this] { return site_index(); };
@@ -46,7 +44,10 @@ Recorded Interpreter::run(bool raised) {
   }
   heap.segment().notes.recording_seconds =
       std::chrono::duration<float>(Clock::now() - start).count();
+  if (!has_handled_op_) heap.segment().timing.moments = {};
   try {
+    if (trace_ != nullptr) weigh_segment();
+    if (is_provisional_) trace_ = nullptr;
     if (trace_ != nullptr) heap.compile(*trace_);
   } catch (const std::exception& error) {
     // The work has been done for real, so only the replays are lost.
@@ -92,11 +93,15 @@ void Interpreter::restore(bool raised) {
     }
     for (const int32_t index : snapshot.flexible_inputs)
       heap.make_flexible(restorer.value(Operand::in_register(index)));
-    for (const Val& object : restorer.objects()) watch_generator(object);
-    for (const auto& [index, input] : restorer.inputs()) watch_finalizer(input);
+    for (const Val& object : restorer.objects()) {
+      watch_generator(object);
+      watch_iterator(heap, object);
+    }
+    for (const auto& [index, input] : restorer.inputs()) watch_lifetime(input);
   }
   if (raised) {
     if (!snapshot.awaits_result) ++frames_.back().next_instruction;
+    if (snapshot.raises_at >= 0) frames_.back().next_instruction = snapshot.raises_at + 1;
     unwind(heap.input(input_count_ - 1), true);
   } else if (snapshot.awaits_result) {
     const Frame& frame = frames_.back();
@@ -106,7 +111,7 @@ void Interpreter::restore(bool raised) {
             ? heap.unread_class(input_count_ - 1)
             : Val();
     take_result(unread ? unread : heap.input(input_count_ - 1), snapshot.result_sizes);
-    watch_finalizer(frames_.back().slots.back());
+    watch_lifetime(frames_.back().slots.back());
   }
 }
 
@@ -114,14 +119,18 @@ void Interpreter::step() {
   consumed_.clear();
   if (++instructions_ >= next_poll_ && interrupted()) return;
   if (!open_generators_.empty() && close_dropped_generator()) return;
-  if (dropped_finalizable()) return exit_before_instruction();
+  if (!shields_.empty() && ends_at_shield()) return;
+  if (has_let_go()) return exit_before_instruction();
   Frame& frame = frames_.back();
   const Instruction& instruction = frame.code->instructions[frame.next_instruction];
-  if (leaves_to_cpython() && !frame.hidden && !frame.code->is_generator &&
+  if ((leaves_to_cpython() || frame.is_slow) && !frame.hidden && !frame.code->is_generator &&
       instruction.resume_offset >= 0) {
     return hand_over_frame();
   }
   ++frame.next_instruction;
+  moment_ += frame.hidden ? 0 : 1;
+  nested_calls_ = 0;
+  heap.place = reinterpret_cast<uintptr_t>(&instruction);
   if (const std::pair line(frame.code, instruction.line);
       frame.is_users && std::exchange(last_line_, line) != line)
     site_index();
@@ -151,36 +160,6 @@ void Interpreter::undo_instruction() {
   frame.slots.insert(frame.slots.end(), consumed_.rbegin(), consumed_.rend());
 }
 
-void Interpreter::watch_finalizer(const Val& input) {
-  const bool has_finalizer =
-      input->type->tp_finalize != nullptr && input->form != Form::Tensor && !input->fixed;
-  if (has_finalizer && std::ranges::find(finalizable_, input) == finalizable_.end())
-    finalizable_.push_back(input);
-}
-
-bool Interpreter::dropped_finalizable() {
-  // The list here and the recording's table have one reference each. The entry is about to return.
-  return frames_.size() > 1 &&
-         std::ranges::any_of(finalizable_, [](const Val& input) { return input->references == 2; });
-}
-
-bool Interpreter::interrupted() {
-  // Only where CPython too could be between two instructions.
-  const Frame& frame = frames_.back();
-  if (frame.code->instructions[frame.next_instruction].resume_offset < 0) return false;
-  constexpr size_t kPollInterval = 4096;
-  next_poll_ = instructions_ + kPollInterval;
-  if (trace_ != nullptr && (instructions_ > limits::kInstructionsInSegment ||
-                            heap.graph().size() > limits::kNodesInGraph)) {
-    stop_recording("it runs for too long without leaving Python");
-  }
-  if (PyErr_CheckSignals() == 0) return false;
-  recorded_.outcome = {take_exception(), true};
-  trace_ = nullptr;
-  exit_before_instruction();
-  return true;
-}
-
 bool Interpreter::give(Val result) {
   frames_.back().slots.push_back(std::move(result));
   return true;
@@ -190,7 +169,8 @@ void Interpreter::push_frame(Vals slots, int32_t next_instruction) {
   const bool hidden = is_prelude(real_globals(slots[kFrameFunction]));
   const Code* code = &decode(slots[kFrameCode]->object.get());
   const bool users = !hidden && is_users(slots[kFrameCode]->object.get());
-  frames_.push_back({code, std::move(slots), next_instruction, false, hidden, users});
+  const bool slow = is_slow(slots[kFrameCode]->object.get());
+  frames_.push_back({code, std::move(slots), next_instruction, false, hidden, users, slow});
 }
 
 void Interpreter::leave_frame(const Val& result) {

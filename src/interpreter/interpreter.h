@@ -4,15 +4,18 @@
 // `sum` over a generator, is a function of the prelude, so a snapshot can be taken anywhere.
 #pragma once
 
+#include <chrono>
 #include <optional>
 
-#include "bytecode/code.h"
 #include "bytecode/frames.h"
 #include "interpreter/recording.h"
+#include "interpreter/shields.h"
 
 namespace firesteel {
 
 class Serializer;
+
+inline constexpr const char* kIsQuickerInPython = "is quicker as ordinary Python";
 
 struct Recorded {
   // Null if the interpreter has failed before it did anything, so that CPython can take the call.
@@ -24,12 +27,19 @@ struct Recorded {
   bool is_too_deep = false;  // A call was residual only for its depth.
   // The exit's junction, where the trace does not own it.
   std::unique_ptr<Junction> loose_junction;
-  // Set if the exit's call has been made already, or a signal handler has raised.
+  // Set if the exit's call has been made already.
   struct Outcome {
     Ref object;
     bool raised = false;
   };
   std::optional<Outcome> outcome;
+};
+
+// What has stopped a plan. The interpreter does the work again up to the first op at or after the
+// moment, and raises the error in its place or, without one, lets signals be handled there.
+struct Interruption {
+  Ref error;
+  uint32_t moment = 0;  // As in Timing.
 };
 
 // To follow "because"; empty for a lack of memory, which may pass and is no reason to give up.
@@ -39,8 +49,9 @@ std::string describe_failure(const std::exception& error);
 class Interpreter {
  public:
   // Without a trace nothing is kept: open frames are handed to CPython as soon as they can be.
-  // An `interruption` is taken, and raised in place of the first tensor op.
-  Interpreter(Trace* trace, Junction& junction, Registers& registers, Ref& interruption);
+  // An `interruption` is taken when its moment has come.
+  Interpreter(Trace* trace, Junction& junction, Registers& registers,
+              std::optional<Interruption>& interruption);
 
   // `raised` says that the last input is an exception, not a result.
   Recorded run(bool raised);
@@ -65,6 +76,10 @@ class Interpreter {
   bool call_directly(const Call& call) {
     return call_residual(call, "is called directly", Exit::Count::None);
   }
+  bool call_on_bulk(const Call& call) {
+    return call_residual(call, "is called directly, on data that is large or grows",
+                         Exit::Count::None);
+  }
   bool call_residual(const Call& call, std::string_view why = "is not captured",
                      Exit::Count count = Exit::Count::Residual);
   // The same for a call that has been made already, and has given `outcome`.
@@ -73,6 +88,9 @@ class Interpreter {
   bool call_tensor_op(const Call& call);
   bool call_tensor_op_directly(const Call& call);
   bool call_collective(const Call& call, const Vals& tensors);
+  // A virtual generator in the state of this one: itself, if it is virtual. Null if only CPython is
+  // to run it.
+  Val state_of_generator(const Val& generator);
   // With `otherwise`, a generator that ends gives that instead of raising StopIteration.
   bool resume(const Val& generator, const Val& sent, const Val& otherwise);
   bool throw_into(const Val& generator, const Val& exception);
@@ -89,19 +107,7 @@ class Interpreter {
   Recording heap;
 
  private:
-  struct Frame {
-    const Code* code = nullptr;
-    Vals slots;  // By FrameSlot.
-    int32_t next_instruction = 0;
-    bool discards_result = false;
-    bool hidden = false;  // The prelude's.
-    bool is_users = false;
-
-    Val& variable(size_t index) { return slots[kFrameHeader + index]; }
-    [[nodiscard]] const Instruction& current() const {
-      return code->instructions[std::max(next_instruction - 1, 0)];
-    }
-  };
+  using Clock = std::chrono::steady_clock;
 
   // interpreter.cpp
   void restore(bool raised);
@@ -112,10 +118,23 @@ class Interpreter {
   void leave_frame(const Val& result);
   Val globals_of(Frame& frame);
   Val builtins_of(Frame& frame);
-  bool interrupted();
   [[nodiscard]] bool leaves_to_cpython() const { return trace_ == nullptr && !interruption_; }
-  void watch_finalizer(const Val& input);
-  bool dropped_finalizable();
+
+  // interruptions.cpp
+  bool interrupted();
+  bool is_interrupted_at(const Call& call);
+  void prepare_for_op();
+  void locate_op(GraphRecorder::Call& call);
+  bool ends_at_shield();
+  void check_for_exit_in_cleanup();
+
+  // lifetimes.cpp
+  void watch_lifetime(const Val& input);
+  [[nodiscard]] bool has_let_go() const;
+
+  // worth.cpp
+  [[nodiscard]] bool is_slow(PyObject* code) const;
+  void weigh_segment();
 
   // instructions.cpp
   void execute(const Instruction& instruction);
@@ -160,11 +179,11 @@ class Interpreter {
   bool exit_with_call(const Call& call, Exit::Count count, std::string callee, std::string reason,
                       bool reads_frames = false, const Val& handled = {});
   void exit_with_value(Exit::Kind kind, const Val& value);
-  void exit_before_instruction();
+  void exit_before_instruction(int32_t raises_at = -1);
   void hand_over_frame();
   void add_effects(Serializer& serializer);
   void add_visible_frames(Serializer& serializer);
-  void link_next_junction(Serializer& serializer, bool awaits_result);
+  void link_next_junction(Serializer& serializer, bool awaits_result, int32_t raises_at = -1);
 
   // sites.cpp
   [[nodiscard]] Site site() const;
@@ -172,20 +191,27 @@ class Interpreter {
 
   Trace* trace_;
   Junction& junction_;
-  Ref& interruption_;
+  std::optional<Interruption>& interruption_;
   const int32_t input_count_;
   const bool gives_float_;
   std::vector<Frame> frames_;
   Vals consumed_;  // What the present instruction has popped, last first.
   Vals open_generators_;
-  Vals finalizable_;  // Inputs whose death runs code, and so ends the segment.
+  Vals watched_;                  // Inputs whose death would show, and so ends the segment.
+  std::vector<Shield> shields_;   // Around the last op, and still open.
+  std::vector<Shield> cleanups_;  // The `finally` clauses that have begun since.
+  Clock::time_point last_stoppable_;
   Val ambient_exception_;
   ResultSizes result_sizes_ = ResultSizes::Fixed;  // Of the exit's call.
   size_t instructions_ = 0;
-  size_t next_poll_ = 64;  // For signals and limits. Every segment gets some way first.
+  uint32_t moment_ = 0;      // The same, without the prelude's.
+  size_t nested_calls_ = 0;  // Within one instruction.
+  size_t next_poll_ = 64;    // For signals and limits. Every segment gets some way first.
   size_t tensor_calls_ = 0;
   std::map<std::pair<const PyObject*, int32_t>, uint16_t> site_indices_;
   std::pair<const Code*, int32_t> last_line_;
+  bool has_handled_op_ = false;
+  bool is_provisional_ = false;  // The next recording will do better, so this one is not kept.
   bool has_failed_ = false;
   bool done_ = false;
   Recorded recorded_;

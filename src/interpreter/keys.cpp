@@ -1,6 +1,8 @@
+#include <array>
 #include <cmath>
 
 #include "interpreter/containers.h"
+#include "policy/policy.h"
 
 namespace firesteel {
 namespace {
@@ -18,6 +20,14 @@ Key identity_key(Recording& recording, const Val& value) {
 bool inherits(Recording& recording, const Val& value, PyObject* name, PyObject* method) {
   const Val found = recording.lookup(value->type, name);
   return found && found->object.get() == method;
+}
+
+bool compares_with_users_code(Recording& recording, const Val& member) {
+  return std::ranges::any_of(std::array{"__hash__"_id, "__eq__"_id}, [&](PyObject* name) {
+    const Val method = recording.lookup(member->type, name);
+    return method->is(Py_None) || (method->type == &PyFunction_Type &&
+                                   is_users(PyFunction_GET_CODE(recording.fix(method))));
+  });
 }
 
 std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
@@ -64,6 +74,7 @@ std::optional<Key> key_of(Recording& recording, const Val& value) {
   if (value->form == Form::Tensor) return identity_key(recording, value);
   if (value->fixed && !value->weak) {
     const bool is_enum = PyType_IsSubtype(value->type, as_type("enum:Enum"_object)) != 0;
+    if (is_enum && compares_with_users_code(recording, value)) return std::nullopt;
     if (is_enum || value->type == &PyFrozenSet_Type || value->type == &PyCFunction_Type)
       return Key{value, value->object};
   }

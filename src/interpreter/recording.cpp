@@ -64,17 +64,20 @@ PyObject* descriptor_of_bound_builtin(PyObject* builtin) {
   return nullptr;
 }
 
-Recording::Recording(Registers& registers, Junction& junction, Dynamic dynamic)
-    : registers_(registers), history_(junction.history), sizes_(junction.sizes), dynamic_(dynamic) {
+Recording::Recording(Registers& registers, Junction& junction, const Trace* trace)
+    : registers_(registers),
+      history_(junction.history),
+      sizes_(junction.sizes),
+      dynamic_(trace != nullptr ? trace->dynamic : Dynamic::Never),
+      cuts_(trace != nullptr ? &trace->cuts : nullptr) {
   segment_->checks.modes = Modes::current();
   missing_ = constant(object_of(Intrinsic::Missing));
 }
 
 Recording::~Recording() {
-  Vals alive;
-  for (Value* value = all_values_.next; value != &all_values_; value = value->next)
-    alive.emplace_back(value);
-  for (const Val& value : alive) {
+  // Breaks the cycles, with no allocation. A value that is held stays in the list.
+  for (Val value(all_values_.next == &all_values_ ? nullptr : all_values_.next); value;
+       value = Val(value->next == &all_values_ ? nullptr : value->next)) {
     value->items.clear();
     value->fields.clear();
     value->table.reset();
@@ -209,6 +212,12 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
   value->route = route;
   // Whether two tuples are one object matters only to `is`, which asks for itself.
   if (value->form != Form::Tuple) known_.insert_or_assign(object, value);
+  // A subclass is a plain tensor only for as long as it overrides neither of these.
+  if (value->form == Form::Tensor && as_object(value->type) != "torch:Tensor"_object &&
+      as_object(value->type) != "torch.nn:Parameter"_object) {
+    for (PyObject* name : {"__torch_function__"_id, "__torch_dispatch__"_id})
+      lookup(value->type, name);
+  }
   return value;
 }
 
@@ -240,8 +249,11 @@ Val Recording::load_constant(PyObject* object) {
 
 Val Recording::load_word(const Val& owner, int64_t offset) {
   note_read(owner, offset);
-  if (const Field* known = owner->find_field(offset)) return known->value;
   PyObject* object = word_at(owner->object.get(), offset);
+  if (const Field* known = owner->find_field(offset)) {
+    if (!has_written(owner, offset)) expect_unchanged(known->value, object);
+    return known->value;
+  }
   const bool trusted = owner->fixed && (owner->type == &PySlice_Type ||
                                         (PyFunction_Check(owner->object.get()) &&
                                          is_prelude(PyFunction_GET_GLOBALS(owner->object.get()))));
@@ -283,12 +295,16 @@ firesteel::Probe& Recording::probe_of(const Val& subject, Probe::Kind kind) {
   return probe;
 }
 
-Val Recording::load_entry(const Val& dict, PyObject* key) {
+int32_t Recording::probe_entry(const Val& dict, PyObject* key) {
   firesteel::Probe& probe = probe_of(dict, Probe::Kind::Values);
   const int32_t out = new_register(PyDict_GetItem(dict->object.get(), key));
   hold(key);
   probe.entries.push_back({key, out});
-  return admit(out, combine_hashes(dict->route, PyObject_Hash(key)));
+  return out;
+}
+
+Val Recording::load_entry(const Val& dict, PyObject* key) {
+  return admit(probe_entry(dict, key), combine_hashes(dict->route, PyObject_Hash(key)));
 }
 
 Vals Recording::load_keys(const Val& dict) {
@@ -359,12 +375,20 @@ void Recording::guard_apart(const Val& value) {
     segment_->checks.distinct.push_back(value->in_register);
 }
 
+bool Recording::has_written(const Val& owner, uint64_t part) const {
+  return writers_.contains(combine_hashes(route_of(owner->type), part));
+}
+
 void Recording::note_write(const Val& owner, uint64_t part) {
+  note_shared_write(owner, part);
+  // The effect holds it, so that its death could not be seen in this segment.
+  must_end |= owner->is_watched && Py_REFCNT(owner->object.get()) == 2;
   Vals& writers = writers_[combine_hashes(route_of(owner->type), part)];
   if (std::ranges::find(writers, owner) == writers.end()) writers.push_back(owner);
 }
 
 void Recording::note_read(const Val& owner, uint64_t part) {
+  note_shared_read(owner, part);
   if (writers_.empty()) return;
   const auto found = writers_.find(combine_hashes(route_of(owner->type), part));
   if (found == writers_.end() || (found->second.size() == 1 && found->second[0] == owner)) return;

@@ -21,7 +21,7 @@ class Recording {
   };
 
   // `registers` holds the inputs, and gains whatever is loaded.
-  Recording(Registers& registers, Junction& junction, Dynamic dynamic);
+  Recording(Registers& registers, Junction& junction, const Trace* trace);
   ~Recording();
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -72,6 +72,9 @@ class Recording {
   void guard_apart(const Val& value);
   bool is_subtype(PyTypeObject* type, PyTypeObject* base);
   bool varies(uint64_t route, PyObject* value) { return history_.varies(route, value); }
+  size_t count_lengths(uint64_t route, int64_t length) {
+    return history_.count_lengths(route, length);
+  }
 
   // A read of `part` of an external object has to know that no earlier write reached the object
   // under another name.
@@ -82,6 +85,16 @@ class Recording {
   }
   [[nodiscard]] const std::vector<PendingEffect>& effects() const { return effects_; }
 
+  // Ends the segment if another thread has changed what was loaded before a tensor op.
+  void expect_unchanged(const Val& loaded, PyObject* now);
+  // Throws NeedsCut if the effects so far cannot wait for more tensor work.
+  void prepare_for_op();
+
+  // Each says that an effect drops a reference that an external object holds now.
+  void let_go(const Val& value);
+  void let_go_of_entry(const Val& dict, PyObject* key);
+  void let_go_of_word(const Val& owner, int64_t offset);
+
   // Where replay finds a value that is not virtual.
   Operand operand(const Val& value);
   int32_t register_of(const Val& value);
@@ -90,6 +103,11 @@ class Recording {
 
   // The effects let go of memory, so they should not wait for more tensor work.
   bool frees_gradients = false;
+  // They let go of an object whose death would show, so they cannot wait at all.
+  bool must_end = false;
+  // The virtual iterators over dicts, sets and deques.
+  Vals open_iterators;
+  uint64_t place = 0;  // Stands for the present instruction.
 
   // Gives the present line, as an index into the notes' sites.
   std::function<uint16_t()> locate;
@@ -114,12 +132,23 @@ class Recording {
   void emit(Check check);
   void emit_for_object(Check::Kind strong, Check::Kind weak, int32_t subject, const Val& object);
   Probe& probe_of(const Val& subject, Probe::Kind kind);
+  int32_t probe_entry(const Val& dict, PyObject* key);
+  [[nodiscard]] bool has_written(const Val& owner, uint64_t part) const;
+
+  // races.cpp
+  void note_shared_read(const Val& owner, uint64_t part);
+  void note_shared_write(const Val& owner, uint64_t part);
+
+  // lifetimes.cpp
+  void let_go(PyObject* object, const std::function<int32_t()>& load);
+  void bound_lingering_memory();
 
   Value all_values_;
   Registers& registers_;
   ValueHistory& history_;
   SizeHistory& sizes_;
   Dynamic dynamic_;
+  const std::unordered_set<uint64_t>* cuts_;
   std::unique_ptr<Segment> segment_ = std::make_unique<Segment>();
   GraphRecorder graph_;
   std::unordered_map<PyObject*, Val> known_;
@@ -128,6 +157,9 @@ class Recording {
   std::map<std::vector<intptr_t>, Computed> computed_;
   std::unordered_set<int32_t> apart_;
   std::vector<PendingEffect> effects_;
+  std::unordered_map<uint64_t, uint64_t> reads_since_op_;  // From what was read to where.
+  std::vector<size_t> lingering_;  // The checks on what was let go since the last op.
+  size_t bytes_let_go_ = 0;
   Val missing_;
 };
 

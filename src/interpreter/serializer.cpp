@@ -42,8 +42,9 @@ Operand Serializer::enter(const Val& value) {
 Operand Serializer::leaf(const Val& value) {
   if (built_ == nullptr) return recording_.operand(value);
   const Operand source = built_->operand(value);
-  const bool is_number = value->type == &PyLong_Type || value->type == &PyFloat_Type;
-  if (source.kind == Operand::Kind::Constant && !(numbers_are_inputs_ && is_number)) {
+  const bool can_vary =
+      value->type == &PyLong_Type || value->type == &PyFloat_Type || value->type == &PyUnicode_Type;
+  if (source.kind == Operand::Kind::Constant && !(scalars_are_inputs_ && can_vary)) {
     blueprint_.constants.push_back(value->object);
     return {Operand::Kind::Constant, static_cast<int32_t>(blueprint_.constants.size() - 1)};
   }
@@ -63,9 +64,7 @@ void Serializer::describe(const Val& value, int32_t index) {
     for (const Table::Entry& entry : entries_of(value))
       plan.items.insert(plan.items.end(), {enter(entry.key), enter(entry.value)});
   } else {
-    // An iterator's further items are only a cache of its order.
-    const size_t count = value->kind == ObjectKind::Iterator ? 1 : value->items.size();
-    for (size_t i = 0; i < count; ++i) plan.items.push_back(enter(value->items[i]));
+    for (const Val& item : value->items) plan.items.push_back(enter(item));
   }
   for (const Field& field : value->fields) {
     if (field.descriptor && field.value)

@@ -13,12 +13,12 @@ class Serializer {
   // Into a snapshot. Whatever is real once `built` has been built is added to `carried`, and
   // becomes an input.
   Serializer(Serializer& built, Blueprint& blueprint, std::vector<Operand>& carried,
-             bool numbers_are_inputs)
+             bool scalars_are_inputs)
       : recording_(built.recording_),
         blueprint_(blueprint),
         built_(&built),
         carried_(&carried),
-        numbers_are_inputs_(numbers_are_inputs) {}
+        scalars_are_inputs_(scalars_are_inputs) {}
 
   Operand operand(const Val& value);
   std::vector<Operand> operands(std::span<const Val> values);
@@ -37,7 +37,7 @@ class Serializer {
   Blueprint& blueprint_;
   Serializer* built_ = nullptr;
   std::vector<Operand>* carried_ = nullptr;
-  bool numbers_are_inputs_ = false;
+  bool scalars_are_inputs_ = false;
   std::vector<int32_t> changing_inputs_, flexible_inputs_;
   std::unordered_map<const Value*, Operand> done_;
   Vals entered_;  // Keeps the addresses above in use.

@@ -6,6 +6,7 @@
 #include "interpreter/interpreter.h"
 #include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/purity.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -36,6 +37,8 @@ class ArgumentScan {
       tensors.push_back(value);
     } else if (value->form == Form::Scalar) {
       scan_scalar(value, depth);
+    } else if (value->is_sequence() && is_bulk(heap_, value)) {
+      verdict = std::max(verdict, Verdict::Direct);
     } else if (value->is_sequence() && depth < kDeepest &&
                value->type->tp_iter == builtin_base(value->type)->tp_iter) {
       complete(heap_, value);
@@ -44,7 +47,7 @@ class ArgumentScan {
       for (const Val& part : slice_parts(heap_, value)) scan(part, depth + 1);
     } else if (is_tensor_class(value->type) || as_object(value->type) == "torch:Generator"_object) {
       verdict = std::max(verdict, Verdict::Direct);
-    } else if (!plainness_of(heap_, {&value, 1}).plain) {
+    } else if (!is_enum_with_builtin_value(value) && !plainness_of(heap_, {&value, 1}).plain) {
       verdict = Verdict::Residual;
     }
   }
@@ -122,7 +125,7 @@ GraphRecorder::Call Interpreter::call_on(const Vals& tensors, const Call& call,
       recorded.tensors.push_back(
           {tensor->object.get(), heap.register_of(tensor), tensor->flexible});
   }
-  recorded.site = site_index();
+  locate_op(recorded);
   ++tensor_calls_;
   return recorded;
 }
@@ -130,8 +133,8 @@ GraphRecorder::Call Interpreter::call_on(const Vals& tensors, const Call& call,
 bool Interpreter::call_collective(const Call& call, const Vals& tensors) {
   // A graph that fails after a collective cannot be run again to find the handler.
   if (may_catch()) return call_directly(call);
-  if (heap.frees_gradients) throw NeedsCut();
-  if (interruption_) return call_has_ended(call, std::move(interruption_), true);
+  if (is_interrupted_at(call)) return true;
+  prepare_for_op();
   const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Outcome outcome;
   {
@@ -149,10 +152,10 @@ bool Interpreter::call_collective(const Call& call, const Vals& tensors) {
 bool Interpreter::call_tensor_op(const Call& call) {
   if (const char* mode = heap.segment().checks.modes.intercepted_by)
     return call_residual(call, "runs under " + std::string(mode));
-  if (heap.frees_gradients) throw NeedsCut();
   ArgumentScan scan(heap, call);
   if (scan.verdict != ArgumentScan::Verdict::Recordable) return call_tensor_op_directly(call);
-  if (interruption_) return call_has_ended(call, std::move(interruption_), true);
+  if (is_interrupted_at(call)) return true;
+  prepare_for_op();
 
   const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Call recorded = call_on(scan.tensors, call, arguments);

@@ -4,14 +4,15 @@ namespace firesteel {
 
 void destroy(Value* value) {
   // One at a time, because a chain of values may be longer than the stack is deep.
-  thread_local std::vector<Value*> waiting;
+  // They wait in a list of their own links, which takes no memory.
+  thread_local Value* waiting = nullptr;
   thread_local bool destroying = false;
   value->unlink();
-  waiting.push_back(value);
+  value->next = std::exchange(waiting, value);
   if (std::exchange(destroying, true)) return;
-  while (!waiting.empty()) {
-    const Value* next = waiting.back();
-    waiting.pop_back();
+  while (waiting != nullptr) {
+    Value* next = waiting;
+    waiting = std::exchange(next->next, next);
     delete next;
   }
   destroying = false;

@@ -76,10 +76,12 @@ struct Value {
   // A tensor whose sizes may change; a number that comes from such sizes; or a sequence of either.
   bool flexible = false;
   bool produced = false;
-  bool unread = false;    // A class in a variable, which is guarded only if the variable is read.
-  bool guarded = false;   // A tensor's layout, or a function's code.
-  bool complete = false;  // `items` or `table` has all the contents.
-  bool dirty = false;     // An external container with writes that have yet to be applied.
+  bool unread = false;      // A class in a variable, which is guarded only if the variable is read.
+  bool guarded = false;     // A tensor's layout, or a function's code.
+  bool complete = false;    // `items` or `table` has all the contents.
+  bool dirty = false;       // An external container with writes that have yet to be applied.
+  bool reshaped = false;    // Some of those add or remove a key.
+  bool is_watched = false;  // An input whose death would show.
   DimSet changing_dims = 0;  // Of a flexible tensor.
   int32_t probe = -1;
   uint64_t route = 0;  // A hash of the loads that led here.

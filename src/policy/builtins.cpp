@@ -2,6 +2,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "bytecode/internals.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -47,10 +48,11 @@ constexpr Row kRows[] = {
     {Pure, "sys:", "intern getfilesystemencoding"},
     {Pure, "torch:", "Size device finfo iinfo promote_types can_cast"},
     {Pure, "torch._C:",
-     "_log_api_usage_once _is_autocast_available _get_privateuse1_backend_name _nn._parse_to "
+     "_log_api_usage_once _is_autocast_available _nn._parse_to "
      "_cuda_getDeviceCount _cuda_getCompiledVersion _xpu_getDeviceCount _mps_is_available "
      "_accelerator_getAccelerator _get_cpu_capability _is_flash_attention_available"},
     {Residual, "_operator:", "setitem delitem iconcat call"},
+    {Direct, "torch:device.", "__enter__ __exit__"},
 
     {StateQuery, "sys:", "getrecursionlimit"},
     {StateQuery, "abc:", "get_cache_token"},
@@ -61,6 +63,7 @@ constexpr Row kRows[] = {
      "get_autocast_dtype is_autocast_cache_enabled is_anomaly_enabled"},
     {StateQuery, "torch._C:",
      "_get_tracing_state _is_tracing _get_default_device _is_any_autocast_enabled "
+     "_get_privateuse1_backend_name "
      "_get_deterministic_algorithms _get_deterministic_algorithms_warn_only _get_cudnn_enabled "
      "_get_cudnn_benchmark _get_cudnn_deterministic _get_cudnn_allow_tf32 _get_cublas_allow_tf32 "
      "_get_mkldnn_enabled _get_float32_matmul_precision _get_flash_sdp_enabled "
@@ -99,9 +102,24 @@ constexpr Row kRows[] = {
     {ReadsFrames, "sys:", "_getframe _current_frames"},
 };
 
+// Pairs of a prefix and names.
+constexpr std::pair<std::string_view, std::string_view> kReadersOfWholeContainers[] = {
+    {"builtins:", "all any dict frozenset list max min set sorted str.join sum tuple"},
+    {"builtins:list.",
+     "__add__ __contains__ __mul__ __rmul__ __setitem__ copy count index remove sort"},
+    {"builtins:tuple.", "__add__ __contains__ __mul__ __rmul__ count index"},
+    {"builtins:dict.", "__or__ copy"},
+    {"collections:OrderedDict.", "__init__ copy"},
+};
+
+// Besides operators. Other methods of NumPy's scalars write files, or call what they are given.
+constexpr std::string_view kPureMethodsOfNumpy =
+    "__complex__ __format__ __round__ __trunc__ __floor__ __ceil__ as_integer_ratio astype "
+    "bit_count clip conj conjugate is_integer item max mean min round sum tolist all any";
+
 struct Tables {
   std::unordered_map<PyObject*, CallKind> by_owner, by_callable;
-  std::unordered_set<PyObject*> value_types;
+  std::unordered_set<PyObject*> value_types, readers_of_whole_containers;
 };
 
 const Tables& tables() {
@@ -121,6 +139,11 @@ const Tables& tables() {
       if (found != nullptr) made.by_callable[found] = row.kind;
     });
   }
+  for (const auto& [prefix, names] : kReadersOfWholeContainers) {
+    for_each_word(names, [&, prefix = prefix](std::string_view name) {
+      made.readers_of_whole_containers.insert(find_object(std::string(prefix) + std::string(name)));
+    });
+  }
   for_each_word(
       "builtins:int builtins:float builtins:complex builtins:str builtins:bytes builtins:bool "
       "builtins:range types:NoneType types:EllipsisType types:NotImplementedType types:CodeType "
@@ -136,6 +159,8 @@ bool is_function(PyObject* object) {
          std::string_view(Py_TYPE(object)->tp_name).ends_with("cython_function_or_method");
 }
 
+}  // namespace
+
 // NumPy is known by name, because it need not be installed.
 bool is_numpy_scalar(PyTypeObject* type) {
   if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) != 0) return false;
@@ -146,7 +171,27 @@ bool is_numpy_scalar(PyTypeObject* type) {
   return false;
 }
 
-}  // namespace
+bool reads_whole_containers(PyObject* builtin) {
+  return tables().readers_of_whole_containers.contains(builtin);
+}
+
+std::vector<PyObject*> pure_builtins() {
+  std::vector<PyObject*> found;
+  for (const auto& [callable, kind] : tables().by_callable) found.push_back(callable);
+  for (const auto& [owner, kind] : tables().by_owner) {
+    PyObject* members = PyType_Check(owner) ? dict_of_type(as_type(owner))
+                        : kind == Pure      ? PyModule_GetDict(owner)
+                                            : nullptr;
+    PyObject* member = nullptr;
+    for (Py_ssize_t position = 0;
+         members != nullptr && PyDict_Next(members, &position, nullptr, &member) != 0;)
+      found.push_back(member);
+  }
+  std::erase_if(found, [](PyObject* each) {
+    return PyCallable_Check(each) == 0 || kind_of_builtin(each) != Pure;
+  });
+  return found;
+}
 
 PyObject* owner_of(PyObject* builtin) {
   if (PyCFunction_Check(builtin)) return reinterpret_cast<PyCFunctionObject*>(builtin)->m_self;
@@ -166,7 +211,9 @@ CallKind kind_of_builtin(PyObject* callable) {
   if (owner != nullptr && PyType_Check(owner) &&
       (is_numpy_scalar(as_type(owner)) ||
        std::string_view(as_type(owner)->tp_name) == "numpy.generic")) {
-    return Pure;
+    const bool is_method = Py_TYPE(callable) == &PyMethodDescr_Type;
+    return is_method && !is_one_of(text_of(PyDescr_NAME(callable)), kPureMethodsOfNumpy) ? Residual
+                                                                                         : Pure;
   }
   if (PyType_Check(callable)) {
     if (is_numpy_scalar(as_type(callable))) return Pure;

@@ -99,6 +99,10 @@ CallKind kind_of_code(PyObject* code, PyObject* globals) {
   return is_standard(module, code) ? Residual : Inlined;
 }
 
+std::string name_of_code(PyObject* code) {
+  return std::string(text_of(reinterpret_cast<PyCodeObject*>(code)->co_qualname));
+}
+
 bool is_users(PyObject* code) {
   const std::string_view torch_file = text_of("torch:__file__"_object), file = file_of(code);
   return !file.starts_with(torch_file.substr(0, torch_file.rfind('/') + 1)) &&

@@ -28,10 +28,16 @@ CallKind kind_of_code(PyObject* code, PyObject* globals);
 // For C functions, descriptors, and classes that are written in C.
 CallKind kind_of_builtin(PyObject* callable);
 
+// Whether its work grows with the containers among its arguments.
+bool reads_whole_containers(PyObject* builtin);
+// All that the tables say are pure.
+std::vector<PyObject*> pure_builtins();
+
 // The owner of a C function or descriptor: its class or module. Borrowed; may be null.
 PyObject* owner_of(PyObject* builtin);
 std::string name_of(PyObject* callable);
 std::string full_name_of(PyObject* callable);  // With a function's module.
+std::string name_of_code(PyObject* code);
 
 // `names` are separated by spaces.
 bool is_one_of(std::string_view name, std::string_view names);
@@ -41,6 +47,7 @@ bool may_do_nothing(PyObject* tensor_op);
 
 // Whether instances are immutable and hold nothing but other such values.
 bool is_value_type(PyTypeObject* type);
+bool is_numpy_scalar(PyTypeObject* type);
 
 // Whether the code is neither torch's nor Python's own, and so a place where a user would look.
 bool is_users(PyObject* code);

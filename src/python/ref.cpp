@@ -1,6 +1,35 @@
 #include "python/ref.h"
 
+#include <unistd.h>
+
 namespace firesteel {
+namespace {
+
+struct ParkWhenUnwound {
+  ParkWhenUnwound() = default;
+  ParkWhenUnwound(const ParkWhenUnwound&) = delete;
+  ParkWhenUnwound& operator=(const ParkWhenUnwound&) = delete;
+  ~ParkWhenUnwound() {
+    while (!has_returned && Py_IsInitialized() == 0) pause();
+  }
+  bool has_returned = false;
+};
+
+}  // namespace
+
+Ref call_python(PyObject* callable, PyObject* const* arguments, size_t positional,
+                PyObject* keywords) {
+  ParkWhenUnwound parking;
+  PyObject* result = PyObject_Vectorcall(callable, arguments, positional, keywords);
+  parking.has_returned = true;
+  return Ref::steal(result);
+}
+
+void take_gil(PyThreadState* thread) {
+  ParkWhenUnwound parking;
+  PyEval_RestoreThread(thread);
+  parking.has_returned = true;
+}
 
 PyObject* find_object(std::string_view path) {
   const size_t colon = std::min(path.find(':'), path.size());

@@ -103,6 +103,13 @@ PyObject* operator""_object() {
   return found;
 }
 
+// When the program ends, CPython unwinds the stack of a daemon thread that asks for the GIL. Our
+// destructors must not run without it, so in these two such a thread waits for the end instead.
+// As vectorcall; null if it raises.
+Ref call_python(PyObject* callable, PyObject* const* arguments, size_t positional,
+                PyObject* keywords);
+void take_gil(PyThreadState* thread);
+
 std::string_view text_of(PyObject* string);
 Ref make_string(std::string_view text);
 Ref make_tuple(PyTypeObject* type, std::vector<Ref> items);

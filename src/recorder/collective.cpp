@@ -30,7 +30,7 @@ class Collective : public CallOut {
     const Ref arguments = make_tuple(&PyTuple_Type, {call.arguments.begin(), call.arguments.end()});
     // Ellipsis stands for a tensor. A trace must not keep a process group alive.
     pattern_.set(map_leaves(arguments.get(), [&](PyObject* leaf) {
-      if (THPVariable_CheckExact(leaf)) {
+      if (THPVariable_Check(leaf)) {
         tensors.push_back(THPVariable_Unpack(leaf));
         return Ref::borrow(Py_Ellipsis);
       }

@@ -50,8 +50,13 @@ bool returns_only_tensors(const c10::FunctionSchema& schema) {
 
 Ref invoke(const GraphRecorder::Call& call) {
   const size_t positional = call.arguments.size() - tuple_items(call.keywords).size();
-  return Ref::steal(PyObject_Vectorcall(call.callable, as_arguments(call.arguments.data()),
-                                        positional, call.keywords));
+  return call_python(call.callable, as_arguments(call.arguments.data()), positional, call.keywords);
+}
+
+size_t count_requiring_grad(std::span<const Ref> arguments) {
+  return std::ranges::count_if(arguments, [](const Ref& argument) {
+    return is_graph_tensor(argument.get()) && THPVariable_Unpack(argument.get()).requires_grad();
+  });
 }
 
 }  // namespace
@@ -65,6 +70,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     const size_t nodes_before = graph_.nodes.size();
     const size_t variables_before = freedoms_.variables.size();
     const bool was_irreversible = irreversible_;
+    const size_t requiring_grad = count_requiring_grad(call.arguments);
     Outcome outcome;
     const auto forget = c10::make_scope_exit([&] { saving_.reset(); });
     {
@@ -79,6 +85,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     } else if (nodes.empty() && !call.may_do_nothing(call.callable) &&
                outcome.result.get() != Py_NotImplemented) {
       leave_out("it is no ATen op");
+    } else if (nodes.empty() && count_requiring_grad(call.arguments) != requiring_grad) {
+      leave_out("it sets requires_grad");
     } else if (left_out_ == nullptr) {
       let_vary(call, nodes);
     }
@@ -86,6 +94,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       graph_.nodes.erase(graph_.nodes.begin() + static_cast<ptrdiff_t>(nodes_before),
                          graph_.nodes.end());
       irreversible_ = was_irreversible;
+    } else if (call.has_own_site && !nodes.empty()) {
+      for (const ValueId written : effects_of(graph_, nodes.back()).writes)
+        graph_.values[written].site = call.site;
     }
     outcome.left_out = left_out_;
     outcome.sizes_may_vary =
@@ -303,7 +314,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
   [[nodiscard]] bool is_traced(PyObject* result) const {
-    if (THPVariable_CheckExact(result)) {
+    if (is_tensor_class(Py_TYPE(result))) {
       const at::Tensor& tensor = THPVariable_Unpack(result);
       const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
       // Factories set `requires_grad` after their op.

@@ -35,6 +35,7 @@ class GraphRecorder {
     std::vector<Number> numbers;  // All among the arguments, in order.
     bool has_flexible_tensor = false;
     uint16_t site = 0;
+    bool has_own_site = false;  // Then a value that it writes takes the site too.
     bool (*may_do_nothing)(PyObject* callable) = nullptr;
   };
   struct Outcome {

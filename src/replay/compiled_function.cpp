@@ -4,6 +4,7 @@
 
 #include "policy/marks.h"
 #include "python/building.h"
+#include "replay/recent_traces.h"
 #include "replay/walk.h"
 #include "report/export.h"
 #include "trace/limits.h"
@@ -34,6 +35,7 @@ void reset_all() {
   ++resets;
   advance_policy_epoch();
   process_stats() = {};
+  forget_recent_traces();
 }
 
 Stats& CompiledFunction::stats() {
@@ -41,15 +43,15 @@ Stats& CompiledFunction::stats() {
   return stats_;
 }
 
-void CompiledFunction::renew_trace() {
+void CompiledFunction::renew_trace(PyObject* target) {
   if (trace_ && epoch_ == policy_epoch()) return;
   epoch_ = policy_epoch();
   gave_up_.clear();
   gave_up_at_ = {};
   has_warned_ = false;
-  calls_in_vain_ = skipped_calls_ = 0;
+  calls_in_vain_ = 0;
   fallbacks_.clear();
-  trace_ = std::make_shared<Trace>(options_);
+  trace_ = trace_for(target, options_);
 }
 
 void CompiledFunction::note_fallback(PyObject* target, const std::string& reason) {
@@ -61,27 +63,26 @@ void CompiledFunction::note_fallback(PyObject* target, const std::string& reason
 
 Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional,
                            PyObject* keywords) {
-  renew_trace();
+  renew_trace(target);
   const bool has_given_up = calls_in_vain_ >= limits::kCallsInVain;
   if (has_given_up) ++calls_in_vain_;
   if (has_given_up && !std::has_single_bit(calls_in_vain_) &&
       calls_in_vain_ % limits::kMostCallsPerRetry != 0) {
     ++stats().fallbacks;
     ++process_stats().fallbacks;
-    ++skipped_calls_;
-    return checked(PyObject_Vectorcall(target, arguments, positional, keywords));
+    note_fallback(target, gave_up_);
+    return checked(call_python(target, arguments, positional, keywords).release());
   }
   return Walk(*this, target, arguments, positional, keywords).run();
 }
 
 Ref CompiledFunction::export_for(PyObject* target) {
-  renew_trace();
+  renew_trace(target);
   const std::shared_ptr<const Trace> trace = trace_;
   // Exporting runs Python, during which other threads may record.
   std::vector<const Segment*> segments;
   for (const auto& segment : trace->segments()) segments.push_back(segment.get());
-  auto fallbacks = fallbacks_;
-  if (skipped_calls_ > 0) fallbacks[gave_up_] += skipped_calls_;
+  const auto fallbacks = fallbacks_;
   return dict_of(
       "segments",
       list_of(segments,

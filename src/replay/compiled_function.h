@@ -11,7 +11,7 @@
 namespace firesteel {
 
 struct Stats {
-  uint64_t replays = 0, recordings = 0, fallbacks = 0, residual_calls = 0;
+  uint64_t replays = 0, recordings = 0, fallbacks = 0, residual_calls = 0, direct_calls = 0;
   std::string last_fallback;
 };
 
@@ -46,7 +46,7 @@ class CompiledFunction {
  private:
   friend class Walk;
 
-  void renew_trace();
+  void renew_trace(PyObject* target);
   void note_fallback(PyObject* target, const std::string& reason);
 
   Options options_;
@@ -57,7 +57,7 @@ class CompiledFunction {
   Site gave_up_at_;
   bool has_warned_ = false;
   // Since the last replay. Past a limit, most calls skip the trace.
-  uint64_t calls_in_vain_ = 0, skipped_calls_ = 0;
+  uint64_t calls_in_vain_ = 0;
   std::map<std::string, uint64_t, std::less<>> fallbacks_;  // By reason.
   Stats stats_;
 };

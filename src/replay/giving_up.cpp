@@ -35,9 +35,15 @@ void Walk::give_up_at_junction(const char* limit) {
   Site site = site_of(junction_->snapshot);
   if (const auto miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_)) {
     if (miss->check && miss->check->site != 0) site = miss->segment->notes.sites[miss->check->site];
-    reason +=
-        " (the last to fail: " + Speller(*miss->segment, parameter_names(target_)).guard_of(*miss) +
-        ")";
+    const std::vector<int32_t>& tests = miss->segment->notes.range_tests;
+    if (miss->check && std::ranges::find(tests, miss->check->subject) != tests.end()) {
+      reason =
+          "this loop has run too many different numbers of times, and each is recorded by itself. "
+          "Compile the body of the loop, in place of the function around it";
+    } else {
+      reason += " (the last to fail: " +
+                Speller(*miss->segment, parameter_names(target_)).guard_of(*miss) + ")";
+    }
   }
   give_up(reason, site);
 }
@@ -45,6 +51,7 @@ void Walk::give_up_at_junction(const char* limit) {
 void Walk::give_up(const std::string& reason, const Site& site) {
   if (reason.empty() || !function_.gave_up_.empty()) return;
   function_.gave_up_ = reason;
+  trace_->was_given_up = true;
   function_.gave_up_at_ = site.code ? site : definition_of(target_);
   function_.has_warned_ = false;
   warn_once(function_.gave_up_at_, "stops compiling " + title_of(target_) + ", because " + reason);
@@ -66,7 +73,7 @@ Ref Walk::fall_back(const std::string& reason) {
   note_fallback(reason);
   registers_.clear();
   if (!function_.options_.fullgraph)
-    return checked(PyObject_Vectorcall(target_, arguments_, positional_, keywords_));
+    return checked(call_python(target_, arguments_, positional_, keywords_).release());
   restore_exception(refusal_of_whole_call(reason));
   throw PythonError();
 }

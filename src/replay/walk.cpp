@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "bytecode/eval_loop.h"
 #include "bytecode/frames.h"
 #include "policy/policy.h"
 #include "python/building.h"
@@ -12,9 +13,12 @@
 namespace firesteel {
 namespace {
 
+constexpr size_t kMostSpare = 8;
+
 // The GIL guards this. It spares a call the allocation of its registers.
 std::vector<Registers>& spare_registers() {
-  static auto& spare = *new std::vector<Registers>();
+  // At its full size, so that a destructor can add to it when memory has run out.
+  static auto& spare = *new std::vector<Registers>(kMostSpare);
   return spare;
 }
 
@@ -87,7 +91,6 @@ Walk::~Walk() {
       served_ != Served::Replay && !function_.gave_up_.empty() && !function_.options_.fullgraph;
   function_.calls_in_vain_ = is_in_vain ? function_.calls_in_vain_ + 1 : 0;
   registers_.clear();
-  constexpr size_t kMostSpare = 8;
   if (spare_registers().size() < kMostSpare) spare_registers().push_back(std::move(registers_));
 }
 
@@ -130,25 +133,47 @@ const Segment* Walk::replay() {
     } catch (const std::exception& error) {
       give_up_in_checks(error);
     }
-    if (passed) {
-      const Program::Outcome outcome = attempt.run();
-      if (outcome == Program::Outcome::Done) {
-        ++segment->notes.replays;
-        return segment;
-      }
-      if (outcome == Program::Outcome::Raised) {
-        interruption_ = take_exception();
-      } else {
-        // The interpreter meets the error again, and records that op as a call that may raise.
-        Trace::retire(*junction_, raised_, *segment);
-        retired_ = {segment, std::nullopt, "no op of the graph raises"};
-      }
-      registers_.resize(inputs);
-      return nullptr;
-    }
+    if (passed && run_program(*segment, attempt)) return segment;
     registers_.resize(inputs);
+    if (passed) break;
   }
   return nullptr;
+}
+
+// False if the interpreter has to do the segment's work.
+bool Walk::run_program(const Segment& segment, Program::Attempt& attempt) {
+  const Timing& timing = segment.timing;
+  if (!timing.updates.empty() && has_other_threads() && attempt.may_let_threads_run()) {
+    // The next recording keeps those reads and writes apart from the tensor work.
+    trace_->cuts.insert(timing.updates.begin(), timing.updates.end());
+    retire(segment, "no other thread could come between a read and a write");
+    return false;
+  }
+  switch (attempt.run({!timing.updates.empty(), !timing.moments.empty()})) {
+    case Program::Outcome::Done: ++segment.notes.replays; return true;
+    case Program::Outcome::Raised:
+      interruption_ = {take_exception(), timing.moments.empty() ? 0 : timing.first_irreversible};
+      break;
+    case Program::Outcome::Signalled: {
+      uint32_t moment = 0;
+      for (const uint16_t site : attempt.signalled_at()) {
+        if (site < timing.moments.size() && (moment == 0 || timing.moments[site] < moment))
+          moment = timing.moments[site];
+      }
+      interruption_ = {{}, moment};
+      break;
+    }
+    case Program::Outcome::Refused:
+      // The interpreter meets the error again, and records that op as a call that may raise.
+      retire(segment, "no op of the graph raises");
+      break;
+  }
+  return false;
+}
+
+void Walk::retire(const Segment& segment, const char* assumption) {
+  Trace::retire(*junction_, raised_, segment);
+  retired_ = {&segment, std::nullopt, assumption};
 }
 
 const Segment* Walk::record() {
@@ -159,6 +184,9 @@ const Segment* Walk::record() {
   if (keeps && !miss) miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
   recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
                   .run(raised_);
+  // The segment has ended early. A signal is handled at its exit, and an error at the next op.
+  if (interruption_) interruption_->moment = 0;
+  if (interruption_ && !interruption_->error) interruption_.reset();
   give_up(recorded_.gives_up, recorded_.site);
   if (!recorded_.replayable) return recorded_.segment.get();
   if (recorded_.is_too_deep)
@@ -176,6 +204,15 @@ const Segment* Walk::record() {
   return &segment;
 }
 
+void Walk::count(const Exit& exit) {
+  using enum Exit::Count;
+  if (exit.kind != Exit::Kind::Call || exit.count == Fallback ||
+      (exit.hands_over && exit.count == None))
+    return;
+  for (Stats* stats : {&function_.stats(), &process_stats()})
+    ++(exit.count == None ? stats->direct_calls : stats->residual_calls);
+}
+
 void Walk::pass_exit(const Exit& exit, Builder& builder) {
   std::optional<Recorded::Outcome> outcome = std::exchange(recorded_.outcome, std::nullopt);
   Registers carried = builder.get_all(exit.carried);
@@ -183,9 +220,13 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
   if (exit.count == Exit::Count::Fallback) note_fallback(exit.located_reason());
   if (refuse(exit)) {
     outcome = {refusal_, true};
-  } else if (exit.count == Exit::Count::Residual || exit.count == Exit::Count::FillsCache) {
-    ++function_.stats().residual_calls;
-    ++process_stats().residual_calls;
+  } else {
+    count(exit);
+  }
+
+  // A frame that is on its way to CPython is in no snapshot, so only CPython can raise in it.
+  if (!outcome && !exit.hands_over) {
+    if (Ref exception = run_signal_handlers()) outcome = {std::move(exception), true};
   }
 
   if (exit.kind == Exit::Kind::Call && !outcome) {
@@ -200,15 +241,13 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
     registers_.clear();
     const HandledException handling(handled.get());
     PyObject* keywords = exit.call.keywords.get();
-    Ref result =
-        Ref::steal(PyObject_Vectorcall(callable.get(), as_arguments(arguments.data()),
-                                       arguments.size() - tuple_items(keywords).size(), keywords));
-    const bool raised = !result || PyErr_CheckSignals() < 0;
-    outcome = {raised ? take_program_exception() : std::move(result), raised};
+    Ref result = call_python(callable.get(), as_arguments(arguments.data()),
+                             arguments.size() - tuple_items(keywords).size(), keywords);
+    Ref exception = result ? run_signal_handlers() : take_program_exception();
+    const bool raised = static_cast<bool>(exception);
+    outcome = {raised ? std::move(exception) : std::move(result), raised};
   } else if (outcome && outcome->raised && handled && handled.get() != outcome->object.get()) {
     PyException_SetContext(outcome->object.get(), Py_NewRef(handled.get()));
-  } else if (!outcome && PyErr_CheckSignals() < 0) {
-    outcome = {take_exception(), true};
   }
 
   registers_.assign(std::make_move_iterator(carried.begin()),
@@ -221,7 +260,7 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
 
 Ref Walk::finish(const Exit& exit, Builder& builder) {
   Ref value = Ref::borrow(builder.get(exit.value));
-  if (interruption_) refusal_ = std::move(interruption_);
+  if (interruption_) refusal_ = std::move(interruption_->error);
   if (!refusal_ && function_.options_.fullgraph && recorded_.segment &&
       !function_.gave_up_.empty()) {
     refusal_ = refusal_of_whole_call(function_.gave_up_);

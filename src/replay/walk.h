@@ -22,7 +22,10 @@ class Walk {
 
   // walk.cpp
   const Segment* replay();
+  bool run_program(const Segment& segment, Program::Attempt& attempt);
+  void retire(const Segment& segment, const char* assumption);
   const Segment* record();
+  void count(const Exit& exit);
   void pass_exit(const Exit& exit, Builder& builder);
   Ref finish(const Exit& exit, Builder& builder);
 
@@ -46,7 +49,7 @@ class Walk {
   Junction* junction_;
   bool raised_ = false;  // The last register holds an exception.
   Registers registers_;
-  Ref interruption_;  // What stopped a plan. The interpreter raises it at the plan's first op.
+  std::optional<Interruption> interruption_;
   std::optional<Miss> retired_;
   Recorded recorded_;
   std::unique_ptr<Junction> loose_junction_;

@@ -28,7 +28,8 @@ Ref export_site(const Site& site) {
 
 Ref export_segment(const Segment& segment, PyObject* target, bool with_graphs) {
   constexpr const char* kExits[] = {"return", "raise", "call", "continue"};
-  constexpr const char* kCounts[] = {"direct", "cache", "residual", "fallback", "forbidden"};
+  constexpr const char* kCounts[] = {"direct",   "cache",    "residual",
+                                     "residual", "fallback", "forbidden"};
   const std::vector<std::string> parameters = parameter_names(target);
   const SegmentNotes& notes = segment.notes;
   const Exit& exit = segment.exit;

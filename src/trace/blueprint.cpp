@@ -28,7 +28,8 @@ Ref make_method(PyTypeObject* type, PyObject* function, PyObject* self) {
 }
 
 Ref make_iterator(PyObject* source, int64_t position) {
-  Ref iterator = checked(PyObject_GetIter(source));
+  // A subclass's own `__iter__` has had its turn.
+  Ref iterator = checked(builtin_base(Py_TYPE(source))->tp_iter(source));
   while (position-- > 0 && Ref::steal(PyIter_Next(iterator.get()))) {
   }
   return iterator;
@@ -65,8 +66,7 @@ Ref Builder::invoke(const Invocation& call) {
   PyObject** arguments = many.empty() ? few : many.data();
   for (size_t i = 0; i < call.arguments.size(); ++i) arguments[i] = get(call.arguments[i]);
   const size_t positional = call.arguments.size() - tuple_items(call.keywords.get()).size();
-  return Ref::steal(
-      PyObject_Vectorcall(get(call.callable), arguments, positional, call.keywords.get()));
+  return call_python(get(call.callable), arguments, positional, call.keywords.get());
 }
 
 // Cycles close through mutable objects, which are registered while they are still empty.
@@ -128,6 +128,7 @@ Ref Builder::allocate(const ObjectPlan& plan) {
       return checked(PyObject_Call(item(0), positional.get(), get(plan.items.back())));
     }
     case ObjectKind::Iterator: return make_iterator(item(0), plan.position);
+    case ObjectKind::Shadow: return Ref::borrow(item(1));
     case ObjectKind::Reversed: {
       Ref iterator = call(as_object(&PyReversed_Type), 0);
       checked(PyObject_CallMethod(iterator.get(), "__setstate__", "L",

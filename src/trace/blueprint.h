@@ -29,7 +29,8 @@ enum class ObjectKind : uint8_t {
   Function,    // By FunctionPart.
   Method,      // A function or descriptor, and what it is bound to.
   Made,        // A callable and its arguments; if `extent` is 1, the last is a dict of keywords.
-  Iterator,    // What it iterates over; `position` items are gone, of `extent` at the start.
+  Iterator,    // What it iterates over; `position` items are gone.
+  Shadow,      // A dict, set or view, and the real iterator over it, which is what gets built.
   Reversed,    // The sequence; `position` is the next index.
   Count,       // An iterator over a range: the next number, the stop and the step.
   Generator,   // By FrameSlot; `position` is the next instruction, `extent` the GeneratorState.

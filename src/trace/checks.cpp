@@ -4,6 +4,8 @@
 
 #include "bytecode/internals.h"
 #include "graph/faults.h"
+#include "trace/letting_go.h"
+#include "trace/limits.h"
 
 namespace firesteel {
 namespace {
@@ -84,8 +86,16 @@ class Checker {
       case NotEmpty: return size_of(subject) > 0;
       case NoInstanceDict: return !has_instance_dict(subject);
       case TensorMatches: return checks_.tensors[check.number].matches(subject);
+      case CanLinger: return can_linger(subject, check.number != 0);
     }
     return false;
+  }
+
+  bool can_linger(PyObject* subject, bool size_counts) {
+    const Remains remains = remains_of(subject);
+    if (size_counts) lingering_bytes_ += remains.tensor_bytes;
+    // Twice what a recording allows, so that a cache that grows takes few of them.
+    return !remains.is_noticed && lingering_bytes_ <= 2 * limits::kBytesLetGo;
   }
 
   static uint64_t version_of(const firesteel::Probe& probe, PyObject* subject) {
@@ -134,6 +144,7 @@ class Checker {
   const Blueprint& blueprint_;
   Registers& registers_;
   Program::Attempt& attempt_;
+  size_t lingering_bytes_ = 0;
 };
 
 bool are_distinct(const std::vector<int32_t>& indices, const Registers& registers) {

@@ -36,6 +36,9 @@ struct Check {
     NotEmpty,
     NoInstanceDict,
     TensorMatches,  // Tensor guard `number`.
+    // Nothing notices if it lives longer. If `number` is 1, tensor work follows, so its size
+    // counts.
+    CanLinger,
   };
   Kind kind;
   uint16_t site = 0;  // Among those of the segment's notes.

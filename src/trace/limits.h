@@ -11,12 +11,27 @@ inline constexpr size_t kSegments = 8192;
 inline constexpr size_t kTraceSize = 2'000'000;  // Checks, effects and graph nodes, in all.
 inline constexpr size_t kNodesInGraph = 100'000;
 inline constexpr size_t kInstructionsInSegment = 8'000'000;
-// Past these counts of snapshots at one instruction, first their numbers and then their containers
+// Past these counts of snapshots at one instruction, first their scalars and then their containers
 // become inputs, which closes loops.
-inline constexpr size_t kSnapshotsWithNumbers = 16;
+inline constexpr size_t kSnapshotsWithScalars = 16;
 inline constexpr size_t kSnapshotsWithContainers = 64;
 // After giving up, the data in a snapshot with more values than this is built.
 inline constexpr size_t kValuesInLooseSnapshot = 256;
+
+// A built-in that reads all of a container is called for real if that holds more numbers or strings
+// than this, or has had so many lengths.
+inline constexpr size_t kElementsToGuard = 256;
+inline constexpr size_t kLengthsToGuard = 2;
+
+// A segment ends once it has let go of so many bytes of tensors, which eager would have freed.
+inline constexpr size_t kBytesLetGo = 32 << 20;
+// It also ends after so much work that a signal could not stop.
+inline constexpr double kSecondsWithoutSignals = 5;
+// After so many recordings that signals have cut short, the pieces are kept.
+inline constexpr size_t kRecordingsLostToSignals = 3;
+
+// The traces of so many callables that are compiled again and again are kept for the next time.
+inline constexpr size_t kRecentTraces = 32, kRecordingsToInherit = 16;
 
 // After giving up, and so many fallbacks in a row, the trace is tried at doubling intervals.
 inline constexpr size_t kCallsInVain = 64, kMostCallsPerRetry = 8191;

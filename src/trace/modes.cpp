@@ -5,14 +5,40 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/autocast_mode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/Device.h>
+#include <torch/csrc/PyInterpreter.h>
+#include <torch/csrc/autograd/anomaly_mode.h>
 #include <torch/csrc/autograd/forward_grad.h>
+
+#include <limits>
+
+#include "policy/python_kernels.h"
+#include "python/ref.h"
 
 namespace firesteel {
 namespace {
 
-const char* intercepting_mode(c10::DispatchKeySet included) {
+// That mode only adds an argument to factories, which the dispatcher then shows.
+std::optional<c10::Device> device_of_only_function_mode() {
+  using Stack = at::impl::PythonTorchFunctionTLS;
+  PyObject* mode =
+      Stack::stack_len() == 1 ? Stack::get_stack_at(0)->ptr(getPyInterpreter()) : nullptr;
+  if (mode == nullptr || as_object(Py_TYPE(mode)) != "torch.utils._device:DeviceContext"_object)
+    return std::nullopt;
+  const Ref device = checked(PyObject_GetAttr(mode, "device"_id));
+  if (!THPDevice_Check(device.get())) return std::nullopt;
+  return reinterpret_cast<THPDevice*>(device.get())->device;
+}
+
+bool flushes_denormals_now() {
+  const volatile double least = std::numeric_limits<double>::denorm_min();
+  return least == 0;
+}
+
+const char* intercepting_mode(c10::DispatchKeySet included, bool has_function_mode) {
   static const c10::DispatchKeySet kOrdinary = c10::default_included_set;
-  if (at::impl::PythonTorchFunctionTLS::stack_len() > 0) return "a torch function mode";
+  if (has_function_mode) return "a torch function mode";
+  if (replaces_builtin_kernel()) return "a kernel that torch.library has replaced";
   if (included.has(c10::DispatchKey::Python)) return "a torch dispatch mode";
   if ((included | kOrdinary) != kOrdinary) return "a function transform or a tracer";
   if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return "a saved-tensor hook";
@@ -37,6 +63,15 @@ Facts Modes::facts() const {
           {"(torch.is_autocast_enabled('cuda') and torch.get_autocast_dtype('cuda'))",
            autocast(c10::DispatchKey::AutocastCUDA, cuda_autocast_dtype)},
           {"torch.get_default_dtype()", spell_dtype(default_dtype)},
+          {"str(torch.get_default_device())",
+           "'" +
+               c10::Device(c10::DeviceType(std::max<int8_t>(default_device_type, 0)),
+                           default_device_index)
+                   .str() +
+               "'"},
+          {"torch.are_deterministic_algorithms_enabled()", spell_truth(deterministic)},
+          {"torch.is_anomaly_enabled()", spell_truth(detects_anomalies)},
+          {"torch.is_warn_always_enabled()", spell_truth(warns_always)},
           {"torch.backends.mkldnn.enabled", spell_truth(mkldnn)},
           {"torch.backends.cuda.flash_sdp_enabled()", spell_truth(flash_attention)},
           {"torch.backends.cuda.math_sdp_enabled()", spell_truth(math_attention)}};
@@ -52,7 +87,18 @@ Modes Modes::current() {
                  .mkldnn = context.userEnabledMkldnn(),
                  .flash_attention = context.userEnabledFlashSDP(),
                  .math_attention = context.userEnabledMathSDP(),
-                 .intercepted_by = intercepting_mode(keys.included_)};
+                 .deterministic = context.deterministicAlgorithms(),
+                 .detects_anomalies = torch::autograd::AnomalyMode::is_enabled(),
+                 .warns_always = c10::WarningUtils::get_warnAlways(),
+                 .flushes_denormals = flushes_denormals_now()};
+  modes.fills_memory = modes.deterministic && context.deterministicFillUninitializedMemory();
+  bool has_function_mode = at::impl::PythonTorchFunctionTLS::stack_len() > 0;
+  if (const auto device = has_function_mode ? device_of_only_function_mode() : std::nullopt) {
+    has_function_mode = false;
+    modes.default_device_type = static_cast<int8_t>(device->type());
+    modes.default_device_index = device->index();
+  }
+  modes.intercepted_by = intercepting_mode(keys.included_, has_function_mode);
   if (!keys.excluded_.isSupersetOf(c10::autocast_dispatch_keyset)) {
     modes.cpu_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCPU));
     modes.cuda_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCUDA));

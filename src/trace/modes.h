@@ -9,7 +9,11 @@ namespace firesteel {
 struct Modes {
   uint64_t included_keys = 0, excluded_keys = 0;
   int8_t default_dtype = 0, cpu_autocast_dtype = 0, cuda_autocast_dtype = 0;
+  // Of `set_default_device` or a `torch.device` block; -1 without one.
+  int8_t default_device_type = -1, default_device_index = -1;
   bool grad = false, mkldnn = false, flash_attention = false, math_attention = false;
+  bool deterministic = false, fills_memory = false, detects_anomalies = false;
+  bool warns_always = false, flushes_denormals = false;
   // Names a mode that has to see every op, if one is active. Nothing is recorded under it.
   const char* intercepted_by = nullptr;
 

@@ -37,8 +37,10 @@ struct Miss {
 
 struct SegmentNotes {
   const Junction* start = nullptr;
-  int32_t inputs = 0;                  // Registers.
-  std::vector<Site> sites = {Site()};  // Each line of the user's that ran, once.
+  int32_t inputs = 0;  // Registers.
+  // Each line of the user's that ran, and once more for each op that has a handler around it.
+  std::vector<Site> sites = {Site()};
+  std::vector<int32_t> range_tests;  // Registers that say whether a loop over a range goes on.
   std::optional<Miss> miss;
   float recording_seconds = 0;
   mutable float checking_seconds = 0;  // The least of the replays that were timed.

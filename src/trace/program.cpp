@@ -1,11 +1,14 @@
 #include "trace/program.h"
 
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include <cfloat>
 #include <chrono>
 #include <unordered_set>
 
+#include "bytecode/eval_loop.h"
 #include "ops/effects.h"
 #include "runtime/executor.h"
 #include "runtime/packed_weights.h"
@@ -23,39 +26,15 @@ std::unordered_set<std::string>& unstable_ops() {
   return names;
 }
 
-// Lets other threads run, and comes back now and then so that Ctrl-C works.
-class WithoutGil : public Interrupter {
+class WithoutGil {
  public:
   WithoutGil() = default;
-  ~WithoutGil() override { PyEval_RestoreThread(thread_); }
+  ~WithoutGil() { take_gil(thread_); }
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
 
-  void poll() override {
-    if (Clock::now() < next_poll_) return;
-    PyEval_RestoreThread(thread_);
-    const int status = PyErr_CheckSignals();
-    thread_ = PyEval_SaveThread();
-    next_poll_ = Clock::now() + kInterval;
-    checked(status);
-  }
-
  private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kInterval{50};
   PyThreadState* thread_ = PyEval_SaveThread();
-  Clock::time_point next_poll_ = Clock::now() + kInterval;
-};
-
-// Counts steps, to know whether anything irreversible has happened when one fails.
-class Progress : public Interrupter {
- public:
-  void poll() override {
-    ++started;
-    if (inner != nullptr) inner->poll();
-  }
-  size_t started = 0;
-  Interrupter* inner = nullptr;
 };
 
 class WarningCollector : public c10::WarningHandler {
@@ -86,9 +65,66 @@ bool has_irreversible_step(const Plan& plan, size_t steps) {
       });
 }
 
+struct Abandoned : std::exception {};
+
+// Counts steps, and watches for signals. A handler may do anything, so it never runs in the middle
+// of a plan: the plan is abandoned if nothing shows of it yet, and else finished.
+class Progress : public Interrupter {
+ public:
+  Progress(const Plan& plan, bool is_prompt) : plan_(plan), is_prompt_(is_prompt) {}
+
+  void poll() override {
+    heed_signals();
+    ++started;
+  }
+
+  void heed_signals() {
+    if (!signal_is_pending(thread_) || must_finish_) return;
+    constexpr std::chrono::milliseconds kGrace{20};
+    if (!noticed_) noticed_ = Clock::now();
+    if (!is_prompt_ && Clock::now() < *noticed_ + kGrace) return;
+    must_finish_ = has_irreversible_step(plan_, started);
+    if (!must_finish_) throw Abandoned();
+  }
+
+  size_t started = 0;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  const Plan& plan_;
+  PyThreadState* thread_ = PyThreadState_Get();
+  std::optional<Clock::time_point> noticed_;
+  bool is_prompt_, must_finish_ = false;
+};
+
+std::vector<uint16_t> sites_of_step(const Plan& plan, size_t step) {
+  std::vector<uint16_t> sites;
+  for (const PlanNotes::Op& op : plan.notes->ops) {
+    if (std::cmp_equal(op.step, step) && op.result != kNoValue)
+      sites.push_back(plan.graph.values[op.result].site);
+  }
+  return sites;
+}
+
+template <typename Visit>
+void for_each_storage(const at::Tensor& tensor, Visit visit) {
+  if (tensor.has_storage()) {
+    visit(tensor.storage());
+  } else if (tensor.is_sparse()) {
+    const auto* parts = static_cast<at::SparseTensorImpl*>(tensor.unsafeGetTensorImpl());
+    for (const at::Tensor& part : {parts->indices(), parts->values()}) visit(part.storage());
+  } else if (const auto* parts =
+                 dynamic_cast<at::SparseCsrTensorImpl*>(tensor.unsafeGetTensorImpl())) {
+    for (const at::Tensor& part :
+         {parts->compressed_indices(), parts->plain_indices(), parts->values()})
+      visit(part.storage());
+  }
+}
+
 }  // namespace
 
 Program::Program(Graph graph, Freedoms freedoms, Homes homes) : homes_(std::move(homes)) {
+  calls_python_ = graph.backend || std::ranges::any_of(graph.nodes, CallOut::of);
   std::vector<bool> written(graph.values.size());
   for (const Node& node : graph.nodes) {
     for (const ValueId value : effects_of(graph, node).writes)
@@ -123,10 +159,13 @@ bool Program::written_input_overlaps(const Graph& graph, const Registers& regist
   };
   c10::SmallVector<Extent, 16> extents;
   for (size_t i = 0; i < homes_.inputs.size(); ++i) {
-    if (!graph.layout(graph.inputs[i]).plain) continue;
-    const c10::Storage& storage = THPVariable_Unpack(registers[homes_.inputs[i]].get()).storage();
-    const auto* begin = static_cast<const char*>(storage.data());
-    extents.push_back({begin, begin + storage.nbytes(), written_[i]});
+    if (graph.values[graph.inputs[i]].is_number) continue;
+    for_each_storage(THPVariable_Unpack(registers[homes_.inputs[i]].get()),
+                     [&](const c10::Storage& storage) {
+                       // A tensor on the meta device has no memory.
+                       if (const auto* begin = static_cast<const char*>(storage.data()))
+                         extents.push_back({begin, begin + storage.nbytes(), written_[i]});
+                     });
   }
   std::ranges::sort(extents, {}, &Extent::begin);
   const char *end = nullptr, *written_end = nullptr;
@@ -162,33 +201,42 @@ bool Program::Attempt::accept() {
   return program_->written_.empty() || !program_->written_input_overlaps(plan_->graph, registers_);
 }
 
-Program::Outcome Program::Attempt::run() {
-  return program_ == nullptr ? Outcome::Done : program_->run(*plan_, registers_);
+bool Program::Attempt::may_let_threads_run() const {
+  // Finding the plan for new sizes may call torch's Python.
+  return program_ != nullptr &&
+         (plan_->cost >= kCostToReleaseGil || program_->calls_python_ || sizes_);
 }
 
-Program::Outcome Program::run(const Plan& plan, Registers& registers) const {
+Program::Outcome Program::Attempt::run(Conduct conduct) {
+  if (program_ == nullptr) return Outcome::Done;
+  const Plan& plan = *plan_;
+  const Homes& homes = program_->homes_;
   c10::SmallVector<PlanInput, 8> inputs;
-  inputs.reserve(homes_.inputs.size());
-  for (const int32_t index : homes_.inputs) {
-    PyObject* input = registers[index].get();
-    if (PyLong_CheckExact(input)) {
-      inputs.push_back({nullptr, static_cast<int64_t>(PyLong_AsLongLong(input))});
-    } else if (THPVariable_CheckExact(input)) {
+  inputs.reserve(homes.inputs.size());
+  for (const int32_t index : homes.inputs) {
+    PyObject* input = registers_[index].get();
+    if (!plan.graph.values[plan.graph.inputs[inputs.size()]].is_number) {
       inputs.push_back({&THPVariable_Unpack(input), {}});
+    } else if (PyLong_CheckExact(input)) {
+      inputs.push_back({nullptr, static_cast<int64_t>(PyLong_AsLongLong(input))});
     } else {
       inputs.push_back({nullptr, PyFloat_AS_DOUBLE(input)});
     }
   }
-  c10::SmallVector<at::Tensor, 4> outputs(homes_.outputs.size());
-  Progress progress;
+  c10::SmallVector<at::Tensor, 4> outputs(homes.outputs.size());
+  Progress progress(plan, conduct.heeds_signals_at_once);
   try {
     WarningCollector warnings(plan.dispatches);
     {
       std::optional<WithoutGil> unlocked;
-      if (plan.cost >= kCostToReleaseGil) progress.inner = &unlocked.emplace();
+      if (plan.cost >= kCostToReleaseGil && !conduct.keeps_gil) unlocked.emplace();
       run_plan(plan, inputs, outputs, &progress);
     }
+    if (conduct.heeds_signals_at_once) progress.heed_signals();
     warnings.issue();
+  } catch (const Abandoned&) {
+    signalled_at_ = sites_of_step(plan, std::max<size_t>(progress.started, 1) - 1);
+    return Outcome::Signalled;
   } catch (const PythonError&) {
     return Outcome::Raised;
   } catch (CallOutFailed& error) {
@@ -203,7 +251,7 @@ Program::Outcome Program::run(const Plan& plan, Registers& registers) const {
     return Outcome::Raised;
   }
   for (size_t i = 0; i < outputs.size(); ++i)
-    registers[homes_.outputs[i]] = checked(THPVariable_Wrap(std::move(outputs[i])));
+    registers_[homes.outputs[i]] = checked(THPVariable_Wrap(std::move(outputs[i])));
   return Outcome::Done;
 }
 

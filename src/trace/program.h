@@ -20,8 +20,14 @@ class Program {
  public:
   enum class Outcome : uint8_t {
     Done,
-    Refused,  // It failed and left no trace, so the interpreter can do the work again.
-    Raised,   // The error indicator is set, and part of the work may have happened.
+    Refused,    // It failed and left no trace, so the interpreter can do the work again.
+    Raised,     // The error indicator is set, and part of the work may have happened.
+    Signalled,  // It was abandoned, and left no trace, so that a signal's handler can run.
+  };
+
+  struct Conduct {
+    bool keeps_gil = false;
+    bool heeds_signals_at_once = false;  // Otherwise a short plan is finished first.
   };
 
   // By the graph's inputs and outputs, and by its variables.
@@ -41,7 +47,11 @@ class Program {
     std::optional<int64_t> size(size_t query);
     // Finds the plan. It takes for granted that an input that it writes overlaps no other input.
     bool accept();
-    Outcome run();
+    // These come after `accept`.
+    [[nodiscard]] bool may_let_threads_run() const;
+    Outcome run(Conduct conduct);
+    // The sites of the ops that were under way when the signal came.
+    [[nodiscard]] const std::vector<uint16_t>& signalled_at() const { return signalled_at_; }
 
    private:
     struct Sizes;
@@ -49,6 +59,7 @@ class Program {
     Registers& registers_;
     std::unique_ptr<Sizes> sizes_;
     const Plan* plan_ = nullptr;
+    std::vector<uint16_t> signalled_at_;
   };
 
   Program(Graph graph, Freedoms freedoms, Homes homes);
@@ -63,13 +74,13 @@ class Program {
 
  private:
   [[nodiscard]] bool written_input_overlaps(const Graph& graph, const Registers& registers) const;
-  Outcome run(const Plan& plan, Registers& registers) const;
 
   // One of these is set.
   std::shared_ptr<const Plan> plan_;
   std::unique_ptr<PlanCache> plans_;
   Homes homes_;
   std::vector<bool> written_;  // By input; empty if there is nothing to check.
+  bool calls_python_ = false;
 };
 
 // What all graphs of one trace share. Either may be null.

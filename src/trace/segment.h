@@ -39,6 +39,7 @@ struct Exit {
   enum class Count : uint8_t {
     None,
     FillsCache,  // Residual, but it spares later calls, so fullgraph allows it.
+    CustomOp,    // Residual, but it has been declared an op, so fullgraph allows it.
     Residual,
     Fallback,  // It is the whole of the compiled callable.
     Forbidden,
@@ -47,6 +48,7 @@ struct Exit {
   Operand value;
   Invocation call;
   Count count = Count::None;
+  bool hands_over = false;  // The call has CPython finish a frame.
   Site site;
   std::string callee, reason;
   std::vector<VisibleFrame> frames;
@@ -58,6 +60,16 @@ struct Exit {
   [[nodiscard]] std::string located_reason() const { return site.before(callee + " " + reason); }
 };
 
+// What a replay must know to be interrupted as eager would. A moment is a count of the program's
+// instructions since the start of the segment.
+struct Timing {
+  // Places that read what is then written, with no tensor op in between to let another thread in.
+  std::vector<uint64_t> updates;
+  // Empty unless the program has a handler around an op. By site: the moment of its first op.
+  std::vector<uint32_t> moments;
+  uint32_t first_irreversible = 0;
+};
+
 struct Segment {
   Blueprint blueprint;
   int32_t register_count = 0;
@@ -65,6 +77,7 @@ struct Segment {
   std::unique_ptr<Program> program;
   std::vector<Effect> effects;
   Exit exit;
+  Timing timing;
   SegmentNotes notes;
 
   // What it counts against the limit on a trace's size.

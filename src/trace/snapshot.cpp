@@ -14,9 +14,10 @@ uint64_t Snapshot::position_hash() const {
 
 bool Snapshot::same_as(const Snapshot& other) const {
   const auto same = [](const Ref& a, const Ref& b) { return same_value(a.get(), b.get()); };
-  return awaits_result == other.awaits_result && result_sizes == other.result_sizes &&
-         changing_inputs == other.changing_inputs && flexible_inputs == other.flexible_inputs &&
-         frames == other.frames && blueprint.objects == other.blueprint.objects &&
+  return awaits_result == other.awaits_result && raises_at == other.raises_at &&
+         result_sizes == other.result_sizes && changing_inputs == other.changing_inputs &&
+         flexible_inputs == other.flexible_inputs && frames == other.frames &&
+         blueprint.objects == other.blueprint.objects &&
          std::ranges::equal(blueprint.constants, other.blueprint.constants, same);
 }
 

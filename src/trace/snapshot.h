@@ -21,6 +21,8 @@ struct Snapshot {
   std::vector<FrameSnapshot> frames;  // Outermost first; none at the entry.
   Ref keywords;                       // At the entry, the inputs are a callable and its arguments.
   bool awaits_result = false;
+  // The instruction at which a signal's exception is raised, where that is not the next one.
+  int32_t raises_at = -1;
   ResultSizes result_sizes = ResultSizes::Fixed;
   std::vector<int32_t> changing_inputs;  // Scalars that are known to vary.
   std::vector<int32_t> flexible_inputs;  // As in Value::flexible.

@@ -3,6 +3,8 @@
 #include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "bytecode/internals.h"
+
 namespace firesteel {
 namespace {
 
@@ -15,17 +17,27 @@ std::string spell(const std::vector<int64_t>& sizes) {
   return "(" + text + (sizes.size() == 1 ? ",)" : ")");
 }
 
+std::string spell_object(PyObject* object) {
+  return std::string(text_of(checked(PyObject_Repr(object)).get()));
+}
+
 }  // namespace
 
 std::string spell_dtype(int8_t dtype) {
-  return std::string(
-      text_of(checked(PyObject_Repr(as_object(torch::getTHPDtype(c10::ScalarType(dtype))))).get()));
+  return spell_object(as_object(torch::getTHPDtype(c10::ScalarType(dtype))));
 }
 
-bool is_tensor_class(PyTypeObject* type) { return THPVariable_CheckTypeExact(type); }
+bool is_tensor_class(PyTypeObject* type) {
+  return THPVariable_CheckTypeExact(type) ||
+         (PyType_IsSubtype(type, as_type(THPVariableClass)) != 0 &&
+          find_in_type(type, "__torch_function__"_id) ==
+              "torch._C:_disabled_torch_function_impl"_object &&
+          find_in_type(type, "__torch_dispatch__"_id) ==
+              "torch._C:_disabled_torch_dispatch_impl"_object);
+}
 
 bool is_graph_tensor(PyObject* object) {
-  if (!THPVariable_CheckExact(object)) return false;
+  if (!is_tensor_class(Py_TYPE(object))) return false;
   const at::Tensor& tensor = THPVariable_Unpack(object);
   constexpr c10::DispatchKeySet kWrappers(
       {c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
@@ -38,6 +50,11 @@ bool is_graph_tensor(PyObject* object) {
 bool is_leaf(PyObject* tensor) { return THPVariable_Unpack(tensor).is_leaf(); }
 
 bool is_parameter(PyObject* tensor) { return as_object(Py_TYPE(tensor)) != THPVariableClass; }
+
+int64_t bytes_of(PyObject* tensor) {
+  const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();
+  return is_strided(impl) ? impl.numel() * static_cast<int64_t>(impl.itemsize()) : 0;
+}
 
 Ref sizes_of(PyObject* tensor) {
   std::vector<Ref> sizes;
@@ -52,6 +69,7 @@ TensorGuard::TensorGuard(PyObject* tensor, std::optional<DimSet> changing) {
   const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();
   keys_ = impl.key_set().raw_repr();
   dtype_ = static_cast<int8_t>(impl.dtype().toScalarType());
+  layout_ = static_cast<int8_t>(impl.layout());
   device_index_ = impl.device().index();
   requires_grad_ = impl.requires_grad();
   is_weight_ = is_parameter(tensor);
@@ -68,7 +86,8 @@ bool TensorGuard::matches(PyObject* tensor) const {
          static_cast<int8_t>(impl.dtype().toScalarType()) == dtype_ &&
          std::ranges::equal(impl.sizes(), sizes_,
                             [](int64_t a, int64_t b) { return a == b || b < 0; }) &&
-         (strides_.empty() || impl.strides() == c10::IntArrayRef(strides_)) &&
+         (strides_.empty() ? static_cast<int8_t>(impl.layout()) == layout_
+                           : impl.strides() == c10::IntArrayRef(strides_)) &&
          impl.device().index() == device_index_ && impl.requires_grad() == requires_grad_;
 }
 
@@ -82,6 +101,8 @@ Facts TensorGuard::facts() const {
                  {".device", "torch.device('" + device.str() + "')"},
                  {".requires_grad", spell_truth(requires_grad_)}};
   if (!strides_.empty()) facts.emplace_back(".stride()", spell(strides_));
+  if (const auto layout = c10::Layout(layout_); layout != c10::kStrided)
+    facts.emplace_back(".layout", spell_object(as_object(torch::getTHPLayout(layout))));
   if (!keys.has_any(c10::autograd_dispatch_keyset_with_ADInplaceOrView))
     facts.emplace_back(".is_inference()", "True");
   return facts;

@@ -10,13 +10,15 @@
 
 namespace firesteel {
 
-// Tensor or Parameter, and no subclass, whose ops would run Python.
+// Tensor, Parameter, or a subclass for which ops call no `__torch_function__`.
 bool is_tensor_class(PyTypeObject* type);
 // An instance of those, of a kind that graphs can hold.
 bool is_graph_tensor(PyObject* object);
 
 bool is_leaf(PyObject* tensor);
 bool is_parameter(PyObject* tensor);
+// Of its elements.
+int64_t bytes_of(PyObject* tensor);
 
 // As a tuple, with no torch function mode asked.
 Ref sizes_of(PyObject* tensor);
@@ -37,6 +39,7 @@ class TensorGuard {
  private:
   uint64_t keys_;
   int8_t dtype_;
+  int8_t layout_;  // The compressed layouts share their keys.
   int8_t device_index_;
   bool requires_grad_;
   bool is_weight_;

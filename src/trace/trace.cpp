@@ -11,6 +11,17 @@ bool ValueHistory::varies(uint64_t route, PyObject* value) {
   return !seen;
 }
 
+size_t ValueHistory::count_lengths(uint64_t route, int64_t length) {
+  auto& [last, count] = lengths_.try_emplace(route, length, 1).first->second;
+  return count += std::exchange(last, length) != length ? 1 : 0;
+}
+
+size_t Trace::recordings_from_entries() const {
+  size_t total = 0;
+  for (const auto& [count, junction] : entries_) total += junction->recordings;
+  return total;
+}
+
 Junction& Trace::entry(size_t argument_count, PyObject* keywords) {
   for (const auto& [count, junction] : entries_) {
     PyObject* known = junction->snapshot.keywords.get();

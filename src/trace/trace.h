@@ -6,6 +6,7 @@
 
 #include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "trace/segment.h"
 #include "trace/snapshot.h"
@@ -18,9 +19,12 @@ class ValueHistory {
  public:
   bool varies(uint64_t route, PyObject* value);
   void mark_varying(uint64_t route) { seen_[route] = {}; }
+  // How many lengths a container has had in turn, with this one.
+  size_t count_lengths(uint64_t route, int64_t length);
 
  private:
-  std::unordered_map<uint64_t, Ref> seen_;  // Null once it has varied.
+  std::unordered_map<uint64_t, Ref> seen_;                            // Null once it has varied.
+  std::unordered_map<uint64_t, std::pair<int64_t, size_t>> lengths_;  // The last, and the count.
 };
 
 struct Junction {
@@ -31,19 +35,28 @@ struct Junction {
   size_t recordings = 0;
   ValueHistory history;
   SizeHistory sizes;
+  std::vector<Ref> slow_codes;  // From here on, CPython runs these sooner than checks would.
 };
 
 class Trace {
  public:
   explicit Trace(const Options& options)
       : dynamic(options.dynamic),
+        fullgraph(options.fullgraph),
         settings{options.freeze ? make_packed_weights() : nullptr,
                  options.backend ? make_backend(options.backend) : nullptr} {}
 
   const Dynamic dynamic;
+  const bool fullgraph;
   const GraphSettings settings;
 
+  // Places in the code at which a recording has turned out to need the end of its graph.
+  std::unordered_set<uint64_t> cuts;
+  size_t recordings_lost_to_signals = 0;
+  bool was_given_up = false;
+
   Junction& entry(size_t argument_count, PyObject* keywords);
+  [[nodiscard]] size_t recordings_from_entries() const;
   Junction* find(const Snapshot& snapshot);
   Junction& add(Snapshot snapshot);
   [[nodiscard]] size_t snapshots_at(const Snapshot& snapshot) const {

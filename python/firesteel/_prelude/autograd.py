@@ -8,6 +8,21 @@ from torch.autograd.function import FunctionCtx
 from firesteel._prelude.primitives import Arguments
 
 
+class _Context(FunctionCtx):
+    """What `forward` can ask of a context that has no place in a graph."""
+
+    next_functions = saved_tensors = saved_variables = ()
+    to_save = dirty_tensors = non_differentiable = saved_for_forward = None  # type: ignore[assignment]
+    requires_grad = True
+
+    def __init__(self, kind: Any) -> None:
+        self.metadata: dict[Any, Any] = {}
+        self._forward_cls = kind
+
+    def name(self) -> str:
+        return f"{self._forward_cls.__name__}Backward"
+
+
 def _as_result(value: Any, arguments: Arguments, written: Arguments) -> Any:
     if not isinstance(value, Tensor):
         return value
@@ -19,13 +34,13 @@ def _as_result(value: Any, arguments: Arguments, written: Arguments) -> Any:
 
 
 def apply_without_gradient(kind: Any, /, *arguments: Any) -> Any:
-    context: Any = FunctionCtx()
+    context: Any = _Context(kind)
     context.needs_input_grad = tuple(
         [isinstance(argument, Tensor) and argument.requires_grad for argument in arguments]
     )
     with no_grad():
         results = kind.forward(context, *arguments)
-        written = getattr(context, "dirty_tensors", ())
+        written = context.dirty_tensors or ()
         if isinstance(results, tuple):
             return tuple([_as_result(value, arguments, written) for value in results])
         return _as_result(results, arguments, written)

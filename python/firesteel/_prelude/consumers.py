@@ -7,6 +7,7 @@ from typing import Any
 
 from firesteel._prelude.primitives import (
     MISSING,
+    PYTHON,
     Arguments,
     Function,
     call_natively,
@@ -82,21 +83,63 @@ def sort_order(keys: Arguments) -> list[int]:
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def _inserted_in_order(keys: Arguments) -> list[int]:
+def next_comparison(count: int, answers: Arguments) -> tuple[Arguments, list[int]]:
+    """Which two keys CPython compares after these answers, if any, and the order so far."""
+    given, order = iter(answers), list(range(count))
+
+    class Key(int):
+        def __lt__(self, other: int) -> bool:
+            answer: bool | None = next(given, None)
+            if answer is None:
+                raise LookupError(int(self), int(other))
+            return answer
+
+    try:
+        order.sort(key=Key)
+    except LookupError as question:
+        return question.args, order
+    return (), order
+
+
+def sort_natively(items: list[Any], keys: Arguments) -> None:
+    # A list is sorted from its first key on, and keeps what it has reached if a comparison raises.
+    following = iter(keys)
+    items.sort(key=lambda _: next(following))
+
+
+def sort_by_keys(items: list[Any], keys: Arguments) -> None:
     order: list[int] = []
-    for position, key in enumerate(keys):
-        low, high = 0, position
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (low, middle) if key < keys[order[middle]] else (middle + 1, high)
-        order.insert(low, position)
-    return order
+    try:
+        if is_plain(keys):
+            order = sort_order(keys)
+            return
+        answers: Arguments = ()
+        while True:
+            pair, order = next_comparison(len(keys), answers)
+            if not pair:
+                return
+            answers += (bool(keys[pair[0]] < keys[pair[1]]),)
+    finally:
+        if order:
+            items[:] = [items[position] for position in order]
+
+
+def sort_in_place(items: list[Any], key: Any, reverse: Any) -> None:
+    keys = tuple(items if key is None else [key(item) for item in items])
+    if not reverse:
+        return sort_by_keys(items, keys)
+    items.reverse()
+    try:
+        sort_by_keys(items, keys[::-1])
+    finally:
+        items.reverse()
+
+
+def as_flag(reverse: Any) -> bool:
+    return bool(reverse if PYTHON >= 12 else _index(reverse))
 
 
 def sorted_list(source: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     items = list(source)
-    keys = tuple(items if key is None else [key(item) for item in items])
-    step = -1 if _index(reverse) else 1
-    items, keys = items[::step], keys[::step]
-    order = sort_order(keys) if is_plain(keys) else _inserted_in_order(keys)
-    return [items[position] for position in order[::step]]
+    sort_in_place(items, key, as_flag(reverse))
+    return items

@@ -14,16 +14,26 @@ from firesteel._prelude.primitives import (
 )
 
 
+def _instantiate(kind: Any) -> Any:
+    error = kind()
+    if not is_subtype(type(error), BaseException):
+        raise TypeError(
+            f"calling {kind!r} should have returned an instance of BaseException, "
+            f"not {type(error)!r}"
+        )
+    return error
+
+
 def to_exception(raised: Any) -> Any:
     if not is_subtype(raised, BaseException):
         raise TypeError("exceptions must derive from BaseException")
-    return raised()
+    return _instantiate(raised)
 
 
 def with_cause(raised: Any, cause: Any) -> Any:
     error = to_exception(raised)
     if is_subtype(cause, BaseException):
-        cause = cause()
+        cause = _instantiate(cause)
     if cause is not None and not is_subtype(type(cause), BaseException):
         raise TypeError("exception causes must derive from BaseException")
     set_cause(error, cause)

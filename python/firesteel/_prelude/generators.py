@@ -11,6 +11,7 @@ from firesteel._prelude.primitives import (
     is_subtype,
     raise_in,
     report_unraisable,
+    type_name,
 )
 
 
@@ -25,12 +26,24 @@ def stop_value(stop: StopIteration) -> Any:
     return stop.value
 
 
+def _normalized(kind: Any, value: Any) -> Any:
+    """If the class makes no exception, the error about that is what gets thrown."""
+    try:
+        made = kind() if value is None else kind(*value) if type(value) is tuple else kind(value)
+    except BaseException as error:
+        return error
+    if is_subtype(type(made), BaseException):
+        return made
+    return TypeError(
+        f"calling {kind!r} should have returned an instance of BaseException, "
+        f"not {type_name(type(made))}"
+    )
+
+
 def throw_into(generator: Any, kind: Any, value: Any = None, traceback: Any = None, /) -> Any:
     if is_subtype(kind, BaseException):
         if not is_subtype(type(value), kind):
-            value = (
-                kind() if value is None else kind(*value) if type(value) is tuple else kind(value)
-            )
+            value = _normalized(kind, value)
     elif value is None and is_subtype(type(kind), BaseException):
         value = kind
     else:

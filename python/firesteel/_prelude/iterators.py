@@ -1,10 +1,59 @@
-"""The iteration protocol, and the built-in adapters."""
+"""The iteration protocol, and the built-in adapters.
 
-from collections.abc import Iterator
+A step takes the default of its `next`, or RAISE. Then a source's StopIteration passes, value and all.
+"""
+
+from itertools import repeat as _repeat
 from operator import index as _index
 from typing import Any
 
-from firesteel._prelude.primitives import MISSING, Arguments, Function, adapter, special, type_name
+from firesteel._prelude.primitives import (
+    MISSING,
+    RAISE,
+    Arguments,
+    Function,
+    adapter,
+    is_virtual,
+    iterator_with_state,
+    set_index,
+    special,
+    type_name,
+)
+
+_SequenceIterator = type(iter(type("Indexed", (), {"__getitem__": None})()))
+
+
+def pull(iterator: Any, default: Any) -> Any:
+    """The next item. At the end MISSING, unless that is to raise."""
+    return next(iterator) if default is RAISE else next(iterator, MISSING)
+
+
+def end(default: Any) -> Any:
+    if default is RAISE:
+        raise StopIteration
+    return default
+
+
+def going_on(iterator: Any) -> Any:
+    """The same items, from something whose `__iter__` does nothing."""
+    return map(next, _repeat(iterator))
+
+
+def iterate(source: Any) -> Any:
+    return going_on(iter(source))
+
+
+def build_iterator(state: Any) -> Any:
+    return state.real()
+
+
+def next_with_state(iterator: Any, state: Any, default: Any) -> Any:
+    try:
+        return state.step(iterator, default)
+    except StopIteration:
+        if default is RAISE:
+            raise
+        return default
 
 
 def iterate_by_method(source: Any) -> Any:
@@ -14,22 +63,51 @@ def iterate_by_method(source: Any) -> Any:
     return iterator
 
 
-def _items_at(source: Any, index: int, step: int) -> Iterator[Any]:
-    while index >= 0:
+class _ByIndex:
+    def __init__(self, source: Any, index: int, stride: int) -> None:
+        self.source, self.index, self.stride = source, index, stride
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        index = self.index
+        if index < 0:
+            return end(default)
         try:
-            item = source[index]
+            item = self.source[index]
         except (IndexError, StopIteration):
-            return
-        yield item
-        index += step
+            self._move(iterator, -1)
+            return end(default)
+        except BaseException:
+            self._move(iterator, index if self.stride > 0 else -1)
+            raise
+        self._move(iterator, index + self.stride)
+        return item
+
+    def _move(self, iterator: Any, index: int) -> None:
+        self.index = index
+        if not is_virtual(iterator) and (index >= 0 or self.stride < 0):
+            iterator.__setstate__(index)
+
+    def real(self) -> Any:
+        iterator: Any
+        if self.stride < 0:
+            iterator = reversed(self.source)
+        else:
+            iterator = iter(self.source if self.index >= 0 else _Empty())
+        iterator.__setstate__(self.index)
+        return iterator
+
+
+class _Empty:
+    def __getitem__(self, index: int) -> Any:
+        raise IndexError
 
 
 def iterate_by_index(source: Any) -> Any:
-    return _items_at(source, 0, 1)
+    return iterator_with_state(_SequenceIterator, _ByIndex(source, 0, 1))
 
 
 def reverse_by_index(source: Any) -> Any:
-    return _items_at(source, len(source) - 1, -1)
+    return iterator_with_state(reversed, _ByIndex(source, len(source) - 1, -1))
 
 
 def reverse_range(source: range) -> Any:
@@ -52,16 +130,23 @@ def next_or_default(iterator: Any, default: Any) -> Any:
 
 def new_enumerate(iterable: Any, start: int = 0) -> Any:
     start = _index(start)
-    return adapter(enumerate, iter(iterable), start)
+    return adapter(enumerate, iterate(iterable), start)
 
 
-def next_enumerated(iterator: Any, index: int, default: Any) -> Any:
-    item = next(iterator, MISSING)
+def next_enumerated(enumeration: Any, iterator: Any, index: int, default: Any) -> Any:
+    # In advance, because the source may make a real call that gets to see the enumeration.
+    set_index(enumeration, index + 1)
+    item = MISSING
+    try:
+        item = next(iterator) if default is RAISE else next(iterator, MISSING)
+    finally:
+        if item is MISSING:
+            set_index(enumeration, index)
     return default if item is MISSING else (index, item)
 
 
 def new_zip(*iterables: Any, strict: bool = False) -> Any:
-    iterators = [iter(iterable) for iterable in iterables]
+    iterators = [iterate(iterable) for iterable in iterables]
     return adapter(zip, *iterators, strict=True) if strict else adapter(zip, *iterators)
 
 
@@ -72,39 +157,46 @@ def _uneven_zip(position: int, comparison: str) -> ValueError:
 
 def next_zipped(iterators: Arguments, strict: bool, default: Any) -> Any:
     items = []
+    passes_stop = default is RAISE and not strict
     for iterator in iterators:
-        item = next(iterator, MISSING)
+        item = next(iterator) if passes_stop else next(iterator, MISSING)
         if item is MISSING:
             break
         items.append(item)
     else:
-        return tuple(items) if items else default
+        return tuple(items) if items else end(default)
     if strict and items:
         raise _uneven_zip(len(items), "shorter")
     for position in range(1, len(iterators) if strict else 0):
         if next(iterators[position], MISSING) is not MISSING:
             raise _uneven_zip(position, "longer")
-    return default
+    return end(default)
 
 
 def new_map(function: Function, first: Any, /, *others: Any) -> Any:
-    return adapter(map, function, iter(first), *[iter(other) for other in others])
+    return adapter(map, function, iterate(first), *[iterate(other) for other in others])
 
 
 def next_mapped(function: Function, iterators: Arguments, default: Any) -> Any:
-    items = next_zipped(iterators, False, MISSING)
+    items = next_zipped(iterators, False, RAISE if default is RAISE else MISSING)
     try:
         return default if items is MISSING else function(*items)
     except StopIteration:
+        if default is RAISE:
+            raise
         return default
 
 
 def new_filter(test: Function | None, source: Any, /) -> Any:
-    return adapter(filter, test, iter(source))
+    return adapter(filter, test, iterate(source))
 
 
 def next_filtered(test: Function | None, iterator: Any, default: Any) -> Any:
-    while (item := next(iterator, MISSING)) is not MISSING:
-        if item if test is None else test(item):
-            return item
+    try:
+        while (item := pull(iterator, default)) is not MISSING:
+            if item if test is None else test(item):
+                return item
+    except StopIteration:
+        if default is RAISE:
+            raise
     return default

@@ -1,161 +1,387 @@
-"""The iterators of itertools, as generators inside a `chain`."""
+"""The iterators of itertools. Each has a state that can be advanced, or built as the real thing.
 
-import itertools
-from collections.abc import Iterator
-from itertools import chain as _chain
-from itertools import count as _count
-from itertools import islice as _islice
-from operator import add as _add
+A source may make a real call in the middle of a step, and the iterator be built for it. The real one
+reads `given` before its source, so the step puts its item there and lets the real one finish.
+"""
+
+import itertools as _real
+from math import comb as _comb
+from math import perm as _perm
+from math import prod as _prod
+from sys import maxsize as _maxsize
 from typing import Any
 
-from firesteel._prelude.primitives import MISSING, Arguments, Function, adapter, call_natively
+from firesteel._prelude.iterators import end, iterate, pull
+from firesteel._prelude.primitives import (
+    MISSING,
+    RAISE,
+    Arguments,
+    Function,
+    call_natively,
+    is_virtual,
+    iterator_with_state,
+)
+
+# The program may patch the module.
+_chain, _islice, _accumulate = _real.chain, _real.islice, _real.accumulate
+_pairwise, _cycle, _zip_longest = _real.pairwise, _real.cycle, _real.zip_longest
+_starmap, _repeat, _count = _real.starmap, _real.repeat, _real.count
+_product, _combinations, _permutations = _real.product, _real.combinations, _real.permutations
 
 
-def _flattened(sources: Any) -> Iterator[Any]:
-    for source in sources:
-        for item in source:  # noqa: UP028 (`yield from` would close the source with us)
-            yield item
+def _advanced(iterator: Any, count: int) -> Any:
+    next(_islice(iterator, count, count), None)
+    return iterator
+
+
+class _Drawing:
+    """`source` is None once the iterator has ended for good."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.given: list[Any] = []
+
+    def after(self, *first: Any) -> Any:
+        """The source for a real iterator."""
+        return _chain(first, self.given, () if self.source is None else self.source)
+
+    def pull_or_end(self, default: Any) -> Any:
+        """For those that any error ends."""
+        item = MISSING
+        try:
+            item = pull(iter(()) if self.source is None else self.source, default)
+        finally:
+            if item is MISSING:
+                self.source = None
+        return item
+
+    def hand_over(self, iterator: Any, item: Any, default: Any) -> Any:
+        self.given.append(item)
+        return next(iterator) if default is RAISE else next(iterator, default)
+
+
+class _Chain(_Drawing):
+    active: Any = None
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        while True:
+            if self.active is not None:
+                item = next(self.active, MISSING)
+                if item is not MISSING:
+                    return item
+                self.active = None
+            if not is_virtual(iterator):
+                return next(iterator) if default is RAISE else next(iterator, default)
+            part = self.pull_or_end(default)
+            if part is MISSING:
+                return default
+            try:
+                self.active = iterate(part)
+            except BaseException:
+                self.source = None
+                raise
+            if not is_virtual(iterator):
+                return self.hand_over(iterator, self.active, default)
+
+    def real(self) -> Any:
+        return _chain.from_iterable(self.after(() if self.active is None else self.active))
 
 
 def chain(*sources: Any) -> Any:
-    return adapter(_chain, _flattened(sources))
+    return iterator_with_state(_chain, _Chain(iter(sources)))
 
 
 def chain_from_iterable(kind: Any, sources: Any, /) -> Any:
-    return adapter(_chain, _flattened(iter(sources)))
+    if kind is not _chain:
+        return call_natively(kind.from_iterable, (sources,), {})
+    return iterator_with_state(_chain, _Chain(iterate(sources)))
 
 
-def _sliced(iterator: Any, wanted: int, stop: int | None, step: int) -> Iterator[Any]:
-    taken = 0
-    while taken < wanted or stop is None or taken < stop:
-        item = next(iterator, MISSING)
-        if item is MISSING:
-            return
-        taken += 1
-        if taken > wanted:
-            wanted = wanted + step if stop is None else min(wanted + step, stop)
-            yield item
+class _Slice(_Drawing):
+    """It has `skip` items to pass over, and `left` to take in all."""
+
+    def __init__(self, source: Any, skip: int, left: int | None, stride: int) -> None:
+        _Drawing.__init__(self, source)
+        self.skip, self.left, self.stride = skip, left, stride
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        while self.skip > 0 or self.left is None or self.left > 0:
+            item = self.pull_or_end(default)
+            if item is MISSING:
+                return default
+            if not is_virtual(iterator):
+                return self.hand_over(iterator, item, default)
+            if self.left is not None:
+                self.left = max(self.left - 1, 0)
+            if self.skip == 0:
+                self.skip = (
+                    self.stride - 1 if self.left is None else min(self.stride - 1, self.left)
+                )
+                return item
+            self.skip -= 1
+        self.source = None
+        return end(default)
+
+    def real(self) -> Any:
+        return _islice(self.after(), self.skip, self.left, self.stride)
 
 
 def islice(source: Any, first: Any, /, *rest: Any) -> Any:
     bounds = slice(first, *rest[:2])
     numbers = [n for n in (bounds.start, bounds.stop, bounds.step) if n is not None]
-    if len(rest) > 2 or bounds.step == 0 or any(type(n) is not int or n < 0 for n in numbers):
+    is_odd = any(type(n) is not int or not 0 <= n <= _maxsize for n in numbers)
+    if is_odd or len(rest) > 2 or bounds.step == 0:
         return call_natively(_islice, (source, first, *rest), {})
-    return adapter(_chain, _sliced(iter(source), bounds.start or 0, bounds.stop, bounds.step or 1))
+    state = _Slice(iterate(source), bounds.start or 0, bounds.stop, bounds.step or 1)
+    return iterator_with_state(_islice, state)
 
 
-def _combinations(pools: Arguments) -> Iterator[Arguments]:
-    if not pools:
-        yield ()
-        return
-    for head in _combinations(pools[:-1]):
-        for item in pools[-1]:
-            yield (*head, item)
+class _Accumulation(_Drawing):
+    total = MISSING
 
+    def __init__(self, source: Any, function: Function | None, initial: Any) -> None:
+        _Drawing.__init__(self, source)
+        self.function, self.initial = function, initial
 
-def product(*sources: Any, repeat: int = 1) -> Any:
-    if repeat < 0:
-        raise ValueError("repeat argument cannot be negative")
-    return adapter(_chain, _combinations(tuple([tuple(source) for source in sources]) * repeat))
+    def step(self, iterator: Any, default: Any) -> Any:
+        if self.initial is not None:
+            self.total, self.initial = self.initial, None
+            return self.total
+        item = pull(self.source, default)
+        if item is MISSING:
+            return default
+        if self.total is not MISSING and is_virtual(iterator):
+            # A real one that is built meanwhile has no total, and takes the first item for it.
+            total, self.total = self.total, MISSING
+            try:
+                item = total + item if self.function is None else self.function(total, item)
+            except BaseException:
+                self.total = total
+                if not is_virtual(iterator):
+                    self.hand_over(iterator, total, None)
+                raise
+        if not is_virtual(iterator):
+            return self.hand_over(iterator, item, default)
+        self.total = item
+        return item
 
-
-def _repeated(value: Any, times: Any) -> Iterator[Any]:
-    while times is MISSING:
-        yield value
-    for _ in times:
-        yield value
-
-
-def repeat(object: Any, times: int = MISSING) -> Any:  # noqa: A002
-    return adapter(_chain, _repeated(object, times if times is MISSING else range(times)))
-
-
-def _accumulated(iterator: Any, function: Function, total: Any) -> Iterator[Any]:
-    if total is not MISSING:
-        yield total
-    for item in iterator:
-        total = item if total is MISSING else function(total, item)
-        yield total
+    def real(self) -> Any:
+        if self.total is MISSING:
+            return _accumulate(self.after(), self.function, initial=self.initial)
+        return _advanced(_accumulate(self.after(self.total), self.function), 1)
 
 
 def accumulate(iterable: Any, func: Function | None = None, *, initial: Any = None) -> Any:
-    first = MISSING if initial is None else initial
-    return adapter(_chain, _accumulated(iter(iterable), _add if func is None else func, first))
+    return iterator_with_state(_accumulate, _Accumulation(iterate(iterable), func, initial))
 
 
-def _pairs(iterator: Any) -> Iterator[Arguments]:
-    previous = MISSING
-    for item in iterator:
-        if previous is not MISSING:
-            yield previous, item
-        previous = item
+class _Pairs(_Drawing):
+    previous: Arguments = ()
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        while (item := self.pull_or_end(default)) is not MISSING:
+            if not is_virtual(iterator):
+                return self.hand_over(iterator, item, default)
+            previous, self.previous = self.previous, (item,)
+            if previous:
+                return previous[0], item
+        return default
+
+    def real(self) -> Any:
+        return _pairwise(self.after(*self.previous))
 
 
 def pairwise(source: Any, /) -> Any:
-    return adapter(_chain, _pairs(iter(source)))
+    return iterator_with_state(_pairwise, _Pairs(iterate(source)))
 
 
-def _padded(iterators: list[Any], filler: Any) -> Iterator[Arguments]:
-    running = len(iterators)
-    while running:
+class _Cycle(_Drawing):
+    position = 0
+
+    def __init__(self, source: Any) -> None:
+        _Drawing.__init__(self, source)
+        self.seen: list[Any] = []
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        item = MISSING if self.source is None else next(self.source, MISSING)
+        if item is not MISSING:
+            if not is_virtual(iterator):
+                return self.hand_over(iterator, item, default)
+            self.seen.append(item)
+            return item
+        if not is_virtual(iterator):
+            return next(iterator) if default is RAISE else next(iterator, default)
+        self.source = None
+        if not self.seen:
+            return end(default)
+        position, self.position = self.position, (self.position + 1) % len(self.seen)
+        return self.seen[position]
+
+    def real(self) -> Any:
+        return _advanced(_cycle(self.after(*self.seen)), len(self.seen) + self.position)
+
+
+def cycle(source: Any, /) -> Any:
+    return iterator_with_state(_cycle, _Cycle(iterate(source)))
+
+
+class _Padded:
+    def __init__(self, sources: list[Any], filler: Any) -> None:
+        self.sources, self.filler, self.running = sources, filler, len(sources)
+
+    def step(self, iterator: Any, default: Any) -> Any:
         items = []
-        for position, iterator in enumerate(iterators):
-            item = filler if iterator is None else next(iterator, MISSING)
+        for position, source in enumerate(self.sources if self.running else ()):
+            running = self.running
+            try:
+                item = self.filler
+                if source is not None:
+                    item = pull(source, default if running == 1 else MISSING)
+            except BaseException:
+                self.running = 0
+                raise
             if item is MISSING:
-                iterators[position], item, running = None, filler, running - 1
-                if not running:
-                    return
+                self.sources[position], item, self.running = None, self.filler, running - 1
+                if running == 1:
+                    return default
             items.append(item)
-        yield tuple(items)
+        return tuple(items) if items else end(default)
+
+    def real(self) -> Any:
+        sources = [() if each is None or not self.running else each for each in self.sources]
+        return _zip_longest(*sources, fillvalue=self.filler)
 
 
 def zip_longest(*sources: Any, fillvalue: Any = None) -> Any:
-    return adapter(_chain, _padded([iter(source) for source in sources], fillvalue))
+    state = _Padded([iterate(source) for source in sources], fillvalue)
+    return iterator_with_state(_zip_longest, state)
 
 
-def _counted(number: Any, step: Any) -> Iterator[Any]:
-    while True:
-        yield number
-        number = number + step
+class _Starred:
+    def __init__(self, function: Function, source: Any) -> None:
+        self.function, self.source = function, source
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        arguments = pull(self.source, default)
+        return default if arguments is MISSING else self.function(*tuple(arguments))
+
+    def real(self) -> Any:
+        return _starmap(self.function, self.source)
+
+
+def starmap(function: Function, source: Any, /) -> Any:
+    return iterator_with_state(_starmap, _Starred(function, iterate(source)))
+
+
+class _Repetition:
+    def __init__(self, value: Any, left: int | None) -> None:
+        self.value, self.left = value, left
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        if self.left == 0:
+            return end(default)
+        if self.left is not None:
+            self.left -= 1
+        return self.value
+
+    def real(self) -> Any:
+        return _repeat(self.value) if self.left is None else _repeat(self.value, self.left)
+
+
+def repeat(object: Any, times: int = MISSING) -> Any:  # noqa: A002
+    if times is MISSING:
+        return iterator_with_state(_repeat, _Repetition(object, None))
+    if type(times) is not int or abs(times) > _maxsize:
+        return call_natively(_repeat, (object, times), {})
+    return iterator_with_state(_repeat, _Repetition(object, max(times, 0)))
+
+
+class _Counting:
+    def __init__(self, number: Any, stride: Any) -> None:
+        self.number, self.stride = number, stride
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        number, self.number = self.number, self.number + self.stride
+        return number
+
+    def real(self) -> Any:
+        return _count(self.number, self.stride)
 
 
 def count(start: Any = 0, step: Any = 1) -> Any:
     if type(start) not in (int, float) or type(step) not in (int, float):
         return call_natively(_count, (start, step), {})
-    return adapter(_chain, _counted(start, step))
+    return iterator_with_state(_count, _Counting(start, step))
 
 
-def _cycled(iterator: Any) -> Iterator[Any]:
-    seen = []
-    for item in iterator:
-        seen.append(item)
-        yield item
-    while seen:
-        yield from seen
+def nth_selection(kind: Any, sizes: Arguments, rank: int) -> Arguments | None:
+    """The positions that an iterator takes from pools of these sizes, after `rank` others."""
+    free, chosen = list(range(sizes[0] if sizes else 0)), []
+
+    def ways(taken: int) -> int:
+        if kind is _product:
+            return int(_prod(sizes[taken:]))
+        return (_perm if kind is _permutations else _comb)(len(free), len(sizes) - taken)
+
+    if rank >= ways(0):
+        return None
+    for taken in range(1, len(sizes) + 1):
+        if kind is _product:
+            position, rank = divmod(rank, ways(taken))
+        elif kind is _permutations:
+            place, rank = divmod(rank, _perm(len(free) - 1, len(sizes) - taken))
+            position = free.pop(place)
+        else:
+            position = free.pop(0)
+            while rank >= ways(taken):
+                rank, position = rank - ways(taken), free.pop(0)
+        chosen.append(position)
+    return tuple(chosen)
 
 
-def cycle(source: Any, /) -> Any:
-    return adapter(_chain, _cycled(iter(source)))
+class _Selections:
+    """It takes one item from each pool."""
+
+    rank = 0
+
+    def __init__(self, kind: Any, pools: Arguments) -> None:
+        self.kind, self.pools = kind, pools
+
+    def step(self, iterator: Any, default: Any) -> Any:
+        pools = self.pools
+        positions = nth_selection(self.kind, tuple([len(pool) for pool in pools]), self.rank)
+        if positions is None:
+            return end(default)
+        self.rank += 1
+        return tuple([pools[i][positions[i]] for i in range(len(pools))])
+
+    def real(self) -> Any:
+        pools = self.pools
+        arguments = pools if self.kind is _product else (pools[0] if pools else (), len(pools))
+        return _advanced(self.kind(*arguments), self.rank)
 
 
-def starmap(function: Function, source: Any, /) -> Any:
-    return adapter(_chain, (function(*arguments) for arguments in source))
+def _is_count(number: Any) -> bool:
+    most_pools = 1000
+    return type(number) is int and 0 <= number <= most_pools
 
 
-def selections(ordered: bool, size: int, length: int | None) -> Arguments:
-    choose: Any = itertools.permutations if ordered else itertools.combinations
-    return tuple(choose(range(size), length))
-
-
-def _selected(ordered: bool, pool: Arguments, length: int | None) -> Any:
-    chosen = selections(ordered, len(pool), length)
-    return adapter(_chain, (tuple([pool[i] for i in indices]) for indices in chosen))
+def product(*sources: Any, repeat: int = 1) -> Any:
+    if not _is_count(repeat) or repeat == 0:
+        return call_natively(_product, sources, {"repeat": repeat})
+    pools = tuple([tuple(source) for source in sources]) * repeat
+    return iterator_with_state(_product, _Selections(_product, pools))
 
 
 def combinations(iterable: Any, r: int) -> Any:
-    return _selected(False, tuple(iterable), r)
+    if not _is_count(r):
+        return call_natively(_combinations, (iterable, r), {})
+    return iterator_with_state(_combinations, _Selections(_combinations, (tuple(iterable),) * r))
 
 
 def permutations(iterable: Any, r: int | None = None) -> Any:
-    return _selected(True, tuple(iterable), r)
+    if r is not None and not _is_count(r):
+        return call_natively(_permutations, (iterable, r), {})
+    pool = tuple(iterable)
+    pools = (pool,) * (len(pool) if r is None else r)
+    return iterator_with_state(_permutations, _Selections(_permutations, pools))

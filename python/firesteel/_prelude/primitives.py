@@ -13,6 +13,8 @@ BUILTINS = dict(vars(builtins))
 
 PYTHON = sys.version_info.minor
 MISSING: Any = object()
+# In place of a default for `next`: there is none.
+RAISE: Any = object()
 FUNCTION_NAME = vars(types.FunctionType)["__name__"]
 FUNCTION_QUALIFIED_NAME = vars(types.FunctionType)["__qualname__"]
 
@@ -60,6 +62,20 @@ def adapter(kind: Any, /, *parts: Any, **keywords: Any) -> Any:
     raise NotImplementedError
 
 
+def iterator_with_state(kind: Any, state: Any) -> Any:
+    """An iterator of that class, which `state.step` advances and `state.real` builds."""
+    raise NotImplementedError
+
+
+def is_virtual(value: Any) -> bool:
+    """False once a real call could see it."""
+    raise NotImplementedError
+
+
+def set_index(enumeration: Any, index: int) -> None:
+    raise NotImplementedError
+
+
 def exception_matches(error: BaseException, kinds: Any) -> bool:
     raise NotImplementedError
 
@@ -95,6 +111,11 @@ def raise_in(generator: Any, error: BaseException) -> Any:
 
 def call_natively(function: Function, arguments: Any, keywords: Any) -> Any:
     return function(*arguments, **keywords)
+
+
+def call_numpy_strictly(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    with sys.modules["numpy"].errstate(all="raise"):
+        return function(*arguments, **keywords)
 
 
 def call_with_both(function: Function, first: Any, second: Any) -> Any:

@@ -1,10 +1,12 @@
 """Tuples, lists and unpacking."""
 
 from operator import eq as _eq
+from operator import index as _index
 from operator import ne as _ne
+from sys import maxsize as _maxsize
 from typing import Any
 
-from firesteel._prelude.consumers import sorted_list
+from firesteel._prelude.consumers import as_flag, sort_in_place
 from firesteel._prelude.primitives import (
     MISSING,
     PYTHON,
@@ -60,23 +62,44 @@ def assign_slice(items: list[Any], bounds: slice, source: Any) -> None:
 
 
 def sort_list(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
-    list.__setitem__(items, slice(None), sorted_list(raw_items(items), key=key, reverse=reverse))
+    reverse, taken = as_flag(reverse), list(raw_items(items))
+    # The list is empty while it is being sorted.
+    list.clear(items)
+    try:
+        sort_in_place(taken, key, reverse)
+    finally:
+        was_modified = list.__len__(items) > 0
+        list.__setitem__(items, slice(None), taken)
+    if was_modified:
+        raise ValueError("list modified during sort")
 
 
-def _find(sequence: Any, value: Any, bounds: slice) -> int:
-    items = raw_items(sequence)
-    for position in range(len(items))[bounds]:
-        if items[position] is value or items[position] == value:
+def _from_start(index: int, length: int) -> int:
+    return max(index + length, 0) if index < 0 else index
+
+
+def _find(sequence: Any, value: Any, bounds: Arguments | None = None) -> int:
+    # A comparison may change a list, so each item is read when its turn comes.
+    kind: Any = list if is_subtype(type(sequence), list) else tuple
+    position, stop = 0, _maxsize
+    if bounds is not None:
+        position, stop = (_from_start(_index(each), kind.__len__(sequence)) for each in bounds)
+    while position < stop and position < kind.__len__(sequence):
+        item = kind.__getitem__(sequence, position)
+        if item is value or item == value:
             return position
+        position += 1
     return -1
 
 
 def sequence_contains(sequence: Any, value: Any, /) -> bool:
-    return _find(sequence, value, slice(None)) >= 0
+    return _find(sequence, value) >= 0
 
 
-def sequence_index(sequence: Any, value: Any, start: int = 0, stop: Any = None, /) -> int:
-    position = _find(sequence, value, slice(start, stop))
+def sequence_index(sequence: Any, value: Any, start: Any = 0, stop: Any = _maxsize, /) -> int:
+    if not hasattr(start, "__index__") or not hasattr(stop, "__index__"):
+        call_natively(tuple.index, ((), value, start, stop), {})
+    position = _find(sequence, value, (start, stop))
     if position >= 0:
         return position
     if not is_subtype(type(sequence), list):
@@ -87,14 +110,15 @@ def sequence_index(sequence: Any, value: Any, start: int = 0, stop: Any = None, 
 
 
 def sequence_count(sequence: Any, value: Any, /) -> int:
-    return len([item for item in raw_items(sequence) if item is value or item == value])
+    items = (list if is_subtype(type(sequence), list) else tuple).__iter__(sequence)
+    return len([item for item in items if item is value or item == value])
 
 
 def remove_from_list(items: list[Any], value: Any, /) -> None:
-    position = _find(items, value, slice(None))
+    position = _find(items, value)
     if position < 0:
         raise ValueError("list.remove(x): x not in list")
-    list.__delitem__(items, position)
+    list.__delitem__(items, slice(position, position + 1))
 
 
 def compare_sequences(left: Any, right: Any, compare: Function) -> Any:

@@ -76,13 +76,15 @@ Access read_tuple_field(Recording& heap, const Val& descriptor, const Val& tuple
                                                              : Val());
 }
 
+bool overrides_reads(Recording& heap, const Val& attribute) {
+  return is_data_descriptor(heap, attribute) && heap.lookup(attribute->type, "__get__"_id);
+}
+
 Access instance_attribute(Recording& heap, const Val& owner, const Val& name,
                           const Val& dict_of_thread = {}) {
   const Val attribute = heap.lookup(owner->type, name->object.get());
-  if (attribute && is_data_descriptor(heap, attribute) &&
-      heap.lookup(attribute->type, "__get__"_id)) {
+  if (attribute && overrides_reads(heap, attribute))
     return bind_descriptor(heap, attribute, owner, owner->type);
-  }
   if (const Val dict = dict_of_thread ? dict_of_thread : instance_dict(heap, owner)) {
     if (Val own = find_entry(heap, dict, name_key(heap, name->object.get())))
       return found(std::move(own));
@@ -92,7 +94,7 @@ Access instance_attribute(Recording& heap, const Val& owner, const Val& name,
 
 Access class_attribute(Recording& heap, const Val& owner, const Val& name) {
   const Val of_metaclass = heap.lookup(owner->type, name->object.get());
-  if (of_metaclass && is_data_descriptor(heap, of_metaclass))
+  if (of_metaclass && overrides_reads(heap, of_metaclass))
     return bind_descriptor(heap, of_metaclass, owner, owner->type);
   if (const Val attribute = heap.lookup(as_class(owner), name->object.get()))
     return bind_descriptor(heap, attribute, {}, as_class(owner));

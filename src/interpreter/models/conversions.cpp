@@ -15,7 +15,7 @@ bool truth(Interpreter& vm, const Call& call) {
   if (!call.takes(1)) return false;
   const Val& value = call[0];
   if (value->type == &PyBool_Type) return vm.give(value);
-  if (value->form == Form::Scalar) return try_fold(vm, call);
+  if (value->form == Form::Scalar) return try_fold(vm, call) || vm.call_directly(call);
   if (const Val method = vm.heap.lookup(value->type, "__bool__"_id)) {
     return method->fixed ? call_special(vm, method, {value})
                          : in_prelude<"truth_by_method">(vm, call);
@@ -120,7 +120,7 @@ bool drains_argument(Interpreter& vm, const Call& call) {
 void add_conversion_models(ModelTable& table) {
   table.add("builtins:", "bool", truth);
   table.add("operator:", "truth", truth);
-  table.add("operator:", "not_", folded_or_in_prelude<"negation">);
+  table.add("operator:", "not_", in_prelude<"negation">);
   table.add("builtins:", "len", length);
   table.add("builtins:", "tuple.__len__ list.__len__ dict.__len__ set.__len__ frozenset.__len__",
             container_length);

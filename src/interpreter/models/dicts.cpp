@@ -3,6 +3,7 @@
 #include "interpreter/containers.h"
 #include "interpreter/folding.h"
 #include "interpreter/models/models.h"
+#include "interpreter/open_iterators.h"
 #include "interpreter/protocols.h"
 
 namespace firesteel {
@@ -116,6 +117,17 @@ bool copy_into(Interpreter& vm, const Call& call) {
   return vm.give(vm.heap.boolean(direct));
 }
 
+// The target is only written, so its size does not matter.
+bool update(Interpreter& vm, const Call& call) {
+  if (call.positional() == 2 && is_bulk(vm.heap, call[1])) return vm.call_on_bulk(call);
+  return in_prelude<"update_dict">(vm, call);
+}
+
+bool update_display(Interpreter& vm, const Call& call) {
+  return call[1]->form == Form::Dict && is_bulk(vm.heap, call[1]) &&
+         vm.call("builtins:dict.update"_object, call.arguments);
+}
+
 bool merge_keywords(Interpreter& vm, const Call& call) {
   const Val &source = call[0], &keywords = call[1];
   if (!keywords->is_virtual() || !is_read_directly(vm.heap, source)) return false;
@@ -142,6 +154,7 @@ bool keyed_dict(Interpreter& vm, const Call& call) {
 
 bool clear(Interpreter& vm, const Call& call) {
   if (!call.takes(1) || !call[0]->is_virtual()) return false;
+  prepare_to_reshape(vm.heap, call[0]);
   call[0]->table.reset();
   return vm.give(vm.heap.none());
 }
@@ -177,7 +190,7 @@ void add_dict_models(ModelTable& table) {
   table.add("builtins:dict.", "get", get);
   table.add("builtins:dict.", "__contains__", contains);
   table.add("builtins:dict.", "copy", copy);
-  table.add("builtins:dict.", "__init__ update", in_prelude<"update_dict">);
+  table.add("builtins:dict.", "__init__ update", update);
   table.add("builtins:dict.", "__or__", in_prelude<"dict_union">);
   table.add("builtins:dict.", "__ior__", in_prelude<"dict_union_in_place">);
   table.add("builtins:dict.", "__eq__", compare<true>);
@@ -205,6 +218,7 @@ void add_dict_models(ModelTable& table) {
   table.add("types:MappingProxyType.",
             "__getitem__ __contains__ __len__ __iter__ get keys values items copy", through_proxy);
   table.add(prelude<"copy_entries">(), copy_into);
+  table.add(prelude<"update_display">(), update_display);
   table.add(prelude<"merge_keywords">(), merge_keywords);
   table.add(prelude<"keyed_dict">(), keyed_dict);
 }

@@ -1,8 +1,9 @@
-// iter and next, and the built-in iterators. Adapters such as zip keep no state of their own.
+// iter and next, the iterators of built-in containers, and the built-ins that consume an iterable.
 #include "bytecode/internals.h"
 #include "interpreter/containers.h"
 #include "interpreter/folding.h"
 #include "interpreter/models/models.h"
+#include "interpreter/open_iterators.h"
 #include "interpreter/protocols.h"
 
 namespace firesteel {
@@ -42,7 +43,7 @@ bool iterate_container(Interpreter& vm, const Call& call) {
   const bool is_indexed = source->is_sequence() || source->form == Form::Scalar;
   if (!is_indexed && !complete(heap, container)) return vm.call_directly(call);
   const Val iterator = heap.make(ObjectKind::Iterator, iterator_class(source), {source});
-  if (!is_indexed) iterator->extent = fixed_length_of(heap, container);
+  watch_iterator(heap, iterator);
   return vm.give(iterator);
 }
 
@@ -57,13 +58,18 @@ bool iterate(Interpreter& vm, const Call& call) {
   return by_index ? in_prelude<"iterate_by_index">(vm, call) : vm.call_directly(call);
 }
 
+// Null at the end.
 Val next_entry(Recording& heap, const Val& iterator, const Val& container) {
+  if (iterator->position >= fixed_length_of(heap, container)) return {};
   const Val& source = iterator->items[0];
   if (container->form != Form::Dict) {
-    // The order is worked out once, and kept behind the source.
-    if (iterator->items.size() == 1)
-      std::ranges::copy(elements_of(heap, container), std::back_inserter(iterator->items));
-    return iterator->items[1 + iterator->position];
+    // The order is worked out once.
+    if (!iterator->table) {
+      iterator->table = std::make_unique<Table>();
+      for (const Val& element : elements_of(heap, container))
+        iterator->table->entries.push_back({element});
+    }
+    return iterator->table->entries[iterator->position].key;
   }
   const Table::Entry& entry =
       container->table->entries[container->table->order[iterator->position]];
@@ -72,12 +78,26 @@ Val next_entry(Recording& heap, const Val& iterator, const Val& container) {
   return PyType_IsSubtype(source->type, &PyDictValues_Type) != 0 ? entry.value : entry.key;
 }
 
-const char* changed_size_message(const Val& container) {
-  if (container->form == Form::Set) return "Set changed size during iteration";
-  if (container->form == Form::Deque) return "deque mutated during iteration";
-  return PyType_IsSubtype(container->type, &PyODict_Type) != 0
-             ? "OrderedDict mutated during iteration"
-             : "dictionary changed size during iteration";
+// What a real iterator has left are the last of its container's entries. So they can be loaded from
+// the container, and the iterator advanced among the effects.
+bool advance_shadow(Interpreter& vm, const Val& shadow, const Val& otherwise) {
+  Recording& heap = vm.heap;
+  const Val real = shadow->items[1], container = iterated_table(shadow);
+  const auto for_real = [&] {
+    return vm.call_directly({heap.constant("builtins:next"_object), {real, otherwise}});
+  };
+  if (!container || container->reshaped || !complete(heap, container)) return for_real();
+  // The real iterator says once in each segment where it stands.
+  if (!std::exchange(shadow->guarded, true)) {
+    const Val left = heap.compute(count_remaining_function(), {real});
+    shadow->guarded = static_cast<bool>(left);
+    if (!left) return for_real();
+    shadow->position = fixed_length_of(heap, container) - PyLong_AsLongLong(heap.fix(left));
+  }
+  const Val item = next_entry(heap, shadow, container);
+  heap.add_effect(Effect::Kind::Call, {heap.constant("builtins:next"_object), real, heap.none()});
+  ++shadow->position;
+  return vm.give(item ? item : otherwise);
 }
 
 bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise) {
@@ -91,11 +111,9 @@ bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise
     heap.fix(source);
     item = fold(heap, "operator:getitem"_object, {source, heap.integer(iterator->position)});
   } else {
-    const Val container = source->form == Form::Opaque ? viewed_dict(source) : source;
+    const Val container = iterated_table(iterator);
     if (!container || !complete(heap, container)) return false;
-    if (fixed_length_of(heap, container) != iterator->extent)
-      return vm.raise(PyExc_RuntimeError, changed_size_message(container));
-    if (iterator->position < iterator->extent) item = next_entry(heap, iterator, container);
+    item = next_entry(heap, iterator, container);
   }
   if (item) {
     iterator->position += backwards ? -1 : 1;
@@ -110,60 +128,41 @@ bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise
 bool advance_count(Interpreter& vm, const Val& count, const Val& otherwise) {
   const Val current = count->items[0];
   const bool upwards = PyObject_RichCompareBool(vm.heap.fix(count->items[2]), Py_False, Py_GT) == 1;
-  if (!fold(vm.heap, upwards ? "operator:lt"_object : "operator:gt"_object,
-            {current, count->items[1]})
-           ->is(Py_True))
-    return vm.give(otherwise);
+  const bool goes_on = fold(vm.heap, upwards ? "operator:lt"_object : "operator:gt"_object,
+                            {current, count->items[1]})
+                           ->is(Py_True);
+  if (Segment& segment = vm.heap.segment(); count->items[1]->varying)
+    segment.notes.range_tests.push_back(segment.checks.steps.back().subject);
+  if (!goes_on) return vm.give(otherwise);
   count->items[0] = fold(vm.heap, "operator:add"_object, {current, count->items[2]});
   return vm.give(current);
-}
-
-bool advance_adapter(Interpreter& vm, const Val& adapter, const Val& otherwise) {
-  Recording& heap = vm.heap;
-  Vals& parts = adapter->items;
-  if (adapter->type == &PyEnum_Type) {
-    const Val index =
-        std::exchange(parts[2], fold(heap, "operator:add"_object, {parts[2], heap.integer(1)}));
-    return vm.call(prelude<"next_enumerated">(), {parts[1], index, otherwise});
-  }
-  if (adapter->type == &PyZip_Type) {
-    return vm.call(prelude<"next_zipped">(),
-                   {heap.tuple({parts.begin() + 1, parts.end() - adapter->extent}),
-                    heap.boolean(adapter->extent != 0), otherwise});
-  }
-  if (adapter->type == &PyMap_Type)
-    return vm.call(prelude<"next_mapped">(),
-                   {parts[1], heap.tuple({parts.begin() + 2, parts.end()}), otherwise});
-  if (adapter->type == &PyFilter_Type)
-    return vm.call(prelude<"next_filtered">(), {parts[1], parts[2], otherwise});
-  return adapter->is_made_by("itertools:chain"_object) &&
-         vm.call("builtins:next"_object, {parts[1], otherwise});
 }
 
 bool only_reads_a_container(PyTypeObject* type) {
   return type == &PyListIter_Type || type == &PyTupleIter_Type || type == &PyRangeIter_Type ||
          type == &PySetIter_Type || type == &PyDictIterKey_Type || type == &PyDictIterValue_Type ||
          type == &PyDictIterItem_Type || type == &PyODictIter_Type || type == &PyListRevIter_Type ||
-         as_object(type) == "itertools:count"_object;
+         as_object(type) == "_collections:_deque_iterator"_object ||
+         as_object(type) == "itertools:count"_object ||
+         as_object(type) == "itertools:repeat"_object;
 }
 
 bool next(Interpreter& vm, const Call& call) {
   if (!call.takes(1, 2)) return vm.call_directly(call);
   const Val& iterator = call[0];
   const Val otherwise = call.optional(1);
-  if (iterator->is_virtual(ObjectKind::Generator))
-    return vm.resume(iterator, vm.heap.none(), otherwise);
+  if (vm.state_of_generator(iterator)) return vm.resume(iterator, vm.heap.none(), otherwise);
   const Val method = vm.heap.lookup(iterator->type, "__next__"_id);
   if (!method) return vm.call_directly(call);
   if (wrapped_slot(method) == nullptr)
     return otherwise ? in_prelude<"next_or_default">(vm, call)
                      : call_special(vm, method, {iterator});
+  if (iterator->is_virtual(ObjectKind::Made)) return advance_adapter(vm, iterator, otherwise);
   if (iterator->is_virtual()) {
     if (!otherwise) return in_prelude<"next_or_stop">(vm, call);
     if (iterator->kind == ObjectKind::Count) return advance_count(vm, iterator, otherwise);
-    if (iterator->kind == ObjectKind::Made ? advance_adapter(vm, iterator, otherwise)
-                                           : advance_iterator(vm, iterator, otherwise))
-      return true;
+    if (iterator->kind == ObjectKind::Shadow) return advance_shadow(vm, iterator, otherwise);
+    if (advance_iterator(vm, iterator, otherwise)) return true;
   }
   return only_reads_a_container(iterator->type) && vm.call_directly(call);
 }
@@ -189,16 +188,6 @@ bool reverse(Interpreter& vm, const Call& call) {
   return by_index ? in_prelude<"reverse_by_index">(vm, call) : vm.call_directly(call);
 }
 
-// adapter(class, *iterators, **keywords), once the prelude has made the iterators.
-bool make_adapter(Interpreter& vm, const Call& call) {
-  Vals parts(call.arguments.begin(),
-             call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
-  if (call.keywords) parts.push_back(keywords_of(vm.heap, call));
-  const Val adapter = vm.heap.make(ObjectKind::Made, as_class(call[0]), std::move(parts));
-  adapter->extent = call.keywords ? 1 : 0;
-  return vm.give(adapter);
-}
-
 // With a key, even one that is plain data, the prelude makes the calls.
 bool sort(Interpreter& vm, const Call& call) {
   return (call.takes(1) && try_fold(vm, call)) || in_prelude<"sorted_list">(vm, call);
@@ -211,6 +200,22 @@ bool can_iterate(Interpreter& vm, const Call& call) {
 
 bool is_plain(Interpreter& vm, const Call& call) {
   return vm.give(vm.heap.boolean(plainness_of(vm.heap, call.arguments).plain));
+}
+
+bool compares_in_c(const Val& key) {
+  return key->form == Form::Tensor || key->form == Form::Scalar ||
+         (key->type == &PyTuple_Type && key->complete &&
+          std::ranges::all_of(key->items, compares_in_c));
+}
+
+// sort_by_keys(items, keys). Each comparison of tensors would be a branch, and each order a path.
+bool sort_by_keys(Interpreter& vm, const Call& call) {
+  constexpr size_t kMostToInterpret = 48;
+  const Vals& keys = call[1]->items;
+  if (plainness_of(vm.heap, {&call[1], 1}).plain) return false;
+  const Call real = {vm.heap.constant(prelude<"sort_natively">()), call.arguments};
+  if (!call[1]->complete || std::ranges::all_of(keys, compares_in_c)) return vm.call_directly(real);
+  return keys.size() > kMostToInterpret && vm.call_residual(real);
 }
 
 }  // namespace
@@ -228,10 +233,6 @@ void add_iterator_models(ModelTable& table) {
                              &PyODictKeys_Type, &PyODictValues_Type, &PyODictItems_Type}) {
     table.add(find_in_type(view, "__iter__"_id), iterate_container);
   }
-  table.add("builtins:", "enumerate", in_prelude<"new_enumerate">);
-  table.add("builtins:", "zip", in_prelude<"new_zip">);
-  table.add("builtins:", "map", in_prelude<"new_map">);
-  table.add("builtins:", "filter", in_prelude<"new_filter">);
   table.add("builtins:", "sum", folded_or_in_prelude<"sum_of">);
   table.add("builtins:", "any", in_prelude<"any_of">);
   table.add("builtins:", "all", in_prelude<"all_of">);
@@ -239,21 +240,8 @@ void add_iterator_models(ModelTable& table) {
   table.add("builtins:", "max", folded_or_in_prelude<"greatest">);
   table.add("builtins:", "sorted", sort);
   table.add("functools:", "reduce", in_prelude<"reduce">);
-  table.add("itertools:", "chain", in_prelude<"chain">);
-  table.add("itertools:", "chain.from_iterable", in_prelude<"chain_from_iterable">);
-  table.add("itertools:", "islice", in_prelude<"islice">);
-  table.add("itertools:", "product", in_prelude<"product">);
-  table.add("itertools:", "repeat", in_prelude<"repeat">);
-  table.add("itertools:", "accumulate", in_prelude<"accumulate">);
-  table.add("itertools:", "pairwise", in_prelude<"pairwise">);
-  table.add("itertools:", "zip_longest", in_prelude<"zip_longest">);
-  table.add("itertools:", "count", in_prelude<"count">);
-  table.add("itertools:", "cycle", in_prelude<"cycle">);
-  table.add("itertools:", "starmap", in_prelude<"starmap">);
-  table.add("itertools:", "combinations", in_prelude<"combinations">);
-  table.add("itertools:", "permutations", in_prelude<"permutations">);
-  table.add(prelude<"selections">(), try_fold);
-  table.add(prelude<"adapter">(), make_adapter);
+  table.add(prelude<"sort_by_keys">(), sort_by_keys);
+  table.add(prelude<"next_comparison">(), try_fold);
   table.add(prelude<"can_iterate">(), can_iterate);
   table.add(prelude<"is_plain">(), is_plain);
   table.add(prelude<"sort_order">(), try_fold);

@@ -30,25 +30,32 @@ Model ModelTable::find(PyObject* key) const {
   return found == models_.end() ? nullptr : found->second;
 }
 
-Model find_model(PyObject* key) {
+std::vector<PyObject*> ModelTable::keys() const {
+  std::vector<PyObject*> keys;
+  for (const auto& [key, model] : models_) keys.push_back(key);
+  return keys;
+}
+
+const ModelTable& model_table() {
   static const ModelTable* table = nullptr;
   if (table == nullptr) {
     ModelTable models;
     for (const auto add :
          {add_attribute_models, add_operator_models, add_conversion_models, add_object_models,
           add_sequence_models, add_dict_models, add_set_models, add_iterator_models,
-          add_generator_models, add_library_models, add_import_models, add_torch_models,
-          add_size_models, add_optimizer_models, add_collective_models}) {
+          add_adapter_models, add_generator_models, add_library_models, add_import_models,
+          add_torch_models, add_size_models, add_optimizer_models, add_collective_models}) {
       add(models);
     }
     table = new ModelTable(std::move(models));
   }
-  return table->find(key);
+  return *table;
 }
 
 bool try_fold(Interpreter& vm, const Call& call) {
   FoldFailure failure{};
   if (Val result = fold(vm.heap, call, &failure)) return vm.give(std::move(result));
+  if (failure == FoldFailure::Bulk) return vm.call_on_bulk(call);
   return failure == FoldFailure::Raises && vm.call_directly(call);
 }
 

@@ -17,13 +17,15 @@ class ModelTable {
   void add(std::string_view prefix, std::string_view names, Model model);
   void add(PyObject* callable, Model model);
   [[nodiscard]] Model find(PyObject* key) const;
+  [[nodiscard]] std::vector<PyObject*> keys() const;
 
  private:
   std::unordered_map<PyObject*, Model> models_;
 };
 
 // By the callable or, for a Python function, by its code.
-Model find_model(PyObject* key);
+const ModelTable& model_table();
+inline Model find_model(PyObject* key) { return model_table().find(key); }
 
 void add_attribute_models(ModelTable& table);
 void add_operator_models(ModelTable& table);
@@ -33,6 +35,7 @@ void add_sequence_models(ModelTable& table);
 void add_dict_models(ModelTable& table);
 void add_set_models(ModelTable& table);
 void add_iterator_models(ModelTable& table);
+void add_adapter_models(ModelTable& table);
 void add_generator_models(ModelTable& table);
 void add_library_models(ModelTable& table);
 void add_import_models(ModelTable& table);
@@ -62,6 +65,8 @@ bool folded_or_in_prelude(Interpreter& vm, const Call& call) {
   return try_fold(vm, call) || in_prelude<Name>(vm, call);
 }
 
+// `next` of an iterator that is a virtual call of its class. `otherwise` may be null.
+bool advance_adapter(Interpreter& vm, const Val& adapter, const Val& otherwise);
 bool call_pure(Interpreter& vm, const Call& call);
 // Calls `method`, found on the class of the callee, as Python calls special methods.
 bool call_special(Interpreter& vm, const Val& method, Call call);

@@ -6,38 +6,51 @@
 #include "policy/policy.h"
 
 namespace firesteel {
+namespace {
+
+// `frompyfunc` makes such a ufunc: its only loop is on objects.
+bool wraps_python(PyObject* ufunc) {
+  const Ref loops = checked(PyObject_GetAttr(ufunc, "types"_id));
+  return PyList_GET_SIZE(loops.get()) == 1 &&
+         text_of(PyList_GET_ITEM(loops.get(), 0)).ends_with('O');
+}
+
+bool is_numeric(const Val& value) {
+  if (value->form == Form::Scalar) return PyNumber_Check(value->object.get()) != 0;
+  return value->is_sequence() && std::ranges::all_of(value->items, is_numeric);
+}
+
+bool is_finite(PyObject* number) {
+  const double value =
+      PyComplex_Check(number) ? PyComplex_RealAsDouble(number) : PyFloat_AsDouble(number);
+  const bool finite = std::isfinite(value) && PyErr_Occurred() == nullptr;
+  PyErr_Clear();
+  return finite;
+}
+
+}  // namespace
 
 bool call_numpy(Interpreter& vm, const Call& call) {
   const std::string_view kind = call.callee->type->tp_name;
   if (kind != "numpy.ufunc" && kind != "numpy._ArrayFunctionDispatcher") return false;
   // With strings a function might name a file.
-  const auto is_numeric = [&](const auto& self, const Val& value) -> bool {
-    if (value->form == Form::Scalar) return PyNumber_Check(value->object.get()) != 0;
-    return value->is_sequence() &&
-           std::ranges::all_of(value->items, [&](const Val& item) { return self(self, item); });
-  };
   const Plainness operands = plainness_of(vm.heap, call.arguments);
-  if (!operands.plain || !std::ranges::all_of(call.arguments, [&](const Val& value) {
-        return is_numeric(is_numeric, value);
-      }))
-    return false;
-  vm.heap.fix(call.callee);
-  // NumPy warns where a result is not finite.
+  if (!operands.plain || !std::ranges::all_of(call.arguments, is_numeric)) return false;
+  PyObject* function = vm.heap.fix(call.callee);
+  if (kind == "numpy.ufunc" && wraps_python(function)) return false;
+  // NumPy's error state decides what happens where a result is not finite.
   if (operands.varying) return vm.call_directly(call);
   Ref result;
   {
     const LinkedFrames frames = vm.innermost_frame();
-    result = Peek(vm.heap, Peek::Externals::Copied).call(call);
+    result = Peek(vm.heap, Peek::Externals::Copied).call(strictly(vm.heap, call));
   }
-  if (!result) return vm.call_has_ended(call, take_exception(), true);
+  PyErr_Clear();
+  if (!result) return vm.call_directly(call);
   if (!is_value_type(Py_TYPE(result.get())))
     return vm.call_has_ended(call, result, false, "gives an array", Exit::Count::Residual);
-  const bool finite =
-      std::isfinite(PyComplex_Check(result.get()) ? PyComplex_RealAsDouble(result.get())
-                                                  : PyFloat_AsDouble(result.get())) &&
-      PyErr_Occurred() == nullptr;
-  PyErr_Clear();
-  return finite ? vm.give(vm.heap.constant(result)) : vm.call_has_ended(call, result, false);
+  return is_finite(result.get()) ? vm.give(vm.heap.constant(result))
+                                 : vm.call_has_ended(call, result, false);
 }
 
 }  // namespace firesteel

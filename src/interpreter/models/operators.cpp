@@ -28,6 +28,15 @@ bool is_tensor_method(const Val& method) {
   return method->fixed && owner_of(method->object.get()) == "torch._C:TensorBase"_object;
 }
 
+// Whether a tensor's method is sure not to answer NotImplemented.
+bool is_bound_to_answer(const Attempt& attempt) {
+  if (!is_tensor_method(attempt.method)) return false;
+  const bool is_number =
+      attempt.other->type == &PyLong_Type || attempt.other->type == &PyFloat_Type;
+  return attempt.other->form == Form::Tensor ||
+         (is_number && !text_of(PyDescr_NAME(attempt.method->object.get())).ends_with("matmul__"));
+}
+
 // `+` and `*` of a built-in sequence, which come after all numeric methods and never decline.
 bool is_sequence_method(const Val& method) {
   const void* slot = wrapped_slot(method);
@@ -67,11 +76,8 @@ bool try_in_turn(Interpreter& vm, const Call& call, std::vector<Attempt> attempt
   });
   std::ranges::stable_partition(
       attempts, [](const Attempt& attempt) { return !is_sequence_method(attempt.method); });
-  if (!attempts.empty() && is_tensor_method(attempts[0].method) &&
-      (attempts[0].other->form == Form::Tensor || attempts[0].other->type == &PyLong_Type ||
-       attempts[0].other->type == &PyFloat_Type)) {
+  if (!attempts.empty() && is_bound_to_answer(attempts[0]))
     return vm.call(attempts[0].method, {attempts[0].self, attempts[0].other});
-  }
   // The operator and the method word a bad count of repetitions differently.
   if (!attempts.empty() && is_sequence_method(attempts[0].method) &&
       attempts[0].other->type != &PyLong_Type &&
@@ -181,6 +187,7 @@ template <Literal Name, size_t Count>
 bool by_special_method(Interpreter& vm, const Call& call) {
   if (!call.takes(Count)) return vm.call_directly(call);
   if (call[0]->form == Form::Scalar && try_fold(vm, call)) return true;
+  if (call[0]->type == &PyBool_Type) return vm.call_directly(call);
   const Val method = vm.heap.lookup(call[0]->type, special_name<Name>(""));
   return method ? call_special(vm, method,
                                {call[0], {call.arguments.begin() + 1, call.arguments.end()}})

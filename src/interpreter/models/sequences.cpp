@@ -102,6 +102,12 @@ bool mutates(Interpreter& vm, const Call& call) {
 bool get_item(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   const Val &sequence = call[0], &index = call[1];
+  if (index->type == &PySlice_Type && is_bulk(vm.heap, sequence)) {
+    if (sequence->dirty) throw NeedsCut();
+    vm.heap.note_read(sequence, kWholeContainer);
+    const Val part = plainness_of(vm.heap, {&index, 1}).plain ? vm.heap.compute(call) : Val();
+    return part ? vm.give(part) : vm.call_on_bulk(call);
+  }
   if (index->varying && !sequence->is_virtual() && !sequence->dirty && !sequence->complete) {
     vm.heap.note_read(sequence, kWholeContainer);
     if (Val item = vm.heap.compute(call)) return vm.give(std::move(item));
@@ -142,6 +148,7 @@ bool append(Interpreter& vm, const Call& call) {
 
 bool extend(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
+  if (is_bulk(vm.heap, call[1])) return vm.call_on_bulk(call);
   if (!iterates_plainly(vm.heap, call[1])) return in_prelude<"extend_list">(vm, call);
   complete(vm.heap, call[1]);
   for (const Val& item : Vals(call[1]->items)) append_item(vm.heap, call[0], item);
@@ -190,7 +197,8 @@ bool star_arguments(Interpreter& vm, const Call& call) {
 }
 
 bool extend_display(Interpreter& vm, const Call& call) {
-  return iterates_plainly(vm.heap, call[1]) && extend(vm, call);
+  return iterates_plainly(vm.heap, call[1]) &&
+         vm.call("builtins:list.extend"_object, call.arguments);
 }
 
 template <Literal Name>

@@ -5,6 +5,11 @@
 namespace firesteel {
 namespace {
 
+// Such as NaN, which is found only by its identity. Other keys may run the program's code.
+bool unknown_element(Interpreter& vm, const Call& call) {
+  return call[1]->form == Form::Scalar ? vm.call_directly(call) : vm.call_residual(call);
+}
+
 bool contains(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   if (call[1]->varying) {
@@ -15,14 +20,14 @@ bool contains(Interpreter& vm, const Call& call) {
   }
   const std::optional<Key> key = key_of(vm.heap, call[1]);
   return key ? vm.give(vm.heap.boolean(static_cast<bool>(find_entry(vm.heap, call[0], *key))))
-             : vm.call_residual(call);
+             : unknown_element(vm, call);
 }
 
 template <bool Member>
 bool change(Interpreter& vm, const Call& call) {
   if (!call.takes(2) || (call[1]->varying && !call[0]->is_virtual())) return false;
   const std::optional<Key> key = key_of(vm.heap, call[1]);
-  if (!key) return vm.call_residual(call);
+  if (!key) return unknown_element(vm, call);
   set_membership(vm.heap, call[0], *key, Member);
   return vm.give(vm.heap.none());
 }
@@ -30,6 +35,7 @@ bool change(Interpreter& vm, const Call& call) {
 bool update(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   const Val& source = call[1];
+  if (is_bulk(vm.heap, source)) return vm.call_on_bulk(call);
   // Only the real method grows a set's table, and so orders it, as eager does.
   if (source->form == Form::Set || source->form == Form::Dict) {
     if (!call[0]->is_virtual() ||

@@ -4,6 +4,7 @@
 #include "interpreter/folding.h"
 #include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "policy/python_kernels.h"
 
 namespace firesteel {
 namespace {
@@ -56,7 +57,12 @@ bool call_operator(Interpreter& vm, const Call& call) {
   // Another library's kernel may be Python, which has to see the writes that came before it.
   if (text_of(heap.fix(name)).starts_with("aten::"))
     return function->fixed && vm.call_tensor_op(inner);
-  return vm.call_directly({call[0], inner.arguments, inner.keywords});
+  const Call whole = {call[0], inner.arguments, inner.keywords};
+  const std::string_view op = text_of(name->object.get());
+  return has_python_kernel(op)
+             ? vm.call_residual(whole, "is the op " + std::string(op) + ", whose kernel is Python",
+                                Exit::Count::CustomOp)
+             : vm.call_directly(whole);
 }
 
 // The wrapper with which torch hides its own functions from Dynamo.
@@ -89,6 +95,9 @@ template <size_t Data>
 bool copy_construct(Interpreter& vm, const Call& call) {
   return call.positional() > Data && call[Data]->form == Form::Tensor && vm.call_directly(call);
 }
+
+// The binding holds a switch, for checking invariants, while its op runs.
+bool make_sparse(Interpreter& vm, const Call& call) { return vm.call_tensor_op_directly(call); }
 
 bool enter_profiler_range(Interpreter& vm, const Call& call) {
   return call.takes(1) &&
@@ -126,6 +135,10 @@ void add_torch_models(ModelTable& table) {
   table.add("torch.autograd.profiler:", "record_function.__exit__", leave_profiler_range);
   table.add("torch.autograd:", "Function.apply", apply_custom_function);
   table.add("torch:", "tensor", copy_construct<0>);
+  table.add("torch:",
+            "sparse_coo_tensor sparse_compressed_tensor sparse_csr_tensor sparse_csc_tensor "
+            "sparse_bsr_tensor sparse_bsc_tensor",
+            make_sparse);
   table.add("torch:", "Tensor.new_tensor", copy_construct<1>);
   table.add("torch._ops:", "OpOverload.__call__ OpOverloadPacket.__call__", call_operator);
 }

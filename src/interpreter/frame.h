@@ -1,0 +1,24 @@
+#pragma once
+
+#include "bytecode/code.h"
+#include "interpreter/value.h"
+
+namespace firesteel {
+
+// A call of a Python function that the interpreter has under way.
+struct Frame {
+  const Code* code = nullptr;
+  Vals slots;  // By FrameSlot.
+  int32_t next_instruction = 0;
+  bool discards_result = false;
+  bool hidden = false;  // The prelude's.
+  bool is_users = false;
+  bool is_slow = false;  // As in Junction::slow_codes.
+
+  Val& variable(size_t index) { return slots[kFrameHeader + index]; }
+  [[nodiscard]] const Instruction& current() const {
+    return code->instructions[std::max(next_instruction - 1, 0)];
+  }
+};
+
+}  // namespace firesteel

@@ -1,0 +1,60 @@
+// Ends a segment where the program lets go of an object whose death would show.
+#include "bytecode/internals.h"
+#include "interpreter/interpreter.h"
+#include "trace/letting_go.h"
+#include "trace/limits.h"
+
+namespace firesteel {
+
+void Recording::let_go(PyObject* object, const std::function<int32_t()>& load) {
+  const Remains remains = remains_of(object);
+  must_end |= remains.is_noticed;
+  if (must_end) return;
+  const int32_t subject = load();
+  bytes_let_go_ += remains.tensor_bytes;
+  lingering_.push_back(segment_->checks.steps.size());
+  emit({Check::Kind::CanLinger, subject});
+}
+
+void Recording::let_go(const Val& value) {
+  if (value && !value->is_virtual() && !value->produced && value->form != Form::Scalar)
+    let_go(value->object.get(), [&] { return register_of(value); });
+}
+
+void Recording::let_go_of_entry(const Val& dict, PyObject* key) {
+  let_go(PyDict_GetItem(dict->object.get(), key), [&] { return probe_entry(dict, key); });
+}
+
+void Recording::let_go_of_word(const Val& owner, int64_t offset) {
+  PyObject* object = word_at(owner->object.get(), offset);
+  let_go(object, [&] {
+    const int32_t subject = register_of(owner), out = new_register(object);
+    emit({Check::Kind::LoadWord, subject, out, static_cast<int32_t>(offset)});
+    return out;
+  });
+}
+
+void Recording::bound_lingering_memory() {
+  if (bytes_let_go_ > limits::kBytesLetGo) throw NeedsCut();
+  for (const size_t check : std::exchange(lingering_, {})) segment_->checks.steps[check].number = 1;
+}
+
+void Interpreter::watch_lifetime(const Val& input) {
+  if (input->fixed || input->is_virtual() || input->is_watched) return;
+  // Its register and its value hold one reference each.
+  const bool is_ours_alone = Py_REFCNT(input->object.get()) == 2;
+  input->is_watched =
+      is_ours_alone ? remains_of(input->object.get()).is_noticed : has_finalizer(input->type);
+  if (input->is_watched) watched_.push_back(input);
+}
+
+bool Interpreter::has_let_go() const {
+  // The list here has one reference, and but for a tuple the recording's table has another.
+  const auto is_dropped = [](const Val& input) {
+    return input->references == (input->form == Form::Tuple ? 1 : 2);
+  };
+  // The entry is about to return.
+  return frames_.size() > 1 && (heap.must_end || std::ranges::any_of(watched_, is_dropped));
+}
+
+}  // namespace firesteel

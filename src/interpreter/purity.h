@@ -1,0 +1,23 @@
+// The ways in which a pure built-in could still run the program's code, or read state: through a
+// class or an enum among its operands, a template, a codec, or NumPy's settings.
+#pragma once
+
+#include "interpreter/recording.h"
+
+namespace firesteel {
+
+// Whether the fixed class or enum member prints, compares and computes without code of the
+// program's. Guards that.
+bool behaves_plainly(Recording& recording, const Val& value);
+
+// A member that is an int, a float or a string itself.
+bool is_enum_with_builtin_value(const Val& value);
+
+// Whether the built-in reads that argument as the int, float or string that it is, and asks its
+// class nothing.
+bool reads_only_builtin_value(const Call& call, size_t argument);
+
+// For a call whose operands are plain.
+bool reaches_beyond_operands(Recording& recording, const Call& call);
+
+}  // namespace firesteel

@@ -1,0 +1,46 @@
+// A segment reads at its start and writes at its end. In eager, threads take turns at tensor ops,
+// so a read and a write with no op between them must have no tensor work between them here either.
+#include "bytecode/eval_loop.h"
+#include "interpreter/recording.h"
+
+namespace firesteel {
+namespace {
+
+uint64_t address_of(const Val& owner, uint64_t part) {
+  return combine_hashes(reinterpret_cast<uintptr_t>(owner->object.get()), part);
+}
+
+// A gradient is only ever cleared, and a context variable has a value for each thread.
+bool can_race(const Val& owner) {
+  return owner->form != Form::Tensor && owner->type != &PyContextVar_Type;
+}
+
+}  // namespace
+
+void Recording::note_shared_read(const Val& owner, uint64_t part) {
+  if (!can_race(owner)) return;
+  const uint64_t here = combine_hashes(place, part);
+  if (cuts_ != nullptr && !cuts_->empty() && graph_.size() > 0 && cuts_->contains(here))
+    throw NeedsCut();
+  reads_since_op_.try_emplace(address_of(owner, part), here);
+}
+
+void Recording::note_shared_write(const Val& owner, uint64_t part) {
+  const auto read = reads_since_op_.find(address_of(owner, part));
+  std::vector<uint64_t>& updates = segment_->timing.updates;
+  if (read != reads_since_op_.end() && std::ranges::find(updates, read->second) == updates.end())
+    updates.push_back(read->second);
+}
+
+void Recording::expect_unchanged(const Val& loaded, PyObject* now) {
+  if ((loaded ? loaded->object.get() : nullptr) != now && graph_.size() > 0) throw NeedsCut();
+}
+
+void Recording::prepare_for_op() {
+  if (frees_gradients || (!segment_->timing.updates.empty() && has_other_threads()))
+    throw NeedsCut();
+  bound_lingering_memory();
+  reads_since_op_ = {};
+}
+
+}  // namespace firesteel

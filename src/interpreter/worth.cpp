@@ -1,0 +1,46 @@
+// Whether replaying a segment is quicker than the Python that it replaces.
+#include "interpreter/interpreter.h"
+
+namespace firesteel {
+namespace {
+
+// Rough nanoseconds. They are counted and not timed, so that a program is compiled alike each time.
+constexpr size_t kInstruction = 6, kTensorCall = 1500;
+constexpr size_t kCheck = 4, kComputation = 50, kEffect = 25, kPartBuilt = 8;
+// A smaller loss is not worth the fusion that ordinary Python would give up.
+constexpr size_t kLossAllowed = 10'000;
+
+size_t cost_of_replay(const Segment& segment) {
+  size_t cost = kCheck * segment.checks.steps.size() +
+                kComputation * segment.checks.computations.size() +
+                kEffect * segment.effects.size();
+  for (const ObjectPlan& object : segment.blueprint.objects)
+    cost += kPartBuilt * (1 + object.items.size());
+  return cost;
+}
+
+// Null if it is not the user's.
+Ref code_with_most_checks(const Segment& segment) {
+  std::unordered_map<PyObject*, size_t> counts;
+  for (const Check& check : segment.checks.steps)
+    ++counts[segment.notes.sites[check.site].code.get()];
+  const auto most = std::ranges::max_element(counts, {}, &decltype(counts)::value_type::second);
+  return most == counts.end() ? Ref() : Ref::borrow(most->first);
+}
+
+}  // namespace
+
+bool Interpreter::is_slow(PyObject* code) const {
+  return std::ranges::find(junction_.slow_codes, code, &Ref::get) != junction_.slow_codes.end();
+}
+
+void Interpreter::weigh_segment() {
+  const size_t python = kInstruction * moment_ + kTensorCall * tensor_calls_;
+  if (trace_->fullgraph || cost_of_replay(heap.segment()) < python + kLossAllowed) return;
+  Ref code = code_with_most_checks(heap.segment());
+  if (!code || is_slow(code.get())) return;
+  junction_.slow_codes.push_back(std::move(code));
+  is_provisional_ = true;
+}
+
+}  // namespace firesteel
