@@ -1,8 +1,10 @@
 """The command line and the environment variables, each in a process of its own."""
 
 import os
+import py_compile
 import subprocess
 import sys
+import zipapp
 from pathlib import Path
 
 import firesteel
@@ -114,6 +116,89 @@ def test_bad_input_is_one_line_before_the_script_runs(run, arguments, variables,
     done = run("print('ran')", "run", *arguments, **variables)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
+
+
+SURROUNDINGS = """
+import atexit, pickle, sys, threading
+
+class Point:
+    pass
+
+def late():
+    print(sys.argv, sys.path, type(pickle.loads(pickle.dumps(Point()))) is Point)
+
+print(list(globals()), __file__, __cached__, repr(__package__), __builtins__)
+print(type(__loader__), __spec__ and (__spec__.name, __spec__.origin))
+atexit.register(late)
+threading.Thread(target=lambda: (threading.main_thread().join(), late())).start()
+1 / 0
+"""
+
+WORKERS = """
+import multiprocessing
+
+class Point:
+    pass
+
+def make():
+    return Point()
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(type(pool.apply_async(make).get(60)) is Point)
+"""
+
+
+@pytest.fixture
+def assert_runs_as_python(tmp_path):
+    def compare(*arguments, program=(sys.executable, "-m", "firesteel")):
+        ours, theirs = (
+            subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True)
+            for command in ([*program, "run"], [sys.executable])
+        )
+        for stream in ("stderr", "stdout", "returncode"):
+            assert getattr(ours, stream) == getattr(theirs, stream)
+
+    return compare
+
+
+@pytest.mark.parametrize("name", ["./app/__main__.py", "link.py", "app", "app.zip", "app.pyc"])
+def test_a_script_has_pythons_surroundings(assert_runs_as_python, tmp_path, name):
+    script = tmp_path / "app" / "__main__.py"
+    script.parent.mkdir()
+    script.write_text(SURROUNDINGS)
+    (tmp_path / "link.py").symlink_to(script)
+    zipapp.create_archive(script.parent, tmp_path / "app.zip")
+    py_compile.compile(script, tmp_path / "app.pyc")
+    assert_runs_as_python(name, "--", "--check", "")
+
+
+def test_the_installed_command_has_them_too(assert_runs_as_python, tmp_path):
+    (tmp_path / "script.py").write_text(SURROUNDINGS)
+    assert_runs_as_python("--", "script.py", program=[Path(sys.executable).with_name("firesteel")])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param(b"import sys; sys.exit('')", id="empty message"),
+        pytest.param(b"raise KeyboardInterrupt", id="interrupt"),
+        pytest.param(b"import sys; sys.excepthook = lambda *e: sys.exit(5)\n1 / 0", id="hook"),
+        pytest.param(b"def f(:", id="syntax error"),
+        pytest.param(b"\xef\xbb\xbfprint(ascii('\xc3\xa9'))\r\n", id="byte order mark"),
+        pytest.param(b"# coding: latin-1\nprint(ascii('\xe9'))", id="encoding"),
+        pytest.param(WORKERS.encode(), id="workers"),
+    ],
+)
+def test_a_script_runs_and_ends_as_under_python(assert_runs_as_python, tmp_path, source):
+    (tmp_path / "script.py").write_bytes(source)
+    assert_runs_as_python("script.py")
+
+
+def test_the_report_has_what_ran_after_the_script_ended(run, tmp_path):
+    script = "import atexit, torch\natexit.register(torch.compile(torch.nn.Tanh()), torch.ones(1))"
+    assert run(script, "run", "--report", "out.html", "script.py").returncode == 0
+    assert "<h1>Tanh</h1>" in (tmp_path / "out.html").read_text()
 
 
 def test_info(run):

@@ -1,11 +1,10 @@
 """The command line."""
 
 import argparse
-import builtins
+import atexit
 import os
 import platform
 import sys
-import types
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,6 +12,7 @@ import torch
 
 import firesteel
 from firesteel import _compile, _native, _settings
+from firesteel._script import Script
 
 
 class _Parser(argparse.ArgumentParser):
@@ -74,67 +74,57 @@ class _Checks:
             print(f"firesteel: {difference}", file=sys.stderr)
 
 
-def _run_as_main(source: bytes, arguments: list[str]) -> Any:
-    """Return what to exit with."""
-    path = os.path.abspath(arguments[0])
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(module).update(__file__=path, __cached__=None, __builtins__=builtins)
-    sys.argv[:] = arguments
-    sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(path))]
-    try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    except SystemExit as request:
-        return request.code
-    except Exception as error:
-        traceback = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error.with_traceback(traceback), traceback)
-        return 1
-    return 0
+def _write_report(path: Path, title: str, compiled: list[Any], process: int) -> None:
+    if os.getpid() == process:
+        from firesteel._report import collect, page
+
+        reports = [collect.collect(each) for each in compiled if firesteel.stats(each).calls]
+        path.write_text(page.render(reports, title), encoding="utf-8", errors="replace")
 
 
-def _run(parser: _Parser, options: argparse.Namespace) -> Any:
-    if not options.script:
+def _run(parser: _Parser, options: argparse.Namespace) -> int:
+    argv = options.script[1:] if options.script[:1] == ["--"] else options.script
+    if not argv:
         parser.error("run needs a script")
-    script = Path(options.script[0])
+    path = Path(argv[0])
     report = Path(options.report).absolute() if options.report is not None else None
     try:
-        source = script.read_bytes()
+        script = Script(argv[0])
     except OSError as error:
-        parser.error(f"cannot read {script}: {error.strerror}")
+        parser.error(f"cannot read {path}: {error.strerror}")
     try:
         _settings.apply()
         if report is not None:
-            if report.exists() and report.samefile(script):
-                parser.error(f"the report would overwrite {script}")
+            if report.exists() and report.samefile(path):
+                parser.error(f"the report would overwrite {path}")
             report.open("a").close()
     except OSError as error:
         parser.error(f"cannot write {options.report}: {error.strerror}")
     except ValueError as error:
         parser.error(str(error))
 
-    compiled: list[Any] = []
     checks, process = _Checks(), os.getpid()
     if report is not None:
+        compiled: list[Any] = []
         _compile.watchers.append(compiled.append)
+        # After the script's threads, and after its own exit handlers.
+        atexit.register(_write_report, report, path.name, compiled, process)
     if options.check:
         _native.on_check(checks.note)
     _serve_torch_compile()
     try:
-        status = _run_as_main(source, options.script)
+        script.run(argv)
+    except SystemExit as request:
+        if request.code is not None and not (isinstance(request.code, int) and request.code == 0):
+            raise
     finally:
-        if report is not None and os.getpid() == process:
-            from firesteel._report import collect, page
-
-            reports = [collect.collect(each) for each in compiled if firesteel.stats(each).calls]
-            report.write_text(page.render(reports, script.name), encoding="utf-8", errors="replace")
-    if options.check and os.getpid() == process:
-        print(
-            f"firesteel: {checks.differences} of {checks.runs} graph runs differ", file=sys.stderr
-        )
-    return status or int(checks.differences > 0)
+        if options.check and os.getpid() == process:
+            summary = f"{checks.differences} of {checks.runs} graph runs differ"
+            print(f"firesteel: {summary}", file=sys.stderr)
+    return int(checks.differences > 0)
 
 
-def main() -> Any:
+def main() -> int:
     parser = _parser()
     options = parser.parse_args()
     if options.command == "run":
