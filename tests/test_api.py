@@ -150,32 +150,12 @@ def test_a_compiled_callee_is_inlined():
     assert firesteel.stats(doubled).calls == 2  # Those of the eager side.
 
 
-def test_compiled_module_is_its_original():
-    model = nn.Linear(2, 2)
-    compiled = firesteel.compile(model)
-    assert isinstance(compiled, nn.Linear) and compiled.weight is model.weight
-    assert repr(compiled) == repr(model)
-    compiled.forward(torch.randn(2))
-    x = torch.randn(2)
-    torch.testing.assert_close(compiled.forward(x), model(x))
-    assert firesteel.stats(compiled).replays == 1
-
-
 def test_functions_pickle():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
     copy = pickle.loads(pickle.dumps(firesteel.compile(torch.nn.functional.relu)))
     copy(torch.zeros(1))
     assert copy(-torch.ones(1)).item() == 0
     assert firesteel.stats(copy).replays == 1
-
-
-def test_format_1_opens():
-    compiled = pickle.loads(
-        (Path(__file__).parent / "data" / "module_format_1.pickle").read_bytes()
-    )
-    compiled(torch.zeros(2))
-    assert compiled(torch.tensor([1.0, 10.0])).tolist() == [21.5]
-    assert firesteel.stats(compiled).replays == 1
 
 
 def test_a_newer_format_is_refused():

@@ -43,6 +43,7 @@ def test_save_pretrained_and_torch_save(tmp_path):
     compiled.save_pretrained(tmp_path)
     plain = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     assert plain.config.architectures == ["GPT2LMHeadModel"]
+    assert_close(compiled.from_pretrained(tmp_path)(ids).logits, plain(ids).logits)
     torch.save(compiled, tmp_path / "whole.pt")
     torch.save(compiled.state_dict(), tmp_path / "weights.pt")
     gpt2().load_state_dict(torch.load(tmp_path / "weights.pt"))
@@ -50,6 +51,16 @@ def test_save_pretrained_and_torch_save(tmp_path):
     whole(ids.flip(0))
     assert_close(whole(ids).logits, plain(ids).logits)
     assert firesteel.stats(whole).replays == 1
+
+
+def test_generate_calls_the_compiled_model():
+    model = gpt2().eval()
+    compiled = firesteel.compile(model)
+    for prompt in torch.randint(1, 50, (3, 1, 3)):
+        replays = firesteel.stats(compiled).replays
+        ours, theirs = (each.generate(prompt, max_new_tokens=3) for each in (compiled, model))
+        assert_close(ours, theirs)
+    assert firesteel.stats(compiled).replays == replays + 3
 
 
 class Regression(lightning.LightningModule):

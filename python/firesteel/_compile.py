@@ -5,9 +5,11 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from torch import nn
 
 from firesteel import _settings
+from firesteel._classes import compile_class
 from firesteel._function import compile_function
 from firesteel._module import compile_module
 from firesteel._options import Options, expect, settle
+from firesteel._stand_in_class import class_behind
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
@@ -54,7 +56,8 @@ def compile(
     named in a warning if they mean nothing here.
 
     Args:
-        fn_or_module: A function, a method, an `nn.Module` or any other callable.
+        fn_or_module: A function, a method, an `nn.Module` or any other callable. Given a class,
+            it returns a class whose instances are compiled.
         fullgraph: Raise `CaptureError` where ordinary Python would have to run.
         dynamic: Record for changing sizes from the first call (True), never (False), or once a
             size has changed (None).
@@ -87,4 +90,6 @@ def compile_with(target: Callable[..., Any], options: Options) -> Any:
     _settings.apply()
     if isinstance(target, nn.Module):
         return compile_module(target, options)
+    if isinstance(target, type):
+        return compile_class(class_behind(target), options)
     return compile_function(target, options)

@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
 
     if not callable(fn):
         raise TypeError(f"firesteel.explain expects a callable, got {type(fn).__name__}")
+    if isinstance(fn, type) and (args or kwargs or not parts_of(fn)):
+        fn = functools.partial(fn)  # To call a class is to make an instance.
     compiled = fn if parts_of(fn) else compile_with(fn, Options())
-    if args or kwargs or stats(compiled).calls == 0:
+    if args or kwargs or (stats(compiled).calls == 0 and not isinstance(compiled, type)):
         compiled(*args, **kwargs)
     return collect(compiled)

@@ -9,19 +9,24 @@ from typing import Any, TypeVar, overload
 
 from firesteel import _native
 from firesteel._module import original_of
+from firesteel._native import Compiled
+from firesteel._stand_in_class import class_behind
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 
 def _mark(target: Target, mark: Callable[[Any], None], name: str) -> Target:
-    function = original_of(getattr(target, "__func__", target))
-    if isinstance(function, _native.Compiled):
+    function = class_behind(original_of(getattr(target, "__func__", target)))
+    if isinstance(function, Compiled):
         function = getattr(function._target, "__func__", function._target)
     if not callable(function):
         raise TypeError(
             f"firesteel.{name} expects a function, a method or a class, got {type(target).__name__}"
         )
     mark(function)
+    # The instances of a compiled class enter compiled code below the call that is marked.
+    if isinstance(function, type) and isinstance(call := vars(function).get("__call__"), Compiled):
+        mark(call._target)
     return target
 
 

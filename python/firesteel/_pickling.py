@@ -1,6 +1,7 @@
 """A compiled callable is stored as the original and its options, never with its traces.
 
-Pickles name `restore`, so its module, its name and its reading of every earlier format must stay.
+Pickles name `restore` and `restore_instance`, so their module, their names and their reading of
+every earlier format must stay.
 """
 
 import sys
@@ -16,13 +17,40 @@ def reduce(original: Any, options: Options) -> tuple[Any, ...]:
     return restore, (_FORMAT, original, options._asdict())
 
 
-def reduce_function(compiled: Any) -> str | tuple[Any, ...]:
-    # A decorated function has taken the original's name, and is stored by it as functions are.
-    name: str = getattr(compiled, "__qualname__", "")
+def is_found_by_name(compiled: Any) -> bool:
+    """Whether it has taken the original's name, as a decorated function or class has."""
     holder: Any = sys.modules.get(getattr(compiled, "__module__", ""))
-    for part in name.split("."):
+    for part in getattr(compiled, "__qualname__", "").split("."):
         holder = getattr(holder, part, None)
-    return name if holder is compiled else reduce(compiled._target, compiled._options)
+    return holder is compiled
+
+
+def reduce_function(compiled: Any) -> Any:
+    if is_found_by_name(compiled):
+        return compiled.__qualname__
+    return reduce(compiled._target, compiled._options)
+
+
+def _replaced(parts: tuple[Any, ...], old: type, new: type) -> tuple[Any, ...]:
+    return tuple(new if part is old else part for part in parts)
+
+
+def reduce_instance(
+    recipe: tuple[Any, ...], compiled: type, original: type, options: Options
+) -> tuple[Any, ...]:
+    """Rewrite the result of `__reduce_ex__` so that it names the original class."""
+    make, arguments, *state = recipe
+    if not any(part is compiled for part in (make, *arguments)):
+        return recipe
+    call = _replaced((make, *arguments), compiled, original)
+    return restore_instance, (_FORMAT, original, options._asdict(), call), *state
+
+
+def restore_instance(
+    version: int, original: type, options: dict[str, Any], call: tuple[Any, ...]
+) -> Any:
+    make, *arguments = _replaced(call, original, restore(version, original, options))
+    return make(*arguments)
 
 
 def restore(version: int, original: Any, options: dict[str, Any]) -> Any:

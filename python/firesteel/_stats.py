@@ -1,9 +1,11 @@
+import types
 from typing import Any, NamedTuple
 
 from torch import nn
 
 from firesteel import _native, _settings
-from firesteel._module import CompiledModule
+from firesteel._classes import call_of
+from firesteel._module import calls_of, is_compiled_module
 
 
 class Stats(NamedTuple):
@@ -27,17 +29,19 @@ class Stats(NamedTuple):
 
 def parts_of(compiled: Any) -> list[_native.Compiled]:
     """What has a trace: a compiled module has two. Empty for anything that is not compiled."""
-    if isinstance(compiled, CompiledModule):
-        return [compiled.__call__, compiled._compiled_forward]
+    if isinstance(compiled, _native.Compiled):
+        return [compiled]
+    if is_compiled_module(compiled):
+        return calls_of(compiled)
+    if isinstance(compiled, types.MethodType):
+        return parts_of(compiled.__func__)
+    # A compiled class has one trace for all its instances.
+    found = [call_of(compiled if isinstance(compiled, type) else type(compiled))]
     if isinstance(compiled, nn.Module):
         # `Module.compile` under the command line, or a `forward` that was compiled in place.
-        attributes = vars(compiled)
-        return [
-            *parts_of(attributes.get("_compiled_call_impl")),
-            *parts_of(attributes.get("forward")),
-        ]
-    function = getattr(compiled, "__func__", compiled)
-    return [function] if isinstance(function, _native.Compiled) else []
+        found += [vars(compiled).get("_compiled_call_impl"), vars(compiled).get("forward")]
+    functions = [each.__func__ if type(each) is types.MethodType else each for each in found]
+    return [each for each in functions if isinstance(each, _native.Compiled)]
 
 
 def stats(compiled: Any = None) -> Stats:
@@ -45,7 +49,7 @@ def stats(compiled: Any = None) -> Stats:
     if compiled is None:
         return Stats(*_native.stats(None))
     parts = [_native.stats(part) for part in parts_of(compiled)]
-    if not parts and not _settings.is_disabled():
+    if not parts and not isinstance(compiled, type) and not _settings.is_disabled():
         raise TypeError(f"expected what firesteel.compile returned, got {type(compiled).__name__}")
     replays, recordings, fallbacks, residual_calls = (
         sum(part[:4][field] for part in parts) for field in range(4)

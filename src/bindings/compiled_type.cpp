@@ -1,6 +1,10 @@
 #include "bindings/compiled_type.h"
 // After Python.h.
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <structmember.h>
+
+#include "bytecode/internals.h"
+#include "python/building.h"
 
 namespace firesteel {
 namespace {
@@ -19,12 +23,48 @@ PyTypeObject* compiled_type = nullptr;
 
 Compiled* self_of(PyObject* object) { return reinterpret_cast<Compiled*>(object); }
 
-PyObject* call(PyObject* object, PyObject* const* arguments, size_t count, PyObject* keywords) {
+// Whether Dynamo would take the next Python frame. Debuggers hook frames too.
+bool is_under_dynamo() {
+  return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) !=
+             _PyEval_EvalFrameDefault &&
+         construct("torch._C._dynamo.eval_frame:get_eval_frame_callback"_object).get() != Py_None;
+}
+
+// fx, which export builds on, replaces this method for as long as it traces.
+bool is_under_fx() {
+  PyObject* method = find_in_type(as_type("torch.nn:Module"_object), "__call__"_id);
+  return method != nullptr && PyFunction_Check(method) &&
+         PyFunction_GET_GLOBALS(method) == "torch.fx._symbolic_trace:__dict__"_object;
+}
+
+// What another tracer is to run in place of compiled code. Null if there is no tracer.
+Ref original_for_tracer(PyObject* object) {
+  if (is_under_dynamo()) return Ref::borrow(self_of(object)->target);
+  if (is_under_fx() || c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer))
+    return construct("firesteel._module:call_to_trace"_object, object);
+  return {};
+}
+
+Ref serve(PyObject* object, PyObject* const* arguments, size_t positional, PyObject* keywords) {
   Compiled* self = self_of(object);
+  if (const Ref original = original_for_tracer(object)) {
+    for (Stats* counts : {&self->function->stats(), &process_stats()}) {
+      ++counts->fallbacks;
+      counts->last_fallback = "it was called under another tracer";
+    }
+    return checked(PyObject_Vectorcall(original.get(), arguments, positional, keywords));
+  }
+  const PyTypeObject* before = Py_TYPE(self->target);
+  Ref result = self->function->call(self->target, arguments, positional, keywords);
+  // As a lazy module's does in its first call.
+  if (Py_TYPE(self->target) != before) construct("firesteel._module:class_changed"_object, object);
+  return result;
+}
+
+PyObject* call(PyObject* object, PyObject* const* arguments, size_t count, PyObject* keywords) {
   if (Py_EnterRecursiveCall("") != 0) return nullptr;
-  PyObject* result = at_boundary([&] {
-    return self->function->call(self->target, arguments, PyVectorcall_NARGS(count), keywords);
-  });
+  PyObject* result =
+      at_boundary([&] { return serve(object, arguments, PyVectorcall_NARGS(count), keywords); });
   Py_LeaveRecursiveCall();
   return result;
 }
@@ -92,6 +132,21 @@ PyObject* reduce(PyObject* object, PyObject* /*unused*/) {
   });
 }
 
+PyObject* get_function_part(PyObject* object, void* name) {
+  return at_boundary([&] {
+    const Ref function = construct("firesteel._tracers:function_behind"_object, object);
+    return checked(PyObject_GetAttrString(function.get(), static_cast<const char*>(name)));
+  });
+}
+
+int set_function_part(PyObject* object, PyObject* value, void* name) {
+  return PyObject_SetAttrString(self_of(object)->target, static_cast<const char*>(name), value);
+}
+
+PyGetSetDef function_part(const char* name) {
+  return {name, get_function_part, set_function_part, nullptr, const_cast<char*>(name)};
+}
+
 // Only a Python function binds. Any other callable that is a class's attribute is left as it is.
 PyObject* bind(PyObject* object, PyObject* instance, PyObject* /*type*/) {
   const bool binds =
@@ -110,6 +165,14 @@ Ref make_compiled_type() {
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Compiled, weak_references), READONLY},
       {}};
   static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
+                                     function_part("__code__"),
+                                     function_part("__globals__"),
+                                     function_part("__builtins__"),
+                                     function_part("__closure__"),
+                                     function_part("__defaults__"),
+                                     function_part("__kwdefaults__"),
+                                     function_part("__func__"),
+                                     function_part("__self__"),
                                      {}};
   static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS}, {}};
   const auto slot = [](int id, auto* pointer) {
@@ -132,6 +195,9 @@ Ref make_compiled_type() {
                       slots};
   Ref type = checked(PyType_FromSpec(&spec));
   compiled_type = as_type(Py_NewRef(type.get()));
+  // Tracers read the code of functions only, so it passes for one.
+  checked(PyDict_SetItem(dict_of_type(compiled_type), "__class__"_id, as_object(&PyFunction_Type)));
+  PyType_Modified(compiled_type);
   return type;
 }
 
