@@ -227,11 +227,26 @@ def test_an_edited_graph(side):
     assert_close(model(torch.zeros(1)), torch.ones(1))
 
 
+def test_a_static_forward():
+    class Static(nn.Module):
+        @staticmethod
+        def forward(x):
+            return x.sin()
+
+    compiled = firesteel.compile(Static())
+    assert_replays_as(compiled, compiled.forward)
+
+
 def test_a_patched_forward():
     compiled, model = pair()
     forward = compiled.forward
     compiled.forward = lambda x: forward(x) * 2
     assert_replays_as(compiled, lambda x: nn.Linear.forward(model, x) * 2)
+    compiled.forward = forward
+    assert_replays_as(compiled.forward, model, compiled)
+    firesteel.reset()
+    model(torch.ones(3))
+    assert firesteel.stats().calls == 0
 
 
 # Hooks
@@ -302,6 +317,17 @@ def test_hooks_that_are_found_by_their_class(side):
     assert (model.weight == 0).sum() == 4 and not model._forward_pre_hooks
 
 
+def test_hooks_that_are_found_by_identity():
+    compiled, model = pair()
+    handle = compiled.register_forward_hook(note)
+    table = compiled._forward_hooks
+    assert [hook is note for hook in table.values()] == [True]
+    compiled._forward_hooks = table
+    assert model._forward_hooks is handle.hooks_dict_ref()
+    table.pop(handle.id)
+    assert not model._forward_hooks
+
+
 def test_inside_other_compiled_code():
     inner, names = firesteel.compile(Net()), []
     table = {inner: "inner"}
@@ -337,8 +363,9 @@ def test_a_copy_keeps_its_cycles(duplicate):
     assert made.callbacks[0] is made
 
 
-def test_format_1_opens():
-    path = Path(__file__).parent / "data" / "module_format_1.pickle"
+@pytest.mark.parametrize("name", ["module_format_1", "module_format_1_with_all_options"])
+def test_format_1_opens(name):
+    path = Path(__file__).parent / "data" / f"{name}.pickle"
     compiled = pickle.loads(path.read_bytes())
     compiled(torch.zeros(2))
     assert compiled(torch.tensor([1.0, 10.0])).tolist() == [21.5]

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from firesteel._tracers import is_read_by_dynamo
+from firesteel._tracers import is_guarded_by_dynamo
 
 REGISTERING_METHODS = frozenset(
     name for name in vars(nn.Module) if "register" in name and name.endswith("hook")
 )
+TABLES = frozenset({"_forward_hooks", "_forward_pre_hooks", "_load_state_dict_post_hooks"})
 
 
 class OwnedHook:
@@ -39,7 +40,7 @@ class OwnedHook:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         # Dynamo's guards would read the fields of a function from C.
-        return OwnedHook if is_read_by_dynamo() else self.__wrapped__.__class__
+        return OwnedHook if is_guarded_by_dynamo() else self.__wrapped__.__class__
 
     def __getattr__(self, name: str) -> Any:
         if name == "__deepcopy__":
@@ -72,11 +73,44 @@ def register(
     return method(OwnedHook(hook, owner), *args, **kwargs)
 
 
-class TableOf(collections.UserDict[int, Any]):
-    """A table of the original's, for code that passes each hook the compiled module."""
+def _is_owned(hook: Any, module: nn.Module) -> bool:
+    return type(hook) is OwnedHook and hook._owner() is module
 
-    def __init__(self, original: nn.Module, table: dict[int, Any]) -> None:
-        self.original, self.data = original, table
+
+class Table(collections.UserDict[int, Any]):
+    """A table of hooks as a compiled module shows it: its own are what was registered.
+
+    Quantization, for one, finds its hooks by identity.
+    """
+
+    def __init__(self, table: dict[int, Any], compiled: nn.Module) -> None:
+        self.data, self._compiled = table, compiled
+
+    def __getitem__(self, key: int) -> Any:
+        hook = self.data[key]
+        return hook.__wrapped__ if _is_owned(hook, self._compiled) else hook
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.data.__reduce_ex__(protocol)
+
+    def copy(self) -> Any:
+        return self.data.copy()
+
+    def move_to_end(self, key: int, last: bool = True) -> None:
+        self.data.move_to_end(key, last)  # type: ignore[attr-defined]
+
+
+class _TableForParent(Table):
+    """A parent runs these hooks itself, and passes each the module that it holds."""
 
     def values(self) -> Any:
-        return [OwnedHook(hook, self.original) for hook in self.data.values()]
+        original: Any = self._compiled._orig_mod
+        return [OwnedHook(hook, original) for hook in self.data.values()]
+
+
+def table_for(compiled: nn.Module, name: str, table: dict[int, Any]) -> Any:
+    if table and name == "_load_state_dict_post_hooks":
+        return _TableForParent(table, compiled)
+    if any(_is_owned(hook, compiled) for hook in table.values()) and not is_guarded_by_dynamo():
+        return Table(table, compiled)
+    return table

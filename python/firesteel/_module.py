@@ -41,7 +41,17 @@ class _Layout:
 class _Overrides:
     """What each stand-in class puts before the methods of the class behind it."""
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self: Any, name: str) -> Any:
+        if name == "forward":
+            # Inline, because this is on the way to a replay.
+            forward = _read(self, "_compiled_forward")
+            if (
+                forward is not None
+                and "forward" not in (original := forward.__self__).__dict__
+                and type(original).forward is forward.__func__.__wrapped__
+            ):
+                return forward
+            return _forward(self)
         original = _original(self)
         if (
             type(original) is not _read(self, "_behind")
@@ -51,16 +61,23 @@ class _Overrides:
         if name in _OWN:
             return _read(self, name)
         value = getattr(original, name)
-        if name == "_load_state_dict_post_hooks" and value:
-            # A parent runs these itself.
-            return _hooks.TableOf(original, value)
+        if name in _hooks.TABLES and isinstance(value, dict):
+            return _hooks.table_for(self, name, value)
         is_method = type(value) is types.MethodType and value.__self__ is original
         if not (is_method or value is original) or name in original.__dict__:
             return value
         return _bind(self, name, value) if is_method else self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(_original(self), name, class_behind(value) if name == "__class__" else value)
+        original = _original(self)
+        if name == "__class__":
+            value = class_behind(value)
+        elif name in _hooks.TABLES and isinstance(value, _hooks.Table):
+            value = value.data
+        elif name == "forward" and value is not None and value is _read(self, "_compiled_forward"):
+            # A patch is being undone, and the original is to be eager again.
+            value = types.MethodType(value.__func__.__wrapped__, value.__self__)
+        setattr(original, name, value)
         if name in ("__class__", "__dict__"):
             _follow(self)
 
@@ -100,12 +117,6 @@ def _options(compiled: Any) -> Any:
 
 
 def _bind(compiled: Any, name: str, method: Any) -> Any:
-    if name == "forward":
-        if not _has_current_forward(compiled):
-            _follow(compiled)
-        forward = _read(compiled, "_compiled_forward")
-        is_same = forward is not None and forward.__func__.__wrapped__ is method.__func__
-        return forward if is_same else method
     if name in _hooks.REGISTERING_METHODS:
         return functools.partial(_hooks.register, method, compiled)
     if name in _RUN_ON_ORIGINAL or type(method.__func__) is not types.FunctionType:
@@ -113,12 +124,19 @@ def _bind(compiled: Any, name: str, method: Any) -> Any:
     return types.MethodType(method.__func__, compiled)
 
 
-def _has_current_forward(compiled: Any) -> bool:
-    function = getattr(type(_original(compiled)), "forward", None)
+def _forward(compiled: Any) -> Any:
+    """Compiled, unless the instance has been given a `forward` of its own."""
+    original = _original(compiled)
+    method = original.forward
+    if type(method) is not types.MethodType or method.__self__ is not original:
+        return method
     forward = _read(compiled, "_compiled_forward")
-    if forward is None:
-        return not isinstance(function, types.FunctionType)
-    return forward.__func__.__wrapped__ is function
+    if forward is not None and forward.__func__.__wrapped__ is method.__func__:
+        return forward
+    if method.__func__ is not getattr(type(original), "forward", None):
+        return method
+    _follow(compiled)
+    return _read(compiled, "_compiled_forward") or method
 
 
 def _follow(compiled: Any) -> None:
@@ -128,11 +146,15 @@ def _follow(compiled: Any) -> None:
     # A class with slots of its own cannot be exchanged. Attributes come from the original anyway.
     with contextlib.suppress(TypeError):
         _write(compiled, "__class__", _stand_in_for(type(original)))
-    if not _has_current_forward(compiled):
-        function, forward = getattr(type(original), "forward", None), None
-        if isinstance(function, types.FunctionType):
-            forward = types.MethodType(compile_function(function, _options(compiled)), original)
-        _write(compiled, "_compiled_forward", forward)
+    # Not `getattr`, which gives a function for a static method too.
+    holders = (vars(base) for base in type(original).__mro__)
+    function = next((each["forward"] for each in holders if "forward" in each), None)
+    forward = _read(compiled, "_compiled_forward")
+    if not isinstance(function, types.FunctionType):
+        forward = None
+    elif forward is None or forward.__func__.__wrapped__ is not function:
+        forward = types.MethodType(compile_function(function, _options(compiled)), original)
+    _write(compiled, "_compiled_forward", forward)
 
 
 # Compiled code that meets a module that is behind must not count this as the program's Python.

@@ -102,4 +102,5 @@ def make_stand_in(kind: type, mixins: tuple[type, ...], namespace: dict[str, Any
         "__qualname__": kind.__qualname__,
     }
     bases = (_Unannounced, kind, *mixins)
-    return type.__new__(_metaclass_over(type(kind)), kind.__name__, bases, namespace | own)
+    metaclass: type[type] = _metaclass_over(type(kind))
+    return type.__new__(metaclass, kind.__name__, bases, namespace | own)

@@ -13,8 +13,15 @@ def _pass_on(*args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)  # type: ignore[name-defined]  # noqa: F821
 
 
-def is_read_by_dynamo() -> bool:
+def _is_read_by_dynamo() -> bool:
     return "torch._dynamo" in sys.modules and torch._guards.TracingContext.try_get() is not None
+
+
+def is_guarded_by_dynamo() -> bool:
+    """Whether Dynamo or export is at work: reading the program, or building guards after that."""
+    return torch.compiler.is_compiling() or (
+        "torch._dynamo" in sys.modules and torch._guards.CompileContext.try_get() is not None
+    )
 
 
 def function_behind(compiled: _native.Compiled) -> Any:
@@ -22,6 +29,6 @@ def function_behind(compiled: _native.Compiled) -> Any:
     target = compiled._target
     # Dynamo's guards can read defaults and cells only from a true function, so it gets one that
     # has neither.
-    if isinstance(target, types.FunctionType | types.MethodType) and not is_read_by_dynamo():
+    if isinstance(target, types.FunctionType | types.MethodType) and not _is_read_by_dynamo():
         return target
     return types.FunctionType(_pass_on.__code__, {"original": target, "__builtins__": {}})

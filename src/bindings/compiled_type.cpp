@@ -25,16 +25,22 @@ Compiled* self_of(PyObject* object) { return reinterpret_cast<Compiled*>(object)
 
 // Whether Dynamo would take the next Python frame. Debuggers hook frames too.
 bool is_under_dynamo() {
-  return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) !=
-             _PyEval_EvalFrameDefault &&
+  static PyInterpreterState* const interpreter = PyInterpreterState_Get();
+  return _PyInterpreterState_GetEvalFrameFunc(interpreter) != _PyEval_EvalFrameDefault &&
          construct("torch._C._dynamo.eval_frame:get_eval_frame_callback"_object).get() != Py_None;
 }
 
-// fx, which export builds on, replaces this method for as long as it traces.
+// fx, which export builds on, replaces `Module.__call__` for as long as it traces.
 bool is_under_fx() {
-  PyObject* method = find_in_type(as_type("torch.nn:Module"_object), "__call__"_id);
-  return method != nullptr && PyFunction_Check(method) &&
-         PyFunction_GET_GLOBALS(method) == "torch.fx._symbolic_trace:__dict__"_object;
+  static unsigned int version_without_fx = 0;
+  PyTypeObject* module = as_type("torch.nn:Module"_object);
+  if (version_without_fx != 0 && module->tp_version_tag == version_without_fx) return false;
+  PyObject* fx = "torch.fx._symbolic_trace:__dict__"_object;
+  PyObject* method = find_in_type(module, "__call__"_id);
+  if (method != nullptr && PyFunction_Check(method) && PyFunction_GET_GLOBALS(method) == fx)
+    return true;
+  version_without_fx = module->tp_version_tag;
+  return false;
 }
 
 // What another tracer is to run in place of compiled code. Null if there is no tracer.
