@@ -54,11 +54,8 @@ Ref original_for_tracer(PyObject* object) {
 Ref serve(PyObject* object, PyObject* const* arguments, size_t positional, PyObject* keywords) {
   Compiled* self = self_of(object);
   if (const Ref original = original_for_tracer(object)) {
-    for (Stats* counts : {&self->function->stats(), &process_stats()}) {
-      ++counts->fallbacks;
-      counts->last_fallback = "it was called under another tracer";
-    }
-    return checked(PyObject_Vectorcall(original.get(), arguments, positional, keywords));
+    self->function->count_fallback(self->target, "it was called under another tracer");
+    return checked(call_python(original.get(), arguments, positional, keywords).release());
   }
   const PyTypeObject* before = Py_TYPE(self->target);
   Ref result = self->function->call(self->target, arguments, positional, keywords);

@@ -38,9 +38,9 @@ std::optional<size_t> place_of(const Val& container, const Key& key) {
 
 size_t add_place(const Val& container, const Key& key, const Val& value) {
   Table& table = table_of(container);
-  checked(PyDict_SetItem(table.index.get(), key.token.get(),
-                         checked(PyLong_FromSize_t(table.entries.size())).get()));
   table.entries.push_back({key.value, value});
+  checked(PyDict_SetItem(table.index.get(), key.token.get(),
+                         checked(PyLong_FromSize_t(table.entries.size() - 1)).get()));
   return table.entries.size() - 1;
 }
 
@@ -204,6 +204,7 @@ void append_item(Recording& recording, const Val& list, const Val& item) {
     list->complete = false;
   }
   if (list->complete) list->items.push_back(item);
+  ++recording.writes;
   if (list->is_virtual()) return;
   if (list->complete) recording.note_read(list, kWholeContainer);
   note_change(recording, list);
@@ -260,6 +261,7 @@ void set_entry(Recording& recording, const Val& dict, const Key& key, const Val&
   const std::optional<size_t> place = place_of(dict, key);
   const Val old = place ? dict->table->entries[*place].value : Val();
   if (!old || !value) prepare_to_reshape(recording, dict);
+  ++recording.writes;
   store(dict, key, value);
   if (dict->is_virtual()) return;
   if (!place && !dict->complete && key.constant) {

@@ -20,6 +20,7 @@ bool is_data(ObjectKind kind) {
 
 void Interpreter::add_effects(Serializer& serializer) {
   done_ = true;
+  heap.place = 0;
   if (const bool grad = Modes::current().grad; grad != heap.segment().checks.modes.grad) {
     heap.add_effect(Effect::Kind::Call,
                     {heap.constant("torch._C:_set_grad_enabled"_object), heap.boolean(grad)});

@@ -117,6 +117,7 @@ void Interpreter::restore(bool raised) {
 
 void Interpreter::step() {
   consumed_.clear();
+  heap.place = 0;
   if (++instructions_ >= next_poll_ && interrupted()) return;
   if (!open_generators_.empty() && close_dropped_generator()) return;
   if (!shields_.empty() && ends_at_shield()) return;
@@ -140,6 +141,7 @@ void Interpreter::step() {
                       tensor_calls_, done_);
   };
   const auto before = progress();
+  const size_t writes_before = heap.writes;
   try {
     may_fail(Fault::Instruction);
     execute(instruction);
@@ -148,9 +150,11 @@ void Interpreter::step() {
     exit_before_instruction();
   } catch (const std::exception& error) {
     if (progress() != before || std::exchange(has_failed_, true)) throw;
-    // CPython takes over at the next place where it can.
+    // CPython takes over at the next place where it can. An instruction that has run out of memory
+    // after a write cannot be run again, and so raises as it might in CPython.
     stop_recording(describe_failure(error));
-    undo_instruction();
+    if (heap.writes == writes_before || !recorded_.gives_up.empty()) return undo_instruction();
+    raise(PyExc_MemoryError, Vals());
   }
 }
 

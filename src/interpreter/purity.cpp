@@ -105,11 +105,21 @@ bool is_enum_with_builtin_value(const Val& value) {
 
 bool reads_only_builtin_value(const Call& call, size_t argument) {
   if (!is_enum_with_builtin_value(call[argument])) return false;
-  const bool is_operator = call.callee->type == &PyWrapperDescr_Type;
+  // A string's `*` and `[]` ask for an index.
+  const bool is_operator =
+      call.callee->type == &PyWrapperDescr_Type &&
+      (argument == 0 || PyDescr_TYPE(call.callee->object.get()) != &PyUnicode_Type ||
+       !is_one_of(text_of(PyDescr_NAME(call.callee->object.get())),
+                  "__mul__ __rmul__ __getitem__"));
   if (!is_operator && (argument > 0 || call.callee->type != &PyMethodDescr_Type)) return false;
   PyObject* callee = call.callee->object.get();
-  return is_value_type(PyDescr_TYPE(callee)) &&
-         !is_one_of(text_of(PyDescr_NAME(callee)), "__mod__ __rmod__ __format__ format format_map");
+  PyTypeObject* owner = PyDescr_TYPE(callee);
+  const bool takes_it_as_it_is = PyUnicode_Check(call[argument]->object.get())
+                                     ? owner == &PyUnicode_Type
+                                     : owner == &PyLong_Type || owner == &PyFloat_Type;
+  return takes_it_as_it_is &&
+         !is_one_of(text_of(PyDescr_NAME(callee)),
+                    "__mod__ __rmod__ __format__ __getattribute__ format format_map");
 }
 
 bool reaches_beyond_operands(Recording& recording, const Call& call) {

@@ -18,7 +18,7 @@ bool can_race(const Val& owner) {
 }  // namespace
 
 void Recording::note_shared_read(const Val& owner, uint64_t part) {
-  if (!can_race(owner)) return;
+  if (place == 0 || !can_race(owner)) return;
   const uint64_t here = combine_hashes(place, part);
   if (cuts_ != nullptr && !cuts_->empty() && graph_.size() > 0 && cuts_->contains(here))
     throw NeedsCut();
@@ -33,7 +33,8 @@ void Recording::note_shared_write(const Val& owner, uint64_t part) {
 }
 
 void Recording::expect_unchanged(const Val& loaded, PyObject* now) {
-  if ((loaded ? loaded->object.get() : nullptr) != now && graph_.size() > 0) throw NeedsCut();
+  const bool has_changed = (loaded ? loaded->object.get() : nullptr) != now;
+  if (has_changed && place != 0 && graph_.size() > 0) throw NeedsCut();
 }
 
 void Recording::prepare_for_op() {

@@ -136,8 +136,11 @@ int32_t Recording::new_register(PyObject* object) {
 
 Operand Recording::hold(PyObject* constant) {
   std::vector<Ref>& constants = segment_->blueprint.constants;
-  const auto [entry, is_new] = held_.try_emplace(constant, static_cast<int32_t>(constants.size()));
-  if (is_new) constants.push_back(Ref::borrow(constant));
+  auto entry = held_.find(constant);
+  if (entry == held_.end()) {
+    constants.push_back(Ref::borrow(constant));
+    entry = held_.emplace(constant, static_cast<int32_t>(constants.size() - 1)).first;
+  }
   return {Operand::Kind::Constant, entry->second};
 }
 
@@ -285,9 +288,9 @@ firesteel::Probe& Recording::probe_of(const Val& subject, Probe::Kind kind) {
   std::vector<firesteel::Probe>& probes = segment_->checks.probes;
   if (subject->probe >= 0 && kind != Probe::Kind::Keys) return probes[subject->probe];
   const auto index = static_cast<int32_t>(probes.size());
-  if (kind != Probe::Kind::Keys) subject->probe = index;
   emit({Check::Kind::Probe, register_of(subject), -1, index});
   firesteel::Probe& probe = probes.emplace_back(firesteel::Probe{kind});
+  if (kind != Probe::Kind::Keys) subject->probe = index;
   if (kind == Probe::Kind::Attributes) {
     const auto mro = tuple_items(as_type(subject->object.get())->tp_mro);
     probe.mro.assign(mro.begin(), mro.end());

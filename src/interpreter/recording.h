@@ -82,6 +82,7 @@ class Recording {
   void note_read(const Val& owner, uint64_t part);
   void add_effect(Effect::Kind kind, Vals operands, Ref keywords = {}) {
     effects_.push_back({kind, std::move(operands), std::move(keywords)});
+    ++writes;
   }
   [[nodiscard]] const std::vector<PendingEffect>& effects() const { return effects_; }
 
@@ -107,7 +108,8 @@ class Recording {
   bool must_end = false;
   // The virtual iterators over dicts, sets and deques.
   Vals open_iterators;
-  uint64_t place = 0;  // Stands for the present instruction.
+  uint64_t place = 0;  // Stands for the instruction that is running, if one is.
+  size_t writes = 0;   // Those that doing twice would show.
 
   // Gives the present line, as an index into the notes' sites.
   std::function<uint16_t()> locate;

@@ -18,10 +18,11 @@ uint16_t Interpreter::site_index() {
   Site here = site();
   std::vector<Site>& sites = heap.segment().notes.sites;
   if (!here.code || sites.size() > UINT16_MAX) return 0;
-  const auto [entry, is_new] =
-      site_indices_.try_emplace({here.code.get(), here.line}, sites.size());
-  if (is_new) sites.push_back(std::move(here));
-  return entry->second;
+  const std::pair<const PyObject*, int32_t> line(here.code.get(), here.line);
+  if (const auto known = site_indices_.find(line); known != site_indices_.end())
+    return known->second;
+  sites.push_back(std::move(here));
+  return site_indices_[line] = static_cast<uint16_t>(sites.size() - 1);
 }
 
 }  // namespace firesteel

@@ -13,6 +13,7 @@
 #include "recorder/number_links.h"
 #include "recorder/saving_watch.h"
 #include "trace/notes.h"
+#include "trace/storages.h"
 #include "trace/tensor_guard.h"
 
 namespace firesteel {
@@ -240,18 +241,21 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
   [[nodiscard]] ValueId storage_of(const at::Tensor& tensor) const {
-    return tensor.has_storage() ? storages_.find(tensor.storage().unsafeGetStorageImpl())
-                                : kNoValue;
+    ValueId found = kNoValue;
+    for_each_storage(tensor, [&](const c10::Storage& storage) {
+      found = std::max(found, storages_.find(storage.unsafeGetStorageImpl()));
+    });
+    return found;
   }
 
   void remember(const at::Tensor& tensor, ValueId value) {
     tensors_.set(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(tensor.unsafeGetTensorImpl()),
                  value);
-    if (tensor.has_storage()) {
-      storages_.set(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(
-                        tensor.storage().unsafeGetStorageImpl()),
-                    graph_.values[value].storage);
-    }
+    for_each_storage(tensor, [&](const c10::Storage& storage) {
+      storages_.set(
+          c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage.unsafeGetStorageImpl()),
+          graph_.values[value].storage);
+    });
   }
 
   void add_input(const Input& input) {

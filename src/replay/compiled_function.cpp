@@ -61,6 +61,13 @@ void CompiledFunction::note_fallback(PyObject* target, const std::string& reason
   if (++fallbacks_[reason] == 1 && observer()) construct(observer().get(), target, reason);
 }
 
+void CompiledFunction::count_fallback(PyObject* target, const std::string& reason) {
+  renew_trace(target);
+  ++stats().fallbacks;
+  ++process_stats().fallbacks;
+  note_fallback(target, reason);
+}
+
 Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional,
                            PyObject* keywords) {
   renew_trace(target);
@@ -68,9 +75,7 @@ Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t 
   if (has_given_up) ++calls_in_vain_;
   if (has_given_up && !std::has_single_bit(calls_in_vain_) &&
       calls_in_vain_ % limits::kMostCallsPerRetry != 0) {
-    ++stats().fallbacks;
-    ++process_stats().fallbacks;
-    note_fallback(target, gave_up_);
+    count_fallback(target, gave_up_);
     return checked(call_python(target, arguments, positional, keywords).release());
   }
   return Walk(*this, target, arguments, positional, keywords).run();

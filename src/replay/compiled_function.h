@@ -33,6 +33,9 @@ class CompiledFunction {
   // As vectorcall. Throws PythonError.
   Ref call(PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords);
 
+  // For a call that goes past the trace.
+  void count_fallback(PyObject* target, const std::string& reason);
+
   Stats& stats();
   [[nodiscard]] const Trace* trace() const { return trace_.get(); }
   // The segments, the fallbacks and why it gave up, as Python data.

@@ -36,7 +36,7 @@ void Walk::give_up_at_junction(const char* limit) {
   if (const auto miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_)) {
     if (miss->check && miss->check->site != 0) site = miss->segment->notes.sites[miss->check->site];
     const std::vector<int32_t>& tests = miss->segment->notes.range_tests;
-    if (miss->check && std::ranges::find(tests, miss->check->subject) != tests.end()) {
+    if (miss->check && std::ranges::count(tests, miss->check->subject) > 0) {
       reason =
           "this loop has run too many different numbers of times, and each is recorded by itself. "
           "Compile the body of the loop, in place of the function around it";

@@ -95,6 +95,16 @@ Walk::~Walk() {
 }
 
 Ref Walk::run() {
+  try {
+    return follow_trace();
+  } catch (const std::bad_alloc&) {
+    // There was no memory even to unwind the program, whose `no_grad` would last for good.
+    if (grad_at_entry_) set_grad_mode(*grad_at_entry_);
+    throw;
+  }
+}
+
+Ref Walk::follow_trace() {
   while (true) {
     const Segment* segment = interruption_ ? nullptr : replay();
     if (segment == nullptr) {
@@ -120,6 +130,7 @@ Ref Walk::run() {
 const Segment* Walk::replay() {
   const size_t inputs = registers_.size();
   const Modes modes = Modes::current();
+  if (!grad_at_entry_) grad_at_entry_ = modes.grad;
   // By index, because a check may let another thread publish.
   const std::vector<const Segment*>& alternatives = junction_->alternatives[raised_ ? 1 : 0];
   for (size_t i = 0; i < alternatives.size(); ++i) {

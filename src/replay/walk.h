@@ -21,6 +21,7 @@ class Walk {
   enum class Served : uint8_t { Replay, Recording, Fallback };
 
   // walk.cpp
+  Ref follow_trace();
   const Segment* replay();
   bool run_program(const Segment& segment, Program::Attempt& attempt);
   void retire(const Segment& segment, const char* assumption);
@@ -54,6 +55,7 @@ class Walk {
   Recorded recorded_;
   std::unique_ptr<Junction> loose_junction_;
   Served served_ = Served::Replay;
+  std::optional<bool> grad_at_entry_;
   Ref refusal_;  // The error of fullgraph, which the program must not be able to swallow.
 };
 

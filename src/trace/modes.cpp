@@ -77,6 +77,8 @@ Facts Modes::facts() const {
           {"torch.backends.cuda.math_sdp_enabled()", spell_truth(math_attention)}};
 }
 
+void set_grad_mode(bool enabled) { c10::GradMode::set_enabled(enabled); }
+
 Modes Modes::current() {
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   const at::Context& context = at::globalContext();

@@ -22,4 +22,6 @@ struct Modes {
   bool operator==(const Modes&) const = default;
 };
 
+void set_grad_mode(bool enabled);
+
 }  // namespace firesteel

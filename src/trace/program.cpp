@@ -1,7 +1,5 @@
 #include "trace/program.h"
 
-#include <ATen/SparseCsrTensorImpl.h>
-#include <ATen/SparseTensorImpl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include <cfloat>
@@ -14,6 +12,7 @@
 #include "runtime/packed_weights.h"
 #include "trace/plan_cache.h"
 #include "trace/python_call_out.h"
+#include "trace/storages.h"
 
 namespace firesteel {
 namespace {
@@ -104,21 +103,6 @@ std::vector<uint16_t> sites_of_step(const Plan& plan, size_t step) {
       sites.push_back(plan.graph.values[op.result].site);
   }
   return sites;
-}
-
-template <typename Visit>
-void for_each_storage(const at::Tensor& tensor, Visit visit) {
-  if (tensor.has_storage()) {
-    visit(tensor.storage());
-  } else if (tensor.is_sparse()) {
-    const auto* parts = static_cast<at::SparseTensorImpl*>(tensor.unsafeGetTensorImpl());
-    for (const at::Tensor& part : {parts->indices(), parts->values()}) visit(part.storage());
-  } else if (const auto* parts =
-                 dynamic_cast<at::SparseCsrTensorImpl*>(tensor.unsafeGetTensorImpl())) {
-    for (const at::Tensor& part :
-         {parts->compressed_indices(), parts->plain_indices(), parts->values()})
-      visit(part.storage());
-  }
 }
 
 }  // namespace

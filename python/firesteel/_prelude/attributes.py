@@ -47,6 +47,10 @@ def claims_class(kind: type, instance: Any) -> bool:
     return claimed is not type(instance) and is_subtype(claimed, kind)
 
 
+def is_or_claims_subclass(kind: Any, instance: Any) -> Any:
+    return kind.__subclasscheck__(instance.__class__) or kind.__subclasscheck__(type(instance))
+
+
 def is_any_of(check: Function, subject: Any, kinds: Any) -> bool:
     for kind in raw_items(kinds) if is_subtype(type(kinds), tuple) else kinds.__args__:
         if check(subject, kind):

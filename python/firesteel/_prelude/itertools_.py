@@ -39,24 +39,31 @@ class _Drawing:
 
     def __init__(self, source: Any) -> None:
         self.source = source
-        self.given: list[Any] = []
+        self.given: list[Any] = []  # An iterator for each.
 
     def after(self, *first: Any) -> Any:
-        """The source for a real iterator."""
-        return _chain(first, self.given, () if self.source is None else self.source)
+        """The source for a real iterator. Whatever the source raises passes, and ends nothing."""
+        rest = () if self.source is None else _repeat(self.source)
+        return map(next, _chain(_repeat(iter(first), len(first)), self.given, rest))
 
-    def pull_or_end(self, default: Any) -> Any:
+    def pull_or_end(self, iterator: Any, default: Any) -> Any:
         """For those that any error ends."""
         item = MISSING
         try:
             item = pull(iter(()) if self.source is None else self.source, default)
         finally:
             if item is MISSING:
-                self.source = None
+                self.end(iterator)
         return item
 
-    def hand_over(self, iterator: Any, item: Any, default: Any) -> Any:
-        self.given.append(item)
+    def end(self, iterator: Any) -> None:
+        self.source = None
+        if not is_virtual(iterator):
+            self.given.append(iter(()))
+            next(iterator, None)
+
+    def hand_over(self, iterator: Any, items: Arguments, default: Any) -> Any:
+        self.given.append(iter(items))
         return next(iterator) if default is RAISE else next(iterator, default)
 
 
@@ -72,16 +79,16 @@ class _Chain(_Drawing):
                 self.active = None
             if not is_virtual(iterator):
                 return next(iterator) if default is RAISE else next(iterator, default)
-            part = self.pull_or_end(default)
+            part = self.pull_or_end(iterator, default)
             if part is MISSING:
                 return default
             try:
                 self.active = iterate(part)
             except BaseException:
-                self.source = None
+                self.end(iterator)
                 raise
             if not is_virtual(iterator):
-                return self.hand_over(iterator, self.active, default)
+                return self.hand_over(iterator, (self.active,), default)
 
     def real(self) -> Any:
         return _chain.from_iterable(self.after(() if self.active is None else self.active))
@@ -106,11 +113,11 @@ class _Slice(_Drawing):
 
     def step(self, iterator: Any, default: Any) -> Any:
         while self.skip > 0 or self.left is None or self.left > 0:
-            item = self.pull_or_end(default)
+            item = self.pull_or_end(iterator, default)
             if item is MISSING:
                 return default
             if not is_virtual(iterator):
-                return self.hand_over(iterator, item, default)
+                return self.hand_over(iterator, (item,), default)
             if self.left is not None:
                 self.left = max(self.left - 1, 0)
             if self.skip == 0:
@@ -158,10 +165,10 @@ class _Accumulation(_Drawing):
             except BaseException:
                 self.total = total
                 if not is_virtual(iterator):
-                    self.hand_over(iterator, total, None)
+                    self.hand_over(iterator, (total,), None)
                 raise
         if not is_virtual(iterator):
-            return self.hand_over(iterator, item, default)
+            return self.hand_over(iterator, (item,), default)
         self.total = item
         return item
 
@@ -179,9 +186,9 @@ class _Pairs(_Drawing):
     previous: Arguments = ()
 
     def step(self, iterator: Any, default: Any) -> Any:
-        while (item := self.pull_or_end(default)) is not MISSING:
+        while (item := self.pull_or_end(iterator, default)) is not MISSING:
             if not is_virtual(iterator):
-                return self.hand_over(iterator, item, default)
+                return self.hand_over(iterator, (item,), default)
             previous, self.previous = self.previous, (item,)
             if previous:
                 return previous[0], item
@@ -204,13 +211,11 @@ class _Cycle(_Drawing):
 
     def step(self, iterator: Any, default: Any) -> Any:
         item = MISSING if self.source is None else next(self.source, MISSING)
+        if not is_virtual(iterator):
+            return self.hand_over(iterator, () if item is MISSING else (item,), default)
         if item is not MISSING:
-            if not is_virtual(iterator):
-                return self.hand_over(iterator, item, default)
             self.seen.append(item)
             return item
-        if not is_virtual(iterator):
-            return next(iterator) if default is RAISE else next(iterator, default)
         self.source = None
         if not self.seen:
             return end(default)
@@ -234,16 +239,14 @@ class _Padded:
         for position, source in enumerate(self.sources if self.running else ()):
             running = self.running
             try:
-                item = self.filler
-                if source is not None:
-                    item = pull(source, default if running == 1 else MISSING)
+                item = self.filler if source is None else next(source, MISSING)
             except BaseException:
                 self.running = 0
                 raise
             if item is MISSING:
                 self.sources[position], item, self.running = None, self.filler, running - 1
                 if running == 1:
-                    return default
+                    return end(default)
             items.append(item)
         return tuple(items) if items else end(default)
 

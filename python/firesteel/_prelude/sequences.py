@@ -123,12 +123,19 @@ def remove_from_list(items: list[Any], value: Any, /) -> None:
 
 def compare_sequences(left: Any, right: Any, compare: Function) -> Any:
     is_equality = compare is _eq or compare is _ne
-    skips_items = is_equality and is_subtype(type(left), list)
-    left, right = raw_items(left), raw_items(right)
-    for a, b in () if skips_items and len(left) != len(right) else zip(left, right):  # noqa: B905
-        if not (a is b or a == b):
+    kind: Any = list if is_subtype(type(left), list) else tuple
+    length, item_at = kind.__len__, kind.__getitem__
+    if is_equality and kind is list and length(left) != length(right):
+        return compare is _ne
+    position, differs = 0, False
+    # A comparison may change a list, so the lengths are read again after each.
+    while position < length(left) and position < length(right):
+        a, b = item_at(left, position), item_at(right, position)
+        if differs:
             return compare is _ne if is_equality else compare(a, b)
-    return compare(len(left), len(right))
+        differs = not (a is b or a == b)
+        position += not differs
+    return compare(length(left), length(right))
 
 
 def _take(source: Any, count: int, expected: str) -> tuple[list[Any], Any]:

@@ -99,6 +99,9 @@ def _pop(kind: Any, table: Any, key: Any, default: Any) -> Any:
         kind.__delitem__(table, key)
         return value
     if default is MISSING:
+        # An OrderedDict takes these for the error's arguments.
+        if kind is not dict and (key is None or isinstance(key, tuple)):
+            raise KeyError(*(key or ()))
         raise KeyError(key)
     return default
 
@@ -148,8 +151,8 @@ def fill_default_dict(table: Any, key: Any, /) -> Any:
 
 
 def count_elements(counts: Any, source: Any, /) -> None:
-    get = counts.get
-    for item in source:
+    iterator, get = iter(source), counts.get
+    while (item := next(iterator, MISSING)) is not MISSING:
         counts[item] = get(item, 0) + 1
 
 

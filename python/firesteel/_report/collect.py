@@ -118,7 +118,7 @@ def _add_segment(report: Report, raw: Raw, points: dict[int, int]) -> None:
             site=raw["site"],
             graph=graphs[0].name if graphs else None,
             guards=[Guard(text, sites[site]) for text, site in raw["guards"]],
-            lines=sites[1:],
+            lines=list(dict.fromkeys(sites[1:])),
             replays=raw["replays"],
         )
     )

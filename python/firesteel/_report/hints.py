@@ -9,7 +9,10 @@ _HINTS = {
     "function.",
     "too many different paths": "Something that the code reads differs on every call. Pass it as a "
     "tensor, or move its use out of the compiled function.",
-    "too large|too long": "Compile the body of the loop, in place of the function around it.",
+    "too large|too long|numbers of times": "Compile the body of the loop, in place of the function "
+    "around it.",
+    "torch.library has replaced": "firesteel's kernels would bypass it. Register it as an op of "
+    "its own.",
     "(called|runs) under": "Call the compiled function outside that context.",
     # Calls, by what is called.
     r"^(print|_?io\.|_?warnings\.|logging\.|\w*(IOWrapper|Writer|StringIO)\.)": "Print or log "
@@ -24,6 +27,10 @@ _HINTS = {
     r"^time\.": "Take the time outside the compiled function.",
     # Calls, by why.
     "marked to run": "Remove the graph_break() or the disable mark if it is no longer needed.",
+    "quicker as ordinary": "Move its work on Python data into a function of its own, so that the "
+    "tensor work around it is compiled.",
+    "whose kernel is Python": "Its kernel runs eagerly. Written as plain ops, it would be fused.",
+    "large or grows": "Nothing to do: the built-in is quicker than guards on each element.",
     "forbidden": "Remove the call, or its forbid_in_graph mark.",
     "misses its cache|yet to import": "Nothing to do: once it has been done, it is folded.",
     "inspects its frames": "Pass the values explicitly, in place of locals(), eval or the stack.",

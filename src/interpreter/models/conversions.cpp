@@ -3,6 +3,7 @@
 #include "interpreter/folding.h"
 #include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "policy/policy.h"
 
 namespace firesteel {
 namespace {
@@ -52,9 +53,10 @@ bool number_of_tensor(Interpreter& vm, const Call& call) {
 // A conversion that a class may define in Python, and whose result must be of the class `Result`.
 template <Literal Method, Literal Result>
 bool convert(Interpreter& vm, const Call& call) {
-  const Val method = call.positional() > 0 && !call.keywords
-                         ? vm.heap.lookup(call[0]->type, operator""_id < Method>())
-      : Val();
+  const bool takes_two = is_one_of(Method.text, "__format__ __round__");
+  const Val method =
+      call.takes(1, takes_two ? 2 : 1) ? vm.heap.lookup(call[0]->type, operator""_id < Method>())
+                                       : Val();
   if (!method || method->type != &PyFunction_Type) return try_fold(vm, call);
   Vals arguments = call.arguments;
   if (std::string_view(Method.text) == "__format__" && arguments.size() == 1)
@@ -107,12 +109,19 @@ bool format(Interpreter& vm, const Call& call) {
 // Pure callables that take any iterable as their last argument, which must be drained first.
 bool drains_argument(Interpreter& vm, const Call& call) {
   if (try_fold(vm, call)) return true;
-  if (call.arguments.empty() || call.keywords || is_container(call.arguments.back()) ||
-      call.arguments.back()->form == Form::Scalar)
+  if (!call.takes(call.callee->is("builtins:str.join"_object) ? 2 : 1) ||
+      is_container(call.arguments.back()) || call.arguments.back()->form == Form::Scalar)
     return false;
   Vals arguments = call.arguments;
   arguments.insert(arguments.begin(), call.callee);
   return vm.call(prelude<"call_on_drained">(), std::move(arguments));
+}
+
+// Other objects may have bytes of their own.
+bool make_bytes(Interpreter& vm, const Call& call) {
+  const bool is_iterator = call.takes(1) && call[0]->is_virtual() &&
+                           wrapped_slot(vm.heap.lookup(call[0]->type, "__next__"_id)) != nullptr;
+  return is_iterator && drains_argument(vm, call);
 }
 
 }  // namespace
@@ -136,7 +145,8 @@ void add_conversion_models(ModelTable& table) {
   table.add("builtins:", "repr", represent);
   table.add("builtins:", "hash", convert_hash);
   table.add("builtins:", "format", format);
-  table.add("builtins:", "str.join frozenset bytes", drains_argument);
+  table.add("builtins:", "str.join frozenset", drains_argument);
+  table.add("builtins:", "bytes", make_bytes);
   table.add("math:", "prod fsum", drains_argument);
   table.add("torch:", "Size", drains_argument);
 }

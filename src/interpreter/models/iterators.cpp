@@ -5,6 +5,7 @@
 #include "interpreter/models/models.h"
 #include "interpreter/open_iterators.h"
 #include "interpreter/protocols.h"
+#include "python/building.h"
 
 namespace firesteel {
 namespace {
@@ -38,7 +39,9 @@ bool iterate_container(Interpreter& vm, const Call& call) {
   if (source->type == &PyRange_Type) return count_through(vm, source);
   if (source->form == Form::Scalar) heap.fix(source);
   const Val dict = viewed_dict(source);
-  if (!dict && source->form == Form::Opaque) return vm.call_directly(call);
+  const bool bypasses_order = PyType_IsSubtype(source->type, &PyODict_Type) != 0 &&
+                              call.callee->is("builtins:dict.__iter__"_object);
+  if ((!dict && source->form == Form::Opaque) || bypasses_order) return vm.call_directly(call);
   const Val container = dict ? dict : source;
   const bool is_indexed = source->is_sequence() || source->form == Form::Scalar;
   if (!is_indexed && !complete(heap, container)) return vm.call_directly(call);
@@ -100,6 +103,18 @@ bool advance_shadow(Interpreter& vm, const Val& shadow, const Val& otherwise) {
   return vm.give(item ? item : otherwise);
 }
 
+// One whose iterator has the same class.
+Val empty_like(Recording& heap, const Val& source) {
+  if (const Val dict = viewed_dict(source))
+    return heap.make(ObjectKind::Made, source->type, {source->items[0], empty_like(heap, dict)});
+  PyTypeObject* type = builtin_base(source->type);
+  if (source->form == Form::Dict) return new_dict(heap, type);
+  if (source->form == Form::Deque) return heap.make(ObjectKind::Made, type, {heap.constant(type)});
+  if (source->form == Form::Set) return new_set(heap);
+  if (source->form == Form::Scalar) return heap.constant(construct(as_object(type)));
+  return source->form == Form::List ? heap.list({}) : heap.tuple({});
+}
+
 bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise) {
   Recording& heap = vm.heap;
   const Val source = iterator->items[0];
@@ -120,7 +135,8 @@ bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise
     return vm.give(std::move(item));
   }
   // An iterator that has ended lets go of its source, and stays ended.
-  iterator->items = {source->form == Form::List ? heap.list({}) : heap.tuple({})};
+  iterator->items = {empty_like(heap, source)};
+  iterator->table.reset();
   iterator->position = backwards ? -1 : 0;
   return vm.give(otherwise);
 }

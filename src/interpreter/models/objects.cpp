@@ -143,7 +143,9 @@ template <bool OfInstance>
 bool check_abstract_class(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   PyTypeObject* type = !call.takes(2) ? nullptr : OfInstance ? call[1]->type : as_class(call[1]);
-  if (type == nullptr || (OfInstance && overrides(heap, type, "__class__"_id))) return false;
+  if (type == nullptr || as_class(call[0]) == nullptr) return false;
+  if (OfInstance && overrides(heap, type, "__class__"_id))
+    return in_prelude<"is_or_claims_subclass">(vm, call);
   heap.fix(heap.compute("abc:get_cache_token"_object, {}));
   const Ref answer =
       Ref::steal(OfInstance ? PyObject_CallMethodOneArg(call[0]->object.get(),

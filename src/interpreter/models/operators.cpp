@@ -53,9 +53,10 @@ bool is_bound_to_decline(const Attempt& attempt) {
   if (wrapped_slot(attempt.method) == nullptr || attempt.self->form != Form::Scalar ||
       attempt.other->form == Form::Scalar)
     return false;
-  if (is_sequence_method(attempt.method) ||
-      text_of(PyDescr_NAME(attempt.method->object.get())) == "__mod__")
-    return PyLong_Check(attempt.self->object.get()) || PyFloat_Check(attempt.self->object.get());
+  const bool formats =
+      text_of(PyDescr_NAME(attempt.method->object.get())) == "__mod__" &&
+      (attempt.self->type == &PyUnicode_Type || attempt.self->type == &PyBytes_Type);
+  if (formats || is_sequence_method(attempt.method)) return false;
   const bool of_numpy = std::string_view(attempt.self->type->tp_name).starts_with("numpy.");
   return of_numpy ? attempt.other->form == Form::Tensor
                   : builtin_base(attempt.other->type) == &PyBaseObject_Type ||
