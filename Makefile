@@ -28,7 +28,10 @@ bench: build
 	$(BIN)/python benchmarks/measure.py --json build/plain.json
 	$(BIN)/python benchmarks/measure.py --json build/frozen.json \
 	    --compilers firesteel_frozen,inductor_frozen inference
+	$(BIN)/python benchmarks/measure.py --json build/second.json --compilers firesteel
+	$(BIN)/python benchmarks/measure.py --json build/third.json --compilers firesteel
 	$(BIN)/python benchmarks/report.py build/plain.json build/frozen.json \
+	    --repeats build/second.json build/third.json \
 	    --peak $$(build/fma_peak) --chart docs/speed.svg
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/scaling.py

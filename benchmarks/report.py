@@ -19,9 +19,20 @@ def flops_of(name):
     return counter.get_total_flops()
 
 
-def print_table(rows, ours, theirs, peak):
-    print("| Workload | Eager | firesteel | torch.compile | Ratio | Start-up | Theirs | Of peak |")
-    print("| --- " * 8 + "|")
+def speed_ups(runs, name, side):
+    return [row[side]["speed_up"] for rows in runs for row in rows if row["workload"] == name]
+
+
+def spread(speeds):
+    return f"{min(speeds):.2f} to {max(speeds):.2f}" if len(speeds) > 1 else ""
+
+
+def print_table(rows, ours, theirs, peak, repeats=()):
+    """`repeats` are further runs, of our side alone."""
+    runs = [rows, *repeats]
+    titles = "Workload,Eager,firesteel,In all runs,torch.compile,Ratio,First call,Start-up"
+    print(f"| {titles.replace(',', ' | ')} | Its start-up | Of peak |")
+    print("| --- " * 10 + "|")
     for row in rows:
         own, other, seconds = row[ours], row[theirs], row["eager_seconds"]
         share = ""
@@ -31,8 +42,10 @@ def print_table(rows, ours, theirs, peak):
             f"`{row['workload']}`",
             f"{seconds * 1e3:.3g} ms",
             f"{own['speed_up']:.2f}×",
+            spread(speed_ups(runs, row["workload"], ours)),
             f"{other['speed_up']:.2f}×",
             f"{own['speed_up'] / other['speed_up']:.2f}",
+            f"{own['first_call'] * 1e3:.0f} ms",
             f"{own['start_up'] * 1e3:.0f} ms",
             f"{other['start_up']:.0f} s",
             share,
@@ -40,7 +53,14 @@ def print_table(rows, ours, theirs, peak):
         print(f"| {' | '.join(cells)} |")
     for group in dict.fromkeys(row["group"] for row in rows):
         ratios = [r[ours]["speed_up"] / r[theirs]["speed_up"] for r in rows if r["group"] == group]
-        print(f"{group}, {ours} over {theirs}: {statistics.geometric_mean(ratios):.2f}")
+        means = [
+            statistics.geometric_mean(r[ours]["speed_up"] for r in run if r["group"] == group)
+            for run in runs
+        ]
+        print(
+            f"{group}, {ours} over {theirs}: {statistics.geometric_mean(ratios):.2f}, "
+            f"over eager: {spread(means) or f'{means[0]:.2f}'}"
+        )
 
 
 def draw(rows, path):
@@ -68,12 +88,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plain", type=Path)
     parser.add_argument("frozen", type=Path)
+    parser.add_argument("--repeats", type=Path, nargs="*", default=[], help="of firesteel alone")
     parser.add_argument("--peak", type=float, required=True, help="in GFLOP/s")
     parser.add_argument("--chart", required=True)
     args = parser.parse_args()
     plain, frozen = (json.loads(path.read_text()) for path in (args.plain, args.frozen))
     print(f"Peak: {args.peak:.0f} GFLOP/s")
-    print_table(plain, "firesteel", "inductor", args.peak)
+    repeats = [json.loads(path.read_text()) for path in args.repeats]
+    print_table(plain, "firesteel", "inductor", args.peak, repeats)
     print_table(frozen, "firesteel_frozen", "inductor_frozen", args.peak)
     draw(plain, args.chart)
 

@@ -173,7 +173,7 @@ def test_a_fallback_under_a_mode():
     def f(x):
         return x + 1
 
-    with torch.device("cpu"):
+    with torch.overrides.BaseTorchFunctionMode():
         report = firesteel.explain(f, X)
     (fallback,) = report.breaks
     assert fallback.site.line == line_of(f, "def") and "outside that context" in fallback.hint

@@ -52,8 +52,10 @@ def test_custom_op_runs_on_every_call():
     def f(x):
         return positives(x + 1) * torch.ops.firesteel_tests.positives(torch.ops.aten.sin.default(x))
 
-    assert firesteel.stats(assert_replays(f, randn(6))).residual_calls == 0
-    assert len(calls) == 10
+    compiled = assert_replays(f, randn(6))
+    assert firesteel.stats(compiled).residual_calls == 6 and len(calls) == 10
+    (found,) = firesteel.explain(compiled).breaks
+    assert found.kind == "residual" and "positives, whose kernel is Python" in found.reason
 
 
 def test_a_custom_function_is_inlined_where_it_needs_no_gradient():

@@ -14,6 +14,7 @@ struct Frame {
   bool hidden = false;  // The prelude's.
   bool is_users = false;
   bool is_slow = false;  // As in Junction::slow_codes.
+  int32_t turns = 0;     // Of its loops, in this segment.
 
   Val& variable(size_t index) { return slots[kFrameHeader + index]; }
   [[nodiscard]] const Instruction& current() const {

@@ -172,7 +172,10 @@ void Interpreter::jump(const Instruction& instruction) {
       break;
     default: break;
   }
-  if (taken) frames_.back().next_instruction = instruction.argument;
+  if (!taken) return;
+  Frame& frame = frames_.back();
+  if (instruction.argument < frame.next_instruction) ++frame.turns;
+  frame.next_instruction = instruction.argument;
 }
 
 void Interpreter::build(const Instruction& instruction) {

@@ -32,8 +32,12 @@ void Interpreter::prepare_for_op() {
              (is_handler(shield) && std::ranges::find(shields_, shield) == shields_.end());
     };
     const std::chrono::duration<double> unstoppable = Clock::now() - last_stoppable_;
+    const bool is_in_long_loop = std::ranges::any_of(frames_, [](const Frame& frame) {
+      return frame.is_users && frame.turns >= limits::kTurnsOfLongLoop;
+    });
     if (std::ranges::any_of(shields, needs_new_graph) ||
-        unstoppable.count() > limits::kSecondsWithoutSignals)
+        unstoppable.count() >
+            (is_in_long_loop ? limits::kSecondsInLongLoop : limits::kSecondsWithoutSignals))
       throw NeedsCut();
   } else {
     heap.segment().timing.first_irreversible = moment_;

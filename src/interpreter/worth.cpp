@@ -5,7 +5,7 @@ namespace firesteel {
 namespace {
 
 // Rough nanoseconds. They are counted and not timed, so that a program is compiled alike each time.
-constexpr size_t kInstruction = 6, kTensorCall = 1500;
+constexpr size_t kInstruction = 6, kTensorCall = 1500, kTensorRead = 100;
 constexpr size_t kCheck = 4, kComputation = 50, kEffect = 25, kPartBuilt = 8;
 // A smaller loss is not worth the fusion that ordinary Python would give up.
 constexpr size_t kLossAllowed = 10'000;
@@ -35,7 +35,8 @@ bool Interpreter::is_slow(PyObject* code) const {
 }
 
 void Interpreter::weigh_segment() {
-  const size_t python = kInstruction * moment_ + kTensorCall * tensor_calls_;
+  const size_t python = kInstruction * moment_ + kTensorCall * tensor_calls_ +
+                        kTensorRead * heap.segment().checks.tensors.size();
   if (trace_->fullgraph || cost_of_replay(heap.segment()) < python + kLossAllowed) return;
   Ref code = code_with_most_checks(heap.segment());
   if (!code || is_slow(code.get())) return;

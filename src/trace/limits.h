@@ -25,8 +25,10 @@ inline constexpr size_t kLengthsToGuard = 2;
 
 // A segment ends once it has let go of so many bytes of tensors, which eager would have freed.
 inline constexpr size_t kBytesLetGo = 32 << 20;
-// It also ends after so much work that a signal could not stop.
-inline constexpr double kSecondsWithoutSignals = 5;
+// It also ends after so much work that a signal could not stop: sooner in a loop that has more
+// turns than a model has layers.
+inline constexpr double kSecondsWithoutSignals = 5, kSecondsInLongLoop = 0.1;
+inline constexpr int kTurnsOfLongLoop = 128;
 // After so many recordings that signals have cut short, the pieces are kept.
 inline constexpr size_t kRecordingsLostToSignals = 3;
 
