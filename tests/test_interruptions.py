@@ -65,6 +65,32 @@ def test_no_update_is_lost(place, warm_up):
     assert firesteel.stats(compiled).replays > 50
 
 
+@pytest.mark.parametrize("warm_up", [0, 4])
+def test_no_update_that_a_direct_call_makes_is_lost(warm_up):
+    class Totals:
+        calls = 0
+
+    by_key, jobs, taken = dict.fromkeys(range(5), 0), list(range(50)), []
+
+    def f(x, key):
+        x = slow(x)
+        Totals.calls += 1
+        x = slow(x)
+        by_key[key] += 1
+        x = slow(x)
+        if jobs:
+            taken.append(jobs.pop())
+        return x
+
+    compiled, x = firesteel.compile(f), torch.randn(128, 128)
+    for key in range(warm_up):
+        compiled(x, key)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda turn: compiled(x, turn % 5), range(warm_up, 100)))
+    assert (Totals.calls, set(by_key.values()), sorted(taken)) == (100, {20}, list(range(50)))
+    assert firesteel.stats(compiled).replays > 50
+
+
 def test_other_threads_run_during_the_graph_of_a_call_that_counts():
     def f(counts, x):
         x = slow(x, 300)

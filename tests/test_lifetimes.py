@@ -97,6 +97,20 @@ def test_code_after_del_sees_the_death(item):
     assert firesteel.stats(compiled).replays > 0
 
 
+def test_large_values_from_before_a_real_call_are_let_go_piece_by_piece():
+    def f(x):
+        parts = [x + i for i in range(6)]
+        firesteel.graph_break()
+        for i in range(6):
+            parts[i] = parts[i] * 2
+        return parts
+
+    compiled = firesteel.compile(f)
+    for _ in range(2):
+        assert [each[0] for each in compiled(torch.zeros(5 << 20))] == [0, 2, 4, 6, 8, 10]
+    assert firesteel.stats(compiled).replays == 1 and len(firesteel.explain(compiled).graphs) == 3
+
+
 def test_a_cache_that_has_grown_is_let_go_piece_by_piece():
     def f(cache):
         for i in range(len(cache)):

@@ -38,6 +38,13 @@ size_t count_scalars(PyObject* container) {
 
 }  // namespace
 
+size_t Recording::count_lengths(const Val& container, int64_t length) {
+  const size_t here = history_.count_lengths(container->route, length);
+  return trace_ == nullptr
+             ? here
+             : std::max(here, trace_->growth.count_lengths(container->object.get(), length));
+}
+
 bool is_bulk(Recording& recording, const Val& value) {
   const Val dict = viewed_dict(value);
   const Val& container = dict ? dict : value;
@@ -47,8 +54,7 @@ bool is_bulk(Recording& recording, const Val& value) {
   PyObject* object = container->object.get();
   return count_scalars(object) > limits::kElementsToGuard ||
          (container->form != Form::Tuple &&
-          recording.count_lengths(container->route, PyObject_Size(object)) >
-              limits::kLengthsToGuard);
+          recording.count_lengths(container, PyObject_Size(object)) > limits::kLengthsToGuard);
 }
 
 }  // namespace firesteel

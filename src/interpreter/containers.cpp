@@ -182,6 +182,10 @@ bool is_empty(Recording& recording, const Val& container) {
 Val item_at(Recording& recording, const Val& sequence, int64_t index) {
   if (sequence->form == Form::Deque) complete(recording, sequence);
   prepare_whole_read(recording, sequence);
+  if (PyObject* list = sequence->object.get();
+      sequence->form == Form::List && list != nullptr && !sequence->dirty && index >= 0 &&
+      index < std::min(std::ssize(sequence->items), Py_SIZE(list)) && sequence->items[index])
+    recording.expect_unchanged(sequence->items[index], PyList_GET_ITEM(list, index));
   if (sequence->complete) {
     const int64_t size = std::ssize(sequence->items);
     return index < size && index >= -size ? sequence->items[index < 0 ? index + size : index]

@@ -54,6 +54,7 @@ void Interpreter::exit_before_instruction(int32_t raises_at) {
 
 bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string callee,
                                  std::string reason, bool reads_frames, const Val& handled) {
+  if (count == Exit::Count::None) heap.note_direct_call(call);
   Serializer serializer(heap);
   add_effects(serializer);
   Exit& exit = heap.segment().exit;

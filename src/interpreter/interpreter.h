@@ -131,6 +131,7 @@ class Interpreter {
   // lifetimes.cpp
   void watch_lifetime(const Val& input);
   [[nodiscard]] bool has_let_go() const;
+  [[nodiscard]] bool holds_much_in_vain() const;
 
   // worth.cpp
   [[nodiscard]] bool is_slow(PyObject* code) const;
@@ -197,9 +198,10 @@ class Interpreter {
   std::vector<Frame> frames_;
   Vals consumed_;  // What the present instruction has popped, last first.
   Vals open_generators_;
-  Vals watched_;                  // Inputs whose death would show, and so ends the segment.
-  std::vector<Shield> shields_;   // Around the last op, and still open.
-  std::vector<Shield> cleanups_;  // The `finally` clauses that have begun since.
+  Vals watched_;  // Inputs whose death would show, and so ends the segment.
+  std::vector<std::pair<Val, size_t>> heavy_;  // Inputs that alone hold so many bytes of tensors.
+  std::vector<Shield> shields_;                // Around the last op, and still open.
+  std::vector<Shield> cleanups_;               // The `finally` clauses that have begun since.
   Clock::time_point last_stoppable_;
   Val ambient_exception_;
   ResultSizes result_sizes_ = ResultSizes::Fixed;  // Of the exit's call.

@@ -23,6 +23,7 @@ bool Interpreter::is_interrupted_at(const Call& call) {
 }
 
 void Interpreter::prepare_for_op() {
+  if (holds_much_in_vain()) throw NeedsCut();
   heap.prepare_for_op();
   if (trace_ == nullptr) return;
   std::vector<Shield> shields = shields_of(frames_);

@@ -5,6 +5,14 @@
 #include "trace/limits.h"
 
 namespace firesteel {
+namespace {
+
+// The interpreter's list has one reference, and but for a tuple the recording's table has another.
+bool is_dropped(const Val& input) {
+  return input->references == (input->form == Form::Tuple ? 1 : 2);
+}
+
+}  // namespace
 
 void Recording::let_go(PyObject* object, const std::function<int32_t()>& load) {
   const Remains remains = remains_of(object);
@@ -43,16 +51,26 @@ void Interpreter::watch_lifetime(const Val& input) {
   if (input->fixed || input->is_virtual() || input->is_watched) return;
   // Its register and its value hold one reference each.
   const bool is_ours_alone = Py_REFCNT(input->object.get()) == 2;
-  input->is_watched =
-      is_ours_alone ? remains_of(input->object.get()).is_noticed : has_finalizer(input->type);
-  if (input->is_watched) watched_.push_back(input);
+  const Remains remains = is_ours_alone ? remains_of(input->object.get()) : Remains();
+  input->is_watched = remains.is_noticed || has_finalizer(input->type);
+  if (input->is_watched) {
+    watched_.push_back(input);
+  } else if (remains.tensor_bytes > limits::kBytesLetGo / 32) {
+    heavy_.emplace_back(input, remains.tensor_bytes);
+  }
+}
+
+// The largest is left out. It is mostly the start of a chain, which needs less memory when fused.
+bool Interpreter::holds_much_in_vain() const {
+  size_t total = 0, largest = 0;
+  for (const auto& [input, bytes] : heavy_) {
+    total += is_dropped(input) ? bytes : 0;
+    largest = std::max(largest, is_dropped(input) ? bytes : 0);
+  }
+  return total - largest > limits::kBytesLetGo;
 }
 
 bool Interpreter::has_let_go() const {
-  // The list here has one reference, and but for a tuple the recording's table has another.
-  const auto is_dropped = [](const Val& input) {
-    return input->references == (input->form == Form::Tuple ? 1 : 2);
-  };
   // The entry is about to return.
   return frames_.size() > 1 && (heap.must_end || std::ranges::any_of(watched_, is_dropped));
 }

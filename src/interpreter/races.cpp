@@ -6,6 +6,8 @@
 namespace firesteel {
 namespace {
 
+constexpr uint64_t kAnyPart = ~uint64_t{1};
+
 uint64_t address_of(const Val& owner, uint64_t part) {
   return combine_hashes(reinterpret_cast<uintptr_t>(owner->object.get()), part);
 }
@@ -20,9 +22,15 @@ bool can_race(const Val& owner) {
 void Recording::note_shared_read(const Val& owner, uint64_t part) {
   if (place == 0 || !can_race(owner)) return;
   const uint64_t here = combine_hashes(place, part);
-  if (cuts_ != nullptr && !cuts_->empty() && graph_.size() > 0 && cuts_->contains(here))
-    throw NeedsCut();
-  reads_since_op_.try_emplace(address_of(owner, part), here);
+  if (trace_ != nullptr && graph_.size() > 0 && trace_->cuts.contains(here)) throw NeedsCut();
+  for (const uint64_t read : {part, kAnyPart})
+    reads_since_op_.try_emplace(address_of(owner, read), here);
+}
+
+void Recording::note_direct_call(const Call& call) {
+  for (const Val& argument : call.arguments) {
+    if (argument->object && graph_.size() > 0) note_shared_write(argument, kAnyPart);
+  }
 }
 
 void Recording::note_shared_write(const Val& owner, uint64_t part) {

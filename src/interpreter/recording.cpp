@@ -64,12 +64,12 @@ PyObject* descriptor_of_bound_builtin(PyObject* builtin) {
   return nullptr;
 }
 
-Recording::Recording(Registers& registers, Junction& junction, const Trace* trace)
+Recording::Recording(Registers& registers, Junction& junction, Trace* trace)
     : registers_(registers),
       history_(junction.history),
       sizes_(junction.sizes),
       dynamic_(trace != nullptr ? trace->dynamic : Dynamic::Never),
-      cuts_(trace != nullptr ? &trace->cuts : nullptr) {
+      trace_(trace) {
   segment_->checks.modes = Modes::current();
   missing_ = constant(object_of(Intrinsic::Missing));
 }

@@ -21,7 +21,7 @@ class Recording {
   };
 
   // `registers` holds the inputs, and gains whatever is loaded.
-  Recording(Registers& registers, Junction& junction, const Trace* trace);
+  Recording(Registers& registers, Junction& junction, Trace* trace);
   ~Recording();
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -72,9 +72,8 @@ class Recording {
   void guard_apart(const Val& value);
   bool is_subtype(PyTypeObject* type, PyTypeObject* base);
   bool varies(uint64_t route, PyObject* value) { return history_.varies(route, value); }
-  size_t count_lengths(uint64_t route, int64_t length) {
-    return history_.count_lengths(route, length);
-  }
+  // How many lengths the container has had, at this junction or as it grew.
+  size_t count_lengths(const Val& container, int64_t length);
 
   // A read of `part` of an external object has to know that no earlier write reached the object
   // under another name.
@@ -88,6 +87,9 @@ class Recording {
 
   // Ends the segment if another thread has changed what was loaded before a tensor op.
   void expect_unchanged(const Val& loaded, PyObject* now);
+  // For what no effect writes, but a direct call may.
+  void note_shared_read(const Val& owner, uint64_t part);
+  void note_direct_call(const Call& call);
   // Throws NeedsCut if the effects so far cannot wait for more tensor work.
   void prepare_for_op();
 
@@ -138,7 +140,6 @@ class Recording {
   [[nodiscard]] bool has_written(const Val& owner, uint64_t part) const;
 
   // races.cpp
-  void note_shared_read(const Val& owner, uint64_t part);
   void note_shared_write(const Val& owner, uint64_t part);
 
   // lifetimes.cpp
@@ -150,7 +151,7 @@ class Recording {
   ValueHistory& history_;
   SizeHistory& sizes_;
   Dynamic dynamic_;
-  const std::unordered_set<uint64_t>* cuts_;
+  Trace* trace_;  // May be null.
   std::unique_ptr<Segment> segment_ = std::make_unique<Segment>();
   GraphRecorder graph_;
   std::unordered_map<PyObject*, Val> known_;

@@ -9,6 +9,7 @@ namespace {
 
 struct Recent {
   Ref subject;  // A weak reference.
+  const void* target;
   uint64_t epoch;
   bool fullgraph;
   Dynamic dynamic;
@@ -53,11 +54,15 @@ std::shared_ptr<Trace> trace_for(PyObject* target, const Options& options) {
   const auto found = std::ranges::find_if(recent(), [&](const Recent& each) {
     return referent_of(each.subject.get()) == subject.get() && each.epoch == policy_epoch() &&
            each.fullgraph == options.fullgraph && each.dynamic == options.dynamic &&
-           each.trace.use_count() == (each.kept ? 1 : 0);
+           (each.target == target || each.trace.use_count() == (each.kept ? 1 : 0));
   });
   if (found == recent().end()) {
-    Recent first = {checked(PyWeakref_NewRef(subject.get(), nullptr)), policy_epoch(),
-                    options.fullgraph, options.dynamic, fresh};
+    Recent first = {checked(PyWeakref_NewRef(subject.get(), nullptr)),
+                    target,
+                    policy_epoch(),
+                    options.fullgraph,
+                    options.dynamic,
+                    fresh};
     recent().push_back(std::move(first));
     if (recent().size() > limits::kRecentTraces) {
       // Dropping a trace may run Python, so the list has to be whole by then.
@@ -66,6 +71,7 @@ std::shared_ptr<Trace> trace_for(PyObject* target, const Options& options) {
     }
     return fresh;
   }
+  found->target = target;
   if (found->kept && !found->kept->was_given_up &&
       found->kept->recordings_from_entries() < limits::kRecordingsToInherit)
     return found->kept;

@@ -5,8 +5,8 @@
 
 namespace firesteel {
 
-// A new trace, or one that nothing else uses any more. Any trace is right for any target, because
-// its checks assume nothing.
+// A new trace, one that nothing uses any more, or one of the very same target. Any trace is right
+// for any target, because its checks assume nothing.
 std::shared_ptr<Trace> trace_for(PyObject* target, const Options& options);
 
 void forget_recent_traces();

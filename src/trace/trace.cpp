@@ -16,6 +16,14 @@ size_t ValueHistory::count_lengths(uint64_t route, int64_t length) {
   return count += std::exchange(last, length) != length ? 1 : 0;
 }
 
+size_t Growth::count_lengths(const void* container, int64_t length) {
+  auto& [last, count] = lengths_.try_emplace(container, length, 1).first->second;
+  // A shorter one is likely to be another container.
+  count = length < last ? 1 : count + (length > last ? 1 : 0);
+  last = length;
+  return count;
+}
+
 size_t Trace::recordings_from_entries() const {
   size_t total = 0;
   for (const auto& [count, junction] : entries_) total += junction->recordings;

@@ -27,6 +27,15 @@ class ValueHistory {
   std::unordered_map<uint64_t, std::pair<int64_t, size_t>> lengths_;  // The last, and the count.
 };
 
+// How often recordings have found a container, which is known by its address, longer than before.
+class Growth {
+ public:
+  size_t count_lengths(const void* container, int64_t length);
+
+ private:
+  std::unordered_map<const void*, std::pair<int64_t, size_t>> lengths_;  // The last, and the count.
+};
+
 struct Junction {
   Snapshot snapshot;
   // For a call that returned and for one that raised. They are tried oldest first: a newer one may
@@ -52,6 +61,7 @@ class Trace {
 
   // Places in the code at which a recording has turned out to need the end of its graph.
   std::unordered_set<uint64_t> cuts;
+  Growth growth;
   size_t recordings_lost_to_signals = 0;
   bool was_given_up = false;
 

@@ -1,7 +1,9 @@
 """Built-ins, iterators and generators behave as CPython's do."""
 
+import heapq
 import itertools
 import math
+import operator
 import sys
 import tracemalloc
 
@@ -225,3 +227,89 @@ def case_descriptor_that_only_sets_any(jit):
     Gains = holder("Gains", (), {"gain": 3})
     holder.gain = Checked()
     yield from outcomes(jit(lambda x: x * Gains.gain))
+
+
+def case_iterators_built_in_the_middle_of_a_step(jit):
+    class H:
+        pass
+
+    def src():
+        for i in range(3):
+            print(i)
+            yield i
+
+    @jit
+    def f(x, h):
+        h.it = itertools.cycle(src())
+        h.e = enumerate(src())
+        h.c = itertools.chain(src(), src())
+        h.a = itertools.accumulate(src(), lambda a, b: print(a) or a + b)
+        return next(h.it), next(h.it), next(h.e), next(h.c), next(h.a), next(h.a)
+
+    for _ in range(3):
+        h = H()
+        yield f(0, h)
+        yield [list(itertools.islice(v, 7)) for v in vars(h).values()]
+
+
+def case_iterators_escape_in_their_state(jit):
+    @jit
+    def f(x):
+        a, b = itertools.repeat(2, 5), itertools.count(3, 2)
+        next(a)
+        next(b)
+        p = itertools.product("ab", [1, 2])
+        next(p)
+        c = itertools.combinations(range(5), 3)
+        [next(c) for _ in range(7)]
+        m = itertools.permutations(range(4), 2)
+        return (
+            a,
+            b,
+            p,
+            c,
+            m,
+            [next(m) for _ in range(5)],
+            list(itertools.permutations("abc")),
+            list(itertools.combinations("ab", 3)),
+            list(itertools.product()),
+        )
+
+    for _ in range(3):
+        r = f(0)
+        yield repr(r[0]), repr(r[1]), [list(v) for v in r[2:]], operator.length_hint(r[0])
+
+
+def case_sorts_by_tensors_and_by_keys(jit):
+    @jit
+    def f(x):
+        l = [(x[i], i) for i in range(3)]
+        l.sort(reverse=True)
+        return (
+            l,
+            sorted(range(3), key=lambda i: x[i]),
+            sorted(["b", "a"], key=len),
+            max(x.unbind()),
+            heapq.nsmallest(2, [3, 1, 2]),
+            sorted(x.tolist(), key=abs, reverse=True),
+        )
+
+    for _ in range(12):
+        yield f(torch.randn(3))
+
+
+def case_operators_that_decline_or_overflow_any(jit):
+    for f in (
+        lambda x: 2 @ x,
+        lambda x: x & 1.5,
+        lambda x: x + 10**30,
+        lambda x: x << 2.0,
+        lambda x: x == 10**30,
+        lambda x: x.long() | 2.5,
+        lambda x: x**10**30,
+        lambda x: x // 10**40,
+        lambda x: operator.imatmul(x, 2),
+        lambda x: x + "a",
+        lambda x: x < 10**30,
+    ):
+        yield from thrice(jit(f))

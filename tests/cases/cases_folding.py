@@ -185,3 +185,65 @@ def case_python_arithmetic_follows_flush_denormal(jit):
     finally:
         torch.set_flush_denormal(False)
     yield results
+
+
+def case_ordinary_enums_are_captured_whole(jit):
+    class C(enum.Flag):
+        A = 1
+        B = 2
+
+    class S(str, enum.Enum):
+        X = "x"
+
+        def __str__(s):
+            return s.value
+
+    class I(enum.IntEnum):
+        Z = 0
+
+    t = {S.X: 2}
+    yield from thrice(
+        jit(
+            lambda x: (
+                C.A | C.B,
+                C.A in (C.A | C.B),
+                f"{S.X}",
+                S.X == "x",
+                S.X in (S.X,),
+                t[S.X],
+                x.sum(I.Z),
+                I.Z + 1,
+                [1, 2][I.Z],
+                str(I.Z),
+                S("x"),
+                "x" == S.X,
+                S.X + "y",
+            )
+        )
+    )
+
+
+def case_ordinary_numpy_on_numbers_whole(jit):
+    yield from thrice(
+        jit(
+            lambda x: (
+                x * np.sqrt(4) * np.float32(2) ** 2 * float(np.prod([2, 3]))
+                + np.pi
+                + int(np.ceil(2.5))
+                + np.log(np.float64(3)).item()
+            )
+        )
+    )
+
+
+def case_changing_numpy_scalar_follows_the_error_state(jit):
+    f = jit(lambda x, v: x + float(v * v))
+    for v in (1.0, 2.0, 3.0, 1e-200, 1e200):
+        with np.errstate(all="raise"):
+            r = attempt(f, torch.ones(1), np.float64(v))
+        yield r
+    for v in (1e200, 1e201, 1e202):
+        with warnings.catch_warnings(record=True) as c:
+            warnings.simplefilter("always")
+            f(torch.ones(1), np.float64(v))
+        yield len(c)

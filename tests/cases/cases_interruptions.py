@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -265,3 +266,56 @@ def case_request_counter_under_threads(jit):
     for thread in threads:
         thread.join()
     yield model.requests
+
+
+def case_weak_dictionary_loses_a_cleared_value(jit):
+    class O:
+        pass
+
+    w = weakref.WeakValueDictionary()
+    hold = {}
+
+    @jit
+    def f(x):
+        hold.clear()
+        return x * len(w)
+
+    for _ in range(3):
+        hold[1] = w[1] = O()
+        yield f(torch.ones(1))
+
+
+def case_finalizers_run_in_their_places(jit):
+    class N:
+        def __init__(s, n):
+            s.n = n
+
+        def __del__(s):
+            print("del", s.n)
+
+    @jit
+    def f(x):
+        a = N(1)
+        a = N(2)
+        print("mid")
+        l = [N(3), N(4)]
+        l.pop()
+        x = x + 1
+        del l
+        print("end")
+        return x
+
+    yield from thrice(f)
+
+
+def case_handler_converts_the_model_while_recording_any(jit):
+    torch.set_num_threads(1)
+    net = nn.Sequential(*[nn.Linear(2000, 2000, bias=False)] * 60).requires_grad_(False)
+    m = jit(net)
+    x = torch.zeros(8, 2000)
+    signal.signal(signal.SIGALRM, lambda *_: net.half())
+    signal.setitimer(signal.ITIMER_REAL, 0.02)
+    yield outcome_of(m, x)
+    net.float()
+    yield m(x)
+    yield m(x)

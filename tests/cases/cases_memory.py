@@ -106,3 +106,33 @@ def case_strides_of_rsub_at_new_sizes_whole(jit):
     for rows, rows_of_b, columns in ((2, 2, 3), (3, 1, 4), (4, 4, 5)):
         result = f(torch.randn(columns, rows).t(), torch.randn(rows_of_b, columns))
         yield result, result.stride()
+
+
+def case_block_size_changes(jit):
+    f = jit(lambda s: s.to_dense() * 2 + s.values().shape[-1])
+    for b in (1, 1, 1, 2, 2):
+        yield f(torch.randn(4, 4).to_sparse_bsr(b))
+
+
+def case_negative_view_overlaps_written_argument_whole(jit):
+    @jit
+    def f(a, b):
+        t = b * 2
+        a.mul_(3)
+        return t + b * 2
+
+    for o in (0, 0, 0, 1, 1):
+        a, c = torch.randn(4, dtype=torch.cfloat), torch.randn(4, dtype=torch.cfloat)
+        yield f(a, (a if o else c).conj().imag)
+
+
+def case_sparse_argument_overlaps_written_argument_whole(jit):
+    @jit
+    def f(v, s):
+        t = s.to_dense()
+        v.mul_(3)
+        return t + s.to_dense()
+
+    for o in (0, 0, 0, 1, 1, 1):
+        v, c = torch.randn(2), torch.randn(2)
+        yield f(v, torch.sparse_coo_tensor(torch.tensor([[0, 2]]), v if o else c, (4,)))

@@ -96,8 +96,13 @@ Access class_attribute(Recording& heap, const Val& owner, const Val& name) {
   const Val of_metaclass = heap.lookup(owner->type, name->object.get());
   if (of_metaclass && overrides_reads(heap, of_metaclass))
     return bind_descriptor(heap, of_metaclass, owner, owner->type);
-  if (const Val attribute = heap.lookup(as_class(owner), name->object.get()))
+  if (const Val attribute = heap.lookup(as_class(owner), name->object.get())) {
+    if (owner->weak) {
+      heap.note_shared_read(owner, reinterpret_cast<uintptr_t>(name->object.get()));
+      heap.expect_unchanged(attribute, find_in_type(as_class(owner), name->object.get()));
+    }
     return bind_descriptor(heap, attribute, {}, as_class(owner));
+  }
   return of_metaclass ? bind_descriptor(heap, of_metaclass, owner, owner->type)
                       : Access{Kind::Missing};
 }
