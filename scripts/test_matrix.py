@@ -1,7 +1,8 @@
 """Install and test firesteel on each supported Python, and on the oldest and the newest torch.
 
 Each row has an environment of its own outside the checkout, which micromamba makes. Arguments
-choose rows by their Python, such as 3.13. What is tested is the last commit.
+choose rows by their Python or their compiler, such as 3.13 or clang++.
+What is tested is the last commit.
 """
 
 import os
@@ -21,6 +22,10 @@ class Row(NamedTuple):
     installer: str  # Of torch.
     torch: str
     route: str  # By which firesteel is installed.
+    compiler: str = "c++"
+
+    def is_among(self, wanted: list[str]) -> bool:
+        return (self.python if self.compiler == "c++" else self.compiler) in wanted
 
 
 ROWS = [
@@ -28,6 +33,7 @@ ROWS = [
     Row("3.12", "conda", "2.13.0", "git"),
     Row("3.13", "pip", "2.11.0", "sdist"),
     Row("3.14", "pip", "2.16.0", "wheel"),
+    Row("3.11", "pip", "2.13.0", "wheel", "clang++"),
 ]
 
 
@@ -49,7 +55,12 @@ def make_environment(row: Row) -> Path:
 
 def install(row: Row, python: Path, clone: Path) -> None:
     # A fixed place for the build lets ccache serve the next run.
-    settings = [f"-Cbuild-dir=build/{'-'.join(row[:3])}", "-Ccmake.define.FIRESTEEL_WERROR=ON"]
+    settings = [
+        f"-Cbuild-dir=build/{'-'.join([*row[:3], row.compiler])}",
+        "-Ccmake.define.FIRESTEEL_WERROR=ON",
+    ]
+    if row.compiler != "c++":
+        settings.append(f"-Ccmake.define.CMAKE_CXX_COMPILER={row.compiler}")
     source: str | Path = f"git+{clone.as_uri()}"
     if row.route != "git":
         run(python, "-m", "build", "--no-isolation", f"--{row.route}", *settings, folder=clone)
@@ -75,14 +86,20 @@ def passes(row: Row) -> bool:
 
 
 def main(wanted: list[str]) -> int | str:
-    if unknown := set(wanted) - {row.python for row in ROWS}:
-        return f"no row has Python {unknown.pop()}"
+    for name in wanted:
+        if not any(row.is_among([name]) for row in ROWS):
+            return f"no row has the Python or the compiler {name}"
+    rows = [row for row in ROWS if row.is_among(wanted) or not wanted]
+    for row in rows:
+        if shutil.which(row.compiler) is None:
+            return f"the matrix needs {row.compiler}; please install it, or choose other rows"
     if shutil.which("micromamba") is None:
         return "the matrix needs micromamba, to install each Python"
-    results = {row: passes(row) for row in ROWS if row.python in wanted or not wanted}
+    results = {row: passes(row) for row in rows}
     for row, passed in results.items():
         print(
-            f"Python {row.python}, torch {row.torch} from {row.installer}, by {row.route}:",
+            f"Python {row.python}, torch {row.torch} from {row.installer}, by {row.route},",
+            f"with {row.compiler}:",
             "passed" if passed else "FAILED",
         )
     return 0 if all(results.values()) else 1

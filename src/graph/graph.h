@@ -28,6 +28,7 @@ struct Layout {
   // Of a new tensor on the CPU.
   static Layout contiguous(c10::IntArrayRef sizes, c10::ScalarType dtype);
   [[nodiscard]] int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
+  [[nodiscard]] bool is_sparse() const { return strides.size() != sizes.size(); }
   [[nodiscard]] int64_t numel() const;
   [[nodiscard]] int64_t item_bytes() const;
   // Whether the elements fill their memory with no gap and no overlap, in any order.
@@ -47,6 +48,7 @@ struct GraphValue {
   ValueId storage = kNoValue;  // The first of the values that may share this one's memory.
   bool requires_grad = false;  // After the last write to it.
   bool is_weight = false;      // An input that is an nn.Parameter.
+  bool reordered = false;      // Its strides are our choice, and not eager's.
   uint16_t site = 0;           // The line that it comes from, among those of its segment.
 };
 

@@ -18,8 +18,8 @@ namespace firesteel::kernels {
 
 // name, operands, whether a row shrinks to one number. These steps need whole rows.
 #define FIRESTEEL_ROW_STEPS(X) \
-  X(RowSum, 1, true) X(RowMax, 1, true) X(Softmax, 1, false) X(LogSoftmax, 1, false) \
-  X(Standardize, 2, false)
+  X(RowSum, 1, true) X(RowMean, 1, true) X(RowMax, 1, true) X(Softmax, 1, false) \
+  X(SafeSoftmax, 1, false) X(LogSoftmax, 1, false) X(Standardize, 2, false)
 // clang-format on
 
 enum class StepKind : uint8_t {
@@ -112,7 +112,7 @@ struct LoopKernels {
   // Bit i of `splats` says that operand i is a splat.
   StepKernel (*step)(StepKind kind, unsigned splats);
   TransferKernel (*gather)(Element element);
-  TransferKernel (*scatter)(Element element);  // To floating types and to Bool.
+  TransferKernel (*scatter)(Element element);  // Null for a type that no step gives.
   TransferKernel accumulate;                   // Adds to float64 totals, whose strides may be 0.
 };
 

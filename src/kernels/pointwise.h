@@ -9,19 +9,31 @@ namespace firesteel::kernels::FIRESTEEL_ISA {
 // A pair of ops rounds twice, as the two that it stands for do.
 template <StepKind Kind, typename T>
 FIRESTEEL_INLINE T arithmetic(T a, T b, T c) {
-  switch (Kind) {
-    case StepKind::Cube: return a * a * a;
-    case StepKind::Add: return a + b;
-    case StepKind::Sub: return a - b;
-    case StepKind::Mul: return a * b;
-    case StepKind::Div: return a / b;
-    case StepKind::MulAdd: return a * b + c;
-    case StepKind::MulMul: return a * b * c;
-    case StepKind::AddMul: return (a + b) * c;
-    case StepKind::SubMul: return (a - b) * c;
-    case StepKind::MulSubFrom: return c - a * b;
-    case StepKind::Select: return a != 0 ? b : c;
-    default: return a;
+  if constexpr (Kind == StepKind::Cube) {
+    return a * a * a;
+  } else if constexpr (Kind == StepKind::Add) {
+    return a + b;
+  } else if constexpr (Kind == StepKind::Sub) {
+    return a - b;
+  } else if constexpr (Kind == StepKind::Mul) {
+    return a * b;
+  } else if constexpr (Kind == StepKind::Div) {
+    return a / b;
+  } else if constexpr (Kind == StepKind::MulAdd) {
+    return a * b + c;
+  } else if constexpr (Kind == StepKind::MulMul) {
+    return a * b * c;
+  } else if constexpr (Kind == StepKind::AddMul) {
+    return (a + b) * c;
+  } else if constexpr (Kind == StepKind::SubMul) {
+    return (a - b) * c;
+  } else if constexpr (Kind == StepKind::MulSubFrom) {
+    return c - a * b;
+  } else if constexpr (Kind == StepKind::Select) {
+    return a != 0 ? b : c;
+  } else {
+    static_assert(Kind == StepKind::Copy, "this step has no arithmetic");
+    return a;
   }
 }
 

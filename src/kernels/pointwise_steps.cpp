@@ -9,36 +9,54 @@ FIRESTEEL_INLINE Floats truth(Ints mask) { return mask ? splat(1) : Floats{}; }
 
 template <StepKind Kind>
 FIRESTEEL_INLINE Floats apply(Floats a, Floats b, Floats c) {
-  switch (Kind) {
-    case StepKind::Neg: return -a;
-    case StepKind::Abs: return abs(a);
-    case StepKind::Relu: return at_least(a, Floats{});
-    case StepKind::Sqrt: return sqrt(a);
-    case StepKind::Rsqrt: return 1 / sqrt(a);
-    case StepKind::Exp: return exp(a);
-    case StepKind::Log: return log(a);
-    case StepKind::Tanh: return tanh(a);
-    case StepKind::Sigmoid: return 1 / (1 + exp(-a));
-    case StepKind::Silu: return a / (1 + exp(-a));
-    case StepKind::Erf: return erf(a);
-    case StepKind::Gelu: return a * 0.5F * (1 + erf(a * 0.70710678F));
-    case StepKind::GeluTanh:
-      return a * 0.5F * (1 + tanh(0.79788456F * mul_add(a * a * a, splat(0.044715F), a)));
-    case StepKind::Sin: return shifted_sine(a, 0);
-    case StepKind::Cos: return shifted_sine(a, 1);
-    case StepKind::RoundToBFloat16: {
-      const Ints magnitude = bits(a != a ? Floats{} : abs(a));
-      const Ints nearest = (magnitude + 0x7FFF + ((magnitude >> 16) & 1)) & ~0xFFFF;
-      return a != a ? splat(__builtin_nanf("")) : from_bits(nearest | (bits(a) & INT32_MIN));
-    }
-    case StepKind::Max: return maximum(a, b);
-    case StepKind::Min: return minimum(a, b);
-    case StepKind::Equal: return truth(a == b);
-    case StepKind::NotEqual: return truth(a != b);
-    case StepKind::Less: return truth(a < b);
-    case StepKind::LessEqual: return truth(a <= b);
-    case StepKind::Clamp: return minimum(maximum(a, b), c);
-    default: return arithmetic<Kind>(a, b, c);
+  if constexpr (Kind == StepKind::Neg) {
+    return -a;
+  } else if constexpr (Kind == StepKind::Abs) {
+    return abs(a);
+  } else if constexpr (Kind == StepKind::Relu) {
+    return at_least(a, Floats{});
+  } else if constexpr (Kind == StepKind::Sqrt) {
+    return sqrt(a);
+  } else if constexpr (Kind == StepKind::Rsqrt) {
+    return 1 / sqrt(a);
+  } else if constexpr (Kind == StepKind::Exp) {
+    return exp(a);
+  } else if constexpr (Kind == StepKind::Log) {
+    return log(a);
+  } else if constexpr (Kind == StepKind::Tanh) {
+    return tanh(a);
+  } else if constexpr (Kind == StepKind::Sigmoid) {
+    return 1 / (1 + exp(-a));
+  } else if constexpr (Kind == StepKind::Silu) {
+    return a / (1 + exp(-a));
+  } else if constexpr (Kind == StepKind::Erf) {
+    return erf(a);
+  } else if constexpr (Kind == StepKind::Gelu) {
+    return a * 0.5F * (1 + erf(a * 0.70710678F));
+  } else if constexpr (Kind == StepKind::GeluTanh) {
+    return a * 0.5F * (1 + tanh(0.79788456F * mul_add(a * a * a, splat(0.044715F), a)));
+  } else if constexpr (Kind == StepKind::Sin) {
+    return shifted_sine(a, 0);
+  } else if constexpr (Kind == StepKind::Cos) {
+    return shifted_sine(a, 1);
+  } else if constexpr (Kind == StepKind::RoundToBFloat16) {
+    return round_to_bfloat16(a);
+  } else if constexpr (Kind == StepKind::Max) {
+    return maximum(a, b);
+  } else if constexpr (Kind == StepKind::Min) {
+    return minimum(a, b);
+  } else if constexpr (Kind == StepKind::Equal) {
+    return truth(a == b);
+  } else if constexpr (Kind == StepKind::NotEqual) {
+    return truth(a != b);
+  } else if constexpr (Kind == StepKind::Less) {
+    return truth(a < b);
+  } else if constexpr (Kind == StepKind::LessEqual) {
+    return truth(a <= b);
+  } else if constexpr (Kind == StepKind::Clamp) {
+    return minimum(maximum(a, b), c);
+  } else {
+    return arithmetic<Kind>(a, b, c);
   }
 }
 
@@ -91,8 +109,12 @@ StepKernel pointwise_step(StepKind kind, unsigned splats) {
   case StepKind::name: return with_splats<Pointwise, StepKind::name, arity>(splats);
     FIRESTEEL_POINTWISE_STEPS(FIRESTEEL_CASE)
 #undef FIRESTEEL_CASE
-    default: return nullptr;
+#define FIRESTEEL_CASE(name, ...) case StepKind::name:
+    FIRESTEEL_ROW_STEPS(FIRESTEEL_CASE)
+#undef FIRESTEEL_CASE
+    break;
   }
+  return nullptr;
 }
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

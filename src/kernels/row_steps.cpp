@@ -43,14 +43,28 @@ FIRESTEEL_INLINE Floats peak(const float* in, int64_t count) {
   return reduce(in, count, -kInfinity, kSame, [](Floats a, Floats b) { return at_least(a, b); });
 }
 
+// Exact for a constant row, where a norm would magnify the sum's rounding by 1 / sqrt(epsilon).
+FIRESTEEL_INLINE Floats mean_of(const float* in, int64_t count) {
+  const auto size = static_cast<float>(count);
+  const Floats mean = reduce(in, count, 0, kSame, kAdd) / size;
+  if (!(__builtin_fabsf(mean[0] - *in) < 0x1p-12F * __builtin_fabsf(*in))) return mean;
+  return *in + reduce(in, count, 0, [&](Floats x) { return x - *in; }, kAdd) / size;
+}
+
 template <StepKind Kind>
 FIRESTEEL_INLINE void apply(const float* in, float* out, int64_t count, float epsilon) {
   if constexpr (Kind == StepKind::RowSum) {
     *out = reduce(in, count, 0, kSame, kAdd)[0];
+  } else if constexpr (Kind == StepKind::RowMean) {
+    *out = mean_of(in, count)[0];
   } else if constexpr (Kind == StepKind::RowMax) {
     *out = reduce(in, count, -kInfinity, kSame, kMaximum)[0];
-  } else if constexpr (Kind == StepKind::Softmax) {
+  } else if constexpr (Kind == StepKind::Softmax || Kind == StepKind::SafeSoftmax) {
     const Floats top = peak(in, count);
+    if (Kind == StepKind::SafeSoftmax && top[0] == -kInfinity &&
+        reduce(in, count, -kInfinity, kSame, kMaximum)[0] == -kInfinity) {
+      return map(in, out, count, 0, [](Floats /*x*/) { return Floats{}; });
+    }
     Floats total{};
     map(in, out, count, -kInfinity, [&](Floats x) {
       const Floats weight = exp(x - top);
@@ -64,8 +78,9 @@ FIRESTEEL_INLINE void apply(const float* in, float* out, int64_t count, float ep
     const Floats shift = log(reduce(in, count, 0, [&](Floats x) { return exp(x - top); }, kAdd));
     map(in, out, count, 0, [&](Floats x) { return x - top - shift; });
   } else {
+    static_assert(Kind == StepKind::Standardize);
     const auto size = static_cast<float>(count);
-    const Floats mean = reduce(in, count, 0, kSame, kAdd) / size;
+    const Floats mean = mean_of(in, count);
     const auto square = [&](Floats x) { return (x - mean) * (x - mean); };
     const Floats scale = 1 / sqrt(reduce(in, count, 0, square, kAdd) / size + epsilon);
     map(in, out, count, 0, [&](Floats x) { return (x - mean) * scale; });
@@ -118,8 +133,12 @@ StepKernel row_step(StepKind kind) {
   case StepKind::name: return run<StepKind::name, arity>;
     FIRESTEEL_ROW_STEPS(FIRESTEEL_CASE)
 #undef FIRESTEEL_CASE
-    default: return nullptr;
+#define FIRESTEEL_CASE(name, ...) case StepKind::name:
+    FIRESTEEL_POINTWISE_STEPS(FIRESTEEL_CASE)
+#undef FIRESTEEL_CASE
+    break;
   }
+  return nullptr;
 }
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

@@ -13,6 +13,13 @@ struct BFloat16 {
   explicit operator float() const { return __builtin_bit_cast(float, uint32_t{raw} << 16U); }
 };
 
+// Any byte but zero is true. A view of other memory may hold such bytes.
+struct Truth {
+  uint8_t raw;
+  explicit operator double() const { return static_cast<float>(*this); }
+  explicit operator float() const { return static_cast<float>(raw < 1 ? raw : uint8_t{1}); }
+};
+
 template <typename T, typename Lane = float>
 void gather_as(Strided memory, Tile tile, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -82,7 +89,7 @@ TransferKernel gather_into(Element element) {
     case Element::Float32: return gather_as<float, Lane>;
     case Element::Float64: return gather_as<double, Lane>;
     case Element::BFloat16: return gather_as<BFloat16, Lane>;
-    case Element::Bool:
+    case Element::Bool: return gather_as<Truth, Lane>;
     case Element::UInt8: return gather_as<uint8_t, Lane>;
     case Element::Int32: return gather_as<int32_t, Lane>;
     case Element::Int64: return gather_as<int64_t, Lane>;
@@ -99,12 +106,14 @@ TransferKernel gather(Element element) {
 TransferKernel wide_gather(Element element) { return gather_into<double>(element); }
 
 TransferKernel wide_scatter(Element element) {
-  return element == Element::Bool ? scatter_as<bool, double> : scatter_as<double, double>;
+  if (element == Element::Float64) return scatter_as<double, double>;
+  return element == Element::Bool ? scatter_as<bool, double> : nullptr;
 }
 
 TransferKernel scatter(Element element) {
   if (element == Element::BFloat16) return scatter_as<BFloat16>;
-  return element == Element::Bool ? scatter_as<bool> : scatter_floats;
+  if (element == Element::Bool) return scatter_as<bool>;
+  return element == Element::Float32 ? scatter_floats : nullptr;
 }
 
 }  // namespace firesteel::kernels::FIRESTEEL_ISA

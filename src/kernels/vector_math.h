@@ -15,8 +15,14 @@ FIRESTEEL_INLINE Floats polynomial(Floats x, float constant, Rest... rest) {
   }
 }
 
-FIRESTEEL_INLINE Floats clamp(Floats x, float limit) {
-  return at_most(at_least(x, splat(-limit)), splat(limit));
+FIRESTEEL_INLINE Floats with_sign_of(Floats x, Floats magnitude) {
+  return from_bits(bits(magnitude) | (bits(x) & INT32_MIN));
+}
+
+FIRESTEEL_INLINE Floats round_to_bfloat16(Floats x) {
+  const Ints magnitude = bits(x != x ? Floats{} : abs(x));
+  const Ints nearest = (magnitude + 0x7FFF + ((magnitude >> 16) & 1)) & ~0xFFFF;
+  return x != x ? splat(__builtin_nanf("")) : with_sign_of(x, from_bits(nearest));
 }
 
 FIRESTEEL_INLINE Floats exp(Floats x) {
@@ -56,25 +62,37 @@ FIRESTEEL_INLINE Floats log(Floats x) {
   return x < 0 ? splat(__builtin_nanf("")) : y;
 }
 
-// The rational functions of tanh and erf come from scripts/fit_rationals.py.
+// The coefficients of tanh and erf come from scripts/fit_rationals.py. Programs subtract both from
+// 1, so in their tails it is that distance which is computed, and the last bit is right.
 FIRESTEEL_INLINE Floats tanh(Floats x) {
-  x = clamp(x, 10);
+  constexpr float kTail = 3.5F * 3.5F;
   const Floats z = x * x;
   const Floats p =
       polynomial(z, 1.F, 1.338101536e-01F, 3.495575879e-03F, 2.060888179e-05F, 1.335439047e-08F);
   const Floats q =
       polynomial(z, 1.F, 4.671433096e-01F, 2.587693567e-02F, 3.285614798e-04F, 7.776445689e-07F);
-  return clamp(z > 81 ? x : x * p / q, 1);
+  if (!any_above(z, kTail)) [[likely]]
+    return x * p / q;
+  const Ints is_far = z > kTail;
+  const Floats ratio =
+      (is_far ? splat(2) : x * p) / (is_far ? exp(2 * at_most(abs(x), splat(10))) + 1 : q);
+  return is_far ? with_sign_of(x, 1 - ratio) : ratio;
 }
 
 FIRESTEEL_INLINE Floats erf(Floats x) {
-  x = clamp(x, 4);
+  constexpr float kTail = 2.5F * 2.5F;
   const Floats z = x * x;
   const Floats p = polynomial(z, 1.128379146e+00F, 1.904053785e-01F, 5.274856748e-02F,
                               3.765568143e-03F, 2.848812978e-04F, 2.050090629e-06F);
   const Floats q = polynomial(z, 1.F, 5.020751142e-01F, 1.141086517e-01F, 1.496911763e-02F,
                               1.162523145e-03F, 3.809167672e-05F);
-  return clamp(z > 3.92F * 3.92F ? x : x * p / q, 1);
+  const Floats y = x * p / q;
+  if (!any_above(z, kTail)) [[likely]]
+    return y;
+  const Floats rest =
+      exp(polynomial(at_most(abs(x), splat(4)) - 2.5F, -7.806818346e+00F, -5.352574869e+00F,
+                     -9.444848769e-01F, -9.667235790e-03F, 1.110703331e-03F));
+  return z > kTail ? with_sign_of(x, 1 - rest) : y;
 }
 
 // sin(x + quarter_turns * pi / 2), for quarter_turns of 0 or 1.

@@ -1,6 +1,7 @@
 // The steps in float64. The compiler vectorises the arithmetic; the C library does the rest.
 #include "kernels/families.h"
 #include "kernels/pointwise.h"
+#include "kernels/vector_math.h"
 
 namespace firesteel::kernels::FIRESTEEL_ISA {
 namespace {
@@ -14,31 +15,54 @@ FIRESTEEL_INLINE double lesser(double a, double b) { return b != b || b < a ? b 
 
 template <StepKind Kind>
 FIRESTEEL_INLINE double apply(double a, double b, double c) {
-  switch (Kind) {
-    case StepKind::Neg: return -a;
-    case StepKind::Abs: return __builtin_fabs(a);
-    case StepKind::Relu: return 0 > a ? 0 : a;
-    case StepKind::Sqrt: return __builtin_sqrt(a);
-    case StepKind::Rsqrt: return 1 / __builtin_sqrt(a);
-    case StepKind::Exp: return __builtin_exp(a);
-    case StepKind::Log: return __builtin_log(a);
-    case StepKind::Tanh: return __builtin_tanh(a);
-    case StepKind::Sigmoid: return 1 / (1 + __builtin_exp(-a));
-    case StepKind::Silu: return a / (1 + __builtin_exp(-a));
-    case StepKind::Erf: return __builtin_erf(a);
-    case StepKind::Gelu: return a * 0.5 * (1 + __builtin_erf(a * 0.70710678118654752));
-    case StepKind::GeluTanh:
-      return a * 0.5 * (1 + __builtin_tanh(0.79788456080286536 * (a + 0.044715 * a * a * a)));
-    case StepKind::Sin: return __builtin_sin(a);
-    case StepKind::Cos: return __builtin_cos(a);
-    case StepKind::Max: return larger(a, b);
-    case StepKind::Min: return lesser(a, b);
-    case StepKind::Equal: return a == b ? 1 : 0;
-    case StepKind::NotEqual: return a != b ? 1 : 0;
-    case StepKind::Less: return a < b ? 1 : 0;
-    case StepKind::LessEqual: return a <= b ? 1 : 0;
-    case StepKind::Clamp: return lesser(larger(a, b), c);
-    default: return arithmetic<Kind>(a, b, c);
+  if constexpr (Kind == StepKind::Neg) {
+    return -a;
+  } else if constexpr (Kind == StepKind::Abs) {
+    return __builtin_fabs(a);
+  } else if constexpr (Kind == StepKind::Relu) {
+    return 0 > a ? 0 : a;
+  } else if constexpr (Kind == StepKind::Sqrt) {
+    return __builtin_sqrt(a);
+  } else if constexpr (Kind == StepKind::Rsqrt) {
+    return 1 / __builtin_sqrt(a);
+  } else if constexpr (Kind == StepKind::Exp) {
+    return __builtin_exp(a);
+  } else if constexpr (Kind == StepKind::Log) {
+    return __builtin_log(a);
+  } else if constexpr (Kind == StepKind::Tanh) {
+    return __builtin_tanh(a);
+  } else if constexpr (Kind == StepKind::Sigmoid) {
+    return 1 / (1 + __builtin_exp(-a));
+  } else if constexpr (Kind == StepKind::Silu) {
+    return a / (1 + __builtin_exp(-a));
+  } else if constexpr (Kind == StepKind::Erf) {
+    return __builtin_erf(a);
+  } else if constexpr (Kind == StepKind::Gelu) {
+    return a * 0.5 * (1 + __builtin_erf(a * 0.70710678118654752));
+  } else if constexpr (Kind == StepKind::GeluTanh) {
+    return a * 0.5 * (1 + __builtin_tanh(0.79788456080286536 * (a + 0.044715 * a * a * a)));
+  } else if constexpr (Kind == StepKind::Sin) {
+    return __builtin_sin(a);
+  } else if constexpr (Kind == StepKind::Cos) {
+    return __builtin_cos(a);
+  } else if constexpr (Kind == StepKind::RoundToBFloat16) {
+    return round_to_bfloat16(splat(static_cast<float>(a)))[0];
+  } else if constexpr (Kind == StepKind::Max) {
+    return larger(a, b);
+  } else if constexpr (Kind == StepKind::Min) {
+    return lesser(a, b);
+  } else if constexpr (Kind == StepKind::Equal) {
+    return a == b ? 1 : 0;
+  } else if constexpr (Kind == StepKind::NotEqual) {
+    return a != b ? 1 : 0;
+  } else if constexpr (Kind == StepKind::Less) {
+    return a < b ? 1 : 0;
+  } else if constexpr (Kind == StepKind::LessEqual) {
+    return a <= b ? 1 : 0;
+  } else if constexpr (Kind == StepKind::Clamp) {
+    return lesser(larger(a, b), c);
+  } else {
+    return arithmetic<Kind>(a, b, c);
   }
 }
 
@@ -70,13 +94,23 @@ FIRESTEEL_INLINE double total(const double* in, int64_t count, Term term) {
 
 constexpr auto kSame = [](double x) { return x; };
 
+// Exact for a constant row, as in float32.
+double mean_of(const double* in, int64_t count) {
+  const auto size = static_cast<double>(count);
+  const double first = *in, mean = total(in, count, kSame) / size;
+  if (!(__builtin_fabs(mean - first) < 0x1p-32 * __builtin_fabs(first))) return mean;
+  return first + total(in, count, [&](double x) { return x - first; }) / size;
+}
+
 template <StepKind Kind>
 void along_row(const double* in, double* out, int64_t count, double epsilon) {
   if constexpr (Kind == StepKind::RowSum) {
     *out = total(in, count, kSame);
+  } else if constexpr (Kind == StepKind::RowMean) {
+    *out = mean_of(in, count);
   } else if constexpr (Kind == StepKind::Standardize) {
     const auto size = static_cast<double>(count);
-    const double mean = total(in, count, kSame) / size;
+    const double mean = mean_of(in, count);
     const double variance =
         total(in, count, [&](double x) { return (x - mean) * (x - mean); }) / size;
     const double scale = 1 / __builtin_sqrt(variance + epsilon);
@@ -86,11 +120,16 @@ void along_row(const double* in, double* out, int64_t count, double epsilon) {
     for (int64_t i = 1; i < count; ++i) top = larger(top, in[i]);
     if constexpr (Kind == StepKind::RowMax) {
       *out = top;
+    } else if (Kind == StepKind::SafeSoftmax && top == -__builtin_inf()) {
+      for (int64_t i = 0; i < count; ++i) out[i] = 0;
     } else {
+      static_assert(Kind == StepKind::Softmax || Kind == StepKind::SafeSoftmax ||
+                    Kind == StepKind::LogSoftmax);
       const double sum = total(in, count, [&](double x) { return __builtin_exp(x - top); });
       const double shift = __builtin_log(sum);
       for (int64_t i = 0; i < count; ++i)
-        out[i] = Kind == StepKind::Softmax ? __builtin_exp(in[i] - top) / sum : in[i] - top - shift;
+        out[i] =
+            Kind == StepKind::LogSoftmax ? in[i] - top - shift : __builtin_exp(in[i] - top) / sum;
     }
   }
 }

@@ -13,17 +13,21 @@ inline double attention_scale(const Graph& graph, const Node& node) {
   return find_argument(node, "scale")->constant.toOptional<double>().value_or(1 / std::sqrt(depth));
 }
 
-// From the scaled products of its queries and keys to its weights.
-inline Expr attention_weights(const Node& node, Expr logits, const Expr& mask) {
+// From the scaled products of its queries and keys to its weights. Eager adds its masks, so a NaN
+// behind one still shows. Only its kernel that works `in_blocks` skips the keys after a query.
+inline Expr attention_weights(const Node& node, Expr logits, const Expr& mask, bool in_blocks) {
   GraphBuilder& b = *logits.builder();
   const c10::DimVector sizes = logits.sizes();
+  const auto masked = [&](const Expr& seen) {
+    return logits + where(seen, b.zeros({}), -INFINITY);
+  };
   if (find_argument(node, "is_causal")->constant.toBool()) {
     const Expr query = b.arange(sizes[2]).call("unsqueeze", {1});
-    logits = where(compare("ge", query, b.arange(sizes[3])), logits, -INFINITY);
+    const Expr seen = compare("ge", query, b.arange(sizes[3]));
+    logits = in_blocks ? where(seen, logits, -INFINITY) : masked(seen);
   }
-  if (!mask) return logits.call("softmax.int", {-1});
-  logits = mask.layout().dtype == c10::kBool ? where(mask, logits, -INFINITY) : logits + mask;
-  // A query that may see no key has no weights.
+  if (mask) logits = mask.layout().dtype == c10::kBool ? masked(mask) : logits + mask;
+  // A query whose scores are all minus infinity has no weights.
   return logits.call("_safe_softmax", {-1});
 }
 

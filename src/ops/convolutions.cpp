@@ -146,6 +146,21 @@ bool is_channels_last(const Layout& layout) {
          layout.matches(layout.sizes, channels_last(layout).strides);
 }
 
+Layout image_gradient_layout(const Graph& graph, const Node& node, size_t position) {
+  const GraphValue& operand = graph.values[node.arguments[position].value()];
+  const GraphValue& result = graph.values[node.results[0]];
+  if (operand.reordered) return operand.layout;
+  Layout layout = Layout::contiguous(operand.layout.sizes, operand.layout.dtype);
+  if (result.reordered || layout.rank() < 3) return layout;
+  // A result of one pixel or one channel lies in both orders.
+  const c10::DimVector& sizes = result.layout.sizes;
+  const bool tells = sizes[1] > 1 && result.layout.numel() > sizes[0] * sizes[1];
+  if (tells ? result.layout.is_contiguous() : !is_channels_last(operand.layout)) return layout;
+  for (int64_t& stride : std::span(layout.strides).subspan(2)) stride *= layout.sizes[1];
+  layout.strides[1] = 1;
+  return layout;
+}
+
 bool is_own_convolution(const Graph& graph, const Node& node) {
   return op_info(node.op).convolution == forward && find_argument(node, "weight") != nullptr &&
          geometry(graph, node, node.arguments[0].value(), node.results[0]);

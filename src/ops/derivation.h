@@ -58,6 +58,23 @@ class Derivation {
     return true;
   }
 
+  // As `give`, where eager's gradient has the strides of `order` whatever those of its operands.
+  // No program sees the gradient of an operand that we have reordered.
+  template <typename Make>
+  bool give_in(size_t position, const Layout& order, Make make) {
+    return give(position, [&] {
+      const Expr gradient = make();
+      return is_reordered(position) ? gradient : gradient.laid_out(order);
+    });
+  }
+  template <typename Make>
+  bool give_contiguous(size_t position, Make make) {
+    return give(position, [&] { return is_reordered(position) ? make() : make().contiguous(); });
+  }
+  [[nodiscard]] bool is_reordered(size_t position) const {
+    return forward.values[node.arguments[position].value()].reordered;
+  }
+
   // None where a result of several has no gradient.
   virtual Expr gradient(size_t index) = 0;
   Expr gradient() { return gradient(0); }
@@ -71,6 +88,8 @@ class Derivation {
   const Node& node;
   // The graph will run as a plan, and not be differentiated: it may use ops that only plans know.
   bool is_final = true;
+  // The dtype in which autocast has matrix products computed, if it is on as the backward starts.
+  std::optional<c10::ScalarType> autocast;
 
  private:
   virtual Expr read(const Argument& argument) = 0;

@@ -27,7 +27,58 @@ bool overlaps_another_operand(const Graph& graph, const Node& node, ValueId writ
   return overlaps;
 }
 
+bool reads_sparse(const Graph& graph, const Node& node) {
+  return has_operand(graph, node, [](const GraphValue& value) { return value.layout.is_sparse(); });
+}
+
+template <typename T>
+NumberRange range_of() {
+  using Limits = std::numeric_limits<T>;
+  // The largest int64 rounds up as a double.
+  constexpr double kExact = 0x1p62;
+  const auto low = static_cast<double>(Limits::lowest()), high = static_cast<double>(Limits::max());
+  if (Limits::is_integer) return {std::max(low, -kExact), std::min(high, kExact), false};
+  return {low, high, true};
+}
+
+NumberRange range_of(c10::ScalarType dtype) {
+  static const std::pair<c10::ScalarType, NumberRange> kRanges[] = {
+      {c10::kBool, {}},
+      {c10::kDouble, {}},
+      {c10::kFloat, range_of<float>()},
+      {c10::kBFloat16, range_of<c10::BFloat16>()},
+      {c10::kHalf, range_of<c10::Half>()},
+      {c10::kLong, range_of<int64_t>()},
+      {c10::kInt, range_of<int32_t>()},
+      {c10::kShort, range_of<int16_t>()},
+      {c10::kChar, range_of<int8_t>()},
+      {c10::kByte, range_of<uint8_t>()}};
+  for (const auto& [known, range] : kRanges) {
+    if (known == c10::toRealValueType(dtype)) return range;
+  }
+  return {1, 0, false};
+}
+
 }  // namespace
+
+void NumberRange::narrow_to(const NumberRange& other) {
+  *this = {std::max(low, other.low), std::min(high, other.high),
+           beyond_finite && other.beyond_finite};
+}
+
+NumberRange number_range(const Graph& graph, const Node& node) {
+  NumberRange range;
+  for (const ValueId result : node.results) {
+    if (result != kNoValue) range.narrow_to(range_of(graph.layout(result).dtype));
+  }
+  // A comparison works in the dtype of its operands.
+  node.for_each_operand([&](ValueId value) {
+    const GraphValue& operand = graph.values[value];
+    if (!operand.is_number && !c10::isIntegralType(operand.layout.dtype, /*includeBool=*/true))
+      range.narrow_to(range_of(operand.layout.dtype));
+  });
+  return range;
+}
 
 Effects effects_of(const Graph& graph, const Node& node) {
   const OpInfo& info = op_info(node.op);
@@ -50,12 +101,15 @@ Effects effects_of(const Graph& graph, const Node& node) {
   const bool on_floats = has_operand(graph, node, [](const GraphValue& value) {
     return !value.is_number && c10::isFloatingType(value.layout.dtype);
   });
-  // A number that changes may come to lie outside an integer dtype.
-  const bool takes_number =
-      has_operand(graph, node, [](const GraphValue& v) { return v.is_number; });
+  // What a sparse tensor stores is no part of its layout, and it may lie in anyone's memory.
+  const bool on_sparse = reads_sparse(graph, node);
   effects.may_raise = info.op_class == OpClass::Unknown || info.op_class == OpClass::Checked ||
-                      (!on_floats && (info.raises_on_integers || takes_number));
-  effects.irreversible = info.foreign || effects.draws_random;
+                      on_sparse || (!on_floats && info.raises_on_integers) ||
+                      (info.raises_on_numbers &&
+                       has_operand(graph, node, [](const GraphValue& v) { return v.is_number; })) ||
+                      (info.raises_if != nullptr && info.raises_if(graph, node));
+  effects.irreversible =
+      info.foreign || effects.draws_random || (on_sparse && !effects.writes.empty());
   for (const ValueId written : effects.writes) {
     if (!graph.is_external(written)) continue;
     effects.irreversible = true;
@@ -74,16 +128,18 @@ bool has_static_results(const Graph& graph, const Node& node) {
       return index != kNoValue && graph.layout(index).item_bytes() == 1;  // A mask.
     });
   }
-  // The number of elements that a sparse tensor stores is not part of its layout.
-  const bool reads_sparse =
-      info.op_class == OpClass::Unknown && has_operand(graph, node, [](const GraphValue& value) {
-        return value.layout.strides.size() != value.layout.sizes.size();
-      });
-  return !reads_sparse && !node.op.hasTag(at::Tag::dynamic_output_shape);
+  // How many elements a sparse tensor stores, and whether `coalesce` has work to do, is no part of
+  // its layout.
+  if ((info.op_class == OpClass::Unknown || name_of(node) == "coalesce") &&
+      reads_sparse(graph, node))
+    return false;
+  return !node.op.hasTag(at::Tag::dynamic_output_shape);
 }
 
 bool is_view(const Graph& graph, const Node& node) {
-  if (op_info(node.op).op_class != OpClass::View || node.op.schema().is_mutable()) return false;
+  const OpInfo& info = op_info(node.op);
+  if (info.op_class != OpClass::View || node.op.schema().is_mutable()) return false;
+  if (info.raises_if != nullptr && info.raises_if(graph, node)) return false;
   const ValueId base = node.arguments[0].value();
   if (base == kNoValue) return false;
   return std::ranges::all_of(node.results, [&](ValueId result) {

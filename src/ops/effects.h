@@ -1,6 +1,8 @@
 // What running one node does besides giving its results.
 #pragma once
 
+#include <cmath>
+
 #include "graph/graph.h"
 
 namespace firesteel {
@@ -16,6 +18,18 @@ struct Effects {
 
 // Needs only the node's arguments, so it can be asked before the op runs.
 Effects effects_of(const Graph& graph, const Node& node);
+
+// The values of a changing number that no op refuses for a node's dtypes.
+struct NumberRange {
+  double low = -INFINITY, high = INFINITY;
+  bool beyond_finite = true;  // Infinities and NaN.
+
+  [[nodiscard]] bool holds(double number) const {
+    return std::isfinite(number) ? low <= number && number <= high : beyond_finite;
+  }
+  void narrow_to(const NumberRange& other);
+};
+NumberRange number_range(const Graph& graph, const Node& node);
 
 // Whether the layouts of the operands are taken to decide those of the results, and stay as they
 // are. For an op that no family lists, each run verifies this.

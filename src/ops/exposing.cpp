@@ -1,5 +1,6 @@
 // Ops restated so that derivatives can read their masks, statistics and indices. The tensors here
 // are plain, and of one floating dtype.
+#include <ATen/Context.h>
 #include <ATen/core/Reduction.h>
 
 #include "ops/attention.h"
@@ -74,13 +75,16 @@ bool l1_loss(GraphBuilder& b, const Node& node) {
   return true;
 }
 
-// Where eager itself spells attention out: with dropout, or with a mask that is learned.
+// Where eager itself spells attention out: with dropout, with a mask that is learned, or where its
+// kernel is switched off or cannot read an operand.
 bool attention(GraphBuilder& b, const Node& node) {
   const Expr query = b.operand(node, 0), mask = b.operand(node, 3);
   const c10::DimVector queries = query.sizes(), keys = b.operand(node, 1).sizes();
   const double dropped = node.arguments[4].constant.toDouble();
   const bool learns_mask = mask && b.graph.values[mask.value()].requires_grad;
-  if ((dropped == 0 && !learns_mask) || dropped >= 1 || queries.size() != 4 || keys.size() != 4 ||
+  bool has_kernel = dropped == 0 && !learns_mask && at::globalContext().userEnabledFlashSDP();
+  for (const size_t i : {0, 1, 2}) has_kernel &= b.operand(node, i).layout().strides.back() == 1;
+  if (has_kernel || dropped >= 1 || queries.size() != 4 || keys.size() != 4 ||
       keys[0] != queries[0] || keys[1] != queries[1] || keys != b.operand(node, 2).sizes() ||
       !b.graph.layout(node.results[0]).is_contiguous()) {
     return false;
@@ -89,7 +93,7 @@ bool attention(GraphBuilder& b, const Node& node) {
   const double scale = attention_scale(b.graph, node), root = std::sqrt(std::abs(scale));
   const Expr scaled = query * std::copysign(root, scale);
   const Expr scores = scaled.call("matmul", {(b.operand(node, 1) * root).transposed()});
-  Expr weights = attention_weights(node, scores, mask);
+  Expr weights = attention_weights(node, scores, mask, false);
   if (dropped > 0) {
     const Expr factors = dropout_factors(b, weights.layout(), dropped);
     weights = weights * factors;

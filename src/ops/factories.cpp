@@ -16,6 +16,14 @@ bool ones(FormBuilder& b) { return fill_with(b, 1); }
 bool full(FormBuilder& b) { return fill_with(b, b.operand("fill_value")); }
 bool fill(FormBuilder& b) { return fill_with(b, b.operand("value")); }
 
+// Some overloads read a bound out of a tensor, and check it.
+bool reads_a_bound(const Graph& /*graph*/, const Node& node) {
+  return std::ranges::any_of(std::array{"start", "end", "low", "high"}, [&](const char* name) {
+    const Argument* bound = find_argument(node, name);
+    return bound != nullptr && bound->kind == Argument::Kind::Value;
+  });
+}
+
 }  // namespace
 
 void add_factory_ops(OpTable& table) {
@@ -29,6 +37,7 @@ void add_factory_ops(OpTable& table) {
       "randint "
       "randperm rand_like randn_like randint_like uniform exponential",
       {.op_class = kTotal});
+  table.set(&OpInfo::raises_if, "linspace randint_like", reads_a_bound);
   table.add("normal bernoulli multinomial", {.op_class = OpClass::Checked});
 }
 

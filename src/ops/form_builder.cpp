@@ -16,8 +16,9 @@ constexpr int64_t kMostForLibrary = 256;
 
 bool calls_library(const FormStep& step) {
   using enum kernels::StepKind;
-  constexpr kernels::StepKind kKinds[] = {Exp,  Log,      Tanh, Sigmoid, Silu,    Erf,
-                                          Gelu, GeluTanh, Sin,  Cos,     Softmax, LogSoftmax};
+  constexpr kernels::StepKind kKinds[] = {Exp,     Log,         Tanh,      Sigmoid, Silu,
+                                          Erf,     Gelu,        GeluTanh,  Sin,     Cos,
+                                          Softmax, SafeSoftmax, LogSoftmax};
   return std::ranges::find(kKinds, step.kind) != std::end(kKinds);
 }
 
@@ -142,7 +143,12 @@ std::optional<FusedForm> FormBuilder::finish() && {
   });
   if (gives(c10::kBFloat16) && is_mixed && form_.steps[0].kind != kernels::StepKind::Copy)
     return std::nullopt;
-  if (gives(c10::kBFloat16))
+  // A plain copy keeps every bit, also those of a NaN.
+  const Term source = form_.steps[0].operands[0];
+  const bool is_plain_copy =
+      form_.steps.size() == 1 && form_.steps[0].kind == kernels::StepKind::Copy &&
+      source.kind == Term::Kind::Value && graph_.layout(source.index).dtype == c10::kBFloat16;
+  if (gives(c10::kBFloat16) && !is_plain_copy)
     emit(kernels::StepKind::RoundToBFloat16,
          {Term::Kind::Step, static_cast<int32_t>(form_.steps.size() - 1)});
   return std::move(form_);

@@ -26,16 +26,15 @@ bool has_writable_result(const Graph& graph, const Node& node) {
 }  // namespace
 
 std::optional<kernels::Element> element_of(c10::ScalarType dtype) {
-  switch (dtype) {
-    case c10::kFloat: return kernels::Element::Float32;
-    case c10::kDouble: return kernels::Element::Float64;
-    case c10::kBFloat16: return kernels::Element::BFloat16;
-    case c10::kBool: return kernels::Element::Bool;
-    case c10::kByte: return kernels::Element::UInt8;
-    case c10::kInt: return kernels::Element::Int32;
-    case c10::kLong: return kernels::Element::Int64;
-    default: return std::nullopt;
+  using enum kernels::Element;
+  constexpr std::pair<c10::ScalarType, kernels::Element> kElements[] = {
+      {c10::kFloat, Float32}, {c10::kDouble, Float64}, {c10::kBFloat16, BFloat16},
+      {c10::kBool, Bool},     {c10::kByte, UInt8},     {c10::kInt, Int32},
+      {c10::kLong, Int64}};
+  for (const auto& [known, element] : kElements) {
+    if (known == dtype) return element;
   }
+  return std::nullopt;
 }
 
 c10::DimVector broadcast_strides(const Layout& layout, c10::IntArrayRef sizes) {
@@ -64,6 +63,9 @@ std::optional<c10::DimVector> kept_sizes(const Graph& graph, const Node& node) {
 std::optional<FusedForm> fused_form(const Graph& graph, const Node& node) {
   const auto rule = op_info(node.op).fuse;
   if (rule == nullptr || !has_writable_result(graph, node)) return std::nullopt;
+  // Steps never raise.
+  if (const auto raises = op_info(node.op).raises_if; raises != nullptr && raises(graph, node))
+    return std::nullopt;
   // ATen computes an in-place op in the promoted type, and rounds only at the end.
   bool wider_operand = false;
   node.for_each_operand([&](ValueId value) {

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "graph/per_thread.h"
 #include "ops/inference.h"
 #include "ops/op_info.h"
 
@@ -11,7 +12,8 @@ namespace firesteel {
 namespace {
 
 c10::OperatorHandle cached_op(std::string_view name) {
-  thread_local std::map<std::string, c10::OperatorHandle, std::less<>> known;
+  static const PerThread<std::map<std::string, c10::OperatorHandle, std::less<>>> by_thread;
+  auto& known = by_thread.get();
   const auto found = known.find(name);
   return found != known.end() ? found->second : known.emplace(name, find_op(name)).first->second;
 }
@@ -83,13 +85,28 @@ Expr Expr::sum_to(c10::IntArrayRef target) const {
   return only_leading ? call("sum.dim_IntList", {dims}) : sum(dims).reshape(target);
 }
 
-Expr Expr::converted() const {
+Expr Expr::converted() const { return converted(builder_->dtype); }
+
+Expr Expr::converted(c10::ScalarType dtype) const {
   const Layout source = layout();
-  if (source.dtype == builder_->dtype) return *this;
-  Layout result = Layout::contiguous(source.sizes, builder_->dtype);
+  if (source.dtype == dtype) return *this;
+  Layout result = Layout::contiguous(source.sizes, dtype);
   if (source.dense()) result.strides = source.strides;
   return builder_->call_giving("_to_copy", {*this, of_constant(result.dtype)}, {result})[0];
 }
+
+Expr Expr::copied(const Layout& order) const {
+  Layout result = layout();
+  result.strides = order.strides;
+  const Expr format = result.is_contiguous() ? of_constant(c10::MemoryFormat::Contiguous) : Expr();
+  return builder_->call_giving("clone", {*this, format}, {result})[0];
+}
+
+Expr Expr::laid_out(const Layout& order) const {
+  return layout().matches(order.sizes, order.strides) ? *this : copied(order);
+}
+
+Expr Expr::contiguous() const { return laid_out(Layout::contiguous(sizes(), builder_->dtype)); }
 
 Expr operator+(const Expr& a, const Expr& b) {
   return builder_of(a, b).call("add.Tensor", {is_tensor(a) ? a : b, is_tensor(a) ? b : a});

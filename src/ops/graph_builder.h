@@ -44,6 +44,11 @@ class Expr {
   [[nodiscard]] Expr sum_to(c10::IntArrayRef sizes) const;
   // In the builder's dtype.
   [[nodiscard]] Expr converted() const;
+  [[nodiscard]] Expr converted(c10::ScalarType dtype) const;
+  // With the strides of `order`, which is dense. The last two copy only where they have to.
+  [[nodiscard]] Expr copied(const Layout& order) const;
+  [[nodiscard]] Expr laid_out(const Layout& order) const;
+  [[nodiscard]] Expr contiguous() const;
 
  private:
   GraphBuilder* builder_ = nullptr;

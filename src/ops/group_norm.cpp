@@ -13,10 +13,14 @@ class Groups {
       : input_(input), sizes_(input.sizes()), count_(node.arguments[1].constant.toInt()) {
     plane.resize(sizes_.size() - 2);
     std::iota(plane.begin(), plane.end(), 2);
-    mean_ = averaged(input.mean(plane));
-    const Expr deviation = input - mean_;
+    // The second pass also finds the first one's rounding, so that a constant group gives zeros.
+    const Expr rough = averaged(input.mean(plane)), deviation = input - rough;
+    const Expr squares = (deviation * deviation).mean(plane), excess = deviation.mean(plane);
+    const Expr error = averaged(excess), variance = averaged(squares);
+    mean_ = rough + error;
     const double epsilon = node.arguments[4].constant.toDouble();
-    inverse = (averaged((deviation * deviation).mean(plane)) + epsilon).call("rsqrt");
+    const Expr spread = variance - error * error;
+    inverse = (where(compare("lt", spread, 0), 0, spread) + epsilon).call("rsqrt");
   }
 
   // Gives each channel of each sample the mean of its group.
@@ -66,7 +70,7 @@ bool derive(Derivation& d) {
   };
   d.give(2, [&] { return over_samples(by_weight); });
   d.give(3, [&] { return over_samples(by_bias); });
-  return d.give(0, [&] {
+  return d.give_in(0, d.result_layout(), [&] {
     const Expr shift = groups.averaged(by_bias * factor);
     const Expr slope = groups.averaged(by_weight * factor) * groups.inverse;
     const Expr weighted = g * factor - shift;

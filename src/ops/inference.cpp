@@ -3,7 +3,6 @@
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/zeros.h>
-#include <c10/util/ScopeExit.h>
 
 #include "graph/boxing.h"
 #include "ops/effects.h"
@@ -124,20 +123,18 @@ std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& no
     generator = at::globalContext().defaultGenerator(device_of(graph, node));
     state = generator.get_state();
   }
-  const auto rewind = c10::make_scope_exit([&] {
-    if (state.defined()) generator.set_state(state);
-  });
   WarningFlag warning;
   const c10::WarningUtils::WarningHandlerGuard guard(&warning);
   StandIns stand_ins(graph, node);
-  InferredResults results;
+  std::optional<InferredResults> results = InferredResults();
   try {
     dispatch(graph, node, stand_ins, [&](size_t /*position*/, const at::Tensor& result) {
-      results.push_back(stand_ins.describe(result));
+      results->push_back(stand_ins.describe(result));
     });
   } catch (const std::exception&) {
-    return std::nullopt;
+    results.reset();
   }
+  if (state.defined()) generator.set_state(state);
   if (warning.raised) return std::nullopt;
   return results;
 }

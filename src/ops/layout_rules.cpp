@@ -73,6 +73,8 @@ bool ordered_like(const Layouts& operands, c10::DimVector sizes, Layout& result)
   return true;
 }
 
+// With `Swapped`, ATen's kernel takes the first two operands in the other order.
+template <bool Swapped = false>
 bool pointwise(const Graph& graph, const Node& node, Layout& result) {
   Layouts operands;
   c10::DimVector sizes;
@@ -84,6 +86,7 @@ bool pointwise(const Graph& graph, const Node& node, Layout& result) {
     if (operand != nullptr && !broadcast_into(sizes, operands.emplace_back(operand)->sizes))
       return false;
   }
+  if (Swapped) std::ranges::reverse(operands);
   return ordered_like(operands, std::move(sizes), result);
 }
 
@@ -206,9 +209,11 @@ void add_layout_rules(OpTable& table) {
             "add sub mul div true_divide pow maximum minimum neg abs relu sqrt rsqrt exp log tanh "
             "sigmoid silu erf sin cos square reciprocal clamp clamp_min clamp_max hardtanh relu6 "
             "hardsigmoid hardswish leaky_relu gelu addcmul addcdiv lerp sign sgn where eq ne lt le "
-            "gt ge rsub __and__ __or__ bitwise_and bitwise_or bitwise_not logical_and logical_or "
-            "logical_not copy threshold_backward hardtanh_backward leaky_relu_backward",
-            pointwise);
+            "gt ge __and__ __or__ bitwise_and bitwise_or bitwise_not logical_and logical_or "
+            "logical_not copy hardtanh_backward hardsigmoid_backward hardswish_backward "
+            "softplus_backward",
+            pointwise<>);
+  table.set(kRule, "rsub threshold_backward leaky_relu_backward", pointwise<true>);
   table.set(kRule, "masked_fill softmax _safe_softmax _softmax log_softmax _log_softmax",
             contiguous_pointwise);
   table.set(kRule, "layer_norm rms_norm", normalized);

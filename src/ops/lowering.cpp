@@ -1,4 +1,5 @@
 // Ops restated as ones that fuse. The tensors here are plain, and of one floating dtype.
+#include <cfloat>
 #include <numeric>
 
 #include "ops/families.h"
@@ -97,9 +98,11 @@ class ByChannel {
   Layout layout_;
 };
 
-void move_towards(GraphBuilder& b, const Expr& running, const Expr& now, const Expr& momentum) {
+// A weighted sum, as in ATen. `lerp` would turn infinity into NaN.
+void move_towards(GraphBuilder& b, const Expr& running, const Expr& now, double momentum) {
   if (!running) return;
-  b.define("lerp_.Scalar", {running, now, momentum}, running.value());
+  const Expr added = now * momentum;
+  b.define("copy_", {running, running * (1 - momentum) + added}, running.value());
   b.graph.nodes.back().keeps_version = true;
 }
 
@@ -109,7 +112,9 @@ bool batch_norm(GraphBuilder& b, const Node& node) {
   const ByChannel channels(input);
   const bool training = node.arguments[5].constant.toBool(),
              gives_statistics = node.results.size() == 3;
-  if (!channels.pays() || channels.count == 1) return false;
+  // Without an epsilon, ATen has a rule of its own for a variance of zero.
+  if (!channels.pays() || channels.count == 1 || node.arguments[7].constant.toDouble() < FLT_MIN)
+    return false;
   if (gives_statistics && !training) {
     const auto unused = std::span(node.results).subspan(1);
     if (std::ranges::any_of(unused, [&](ValueId v) { return b.graph.layout(v).numel() > 0; }))
@@ -130,8 +135,9 @@ bool batch_norm(GraphBuilder& b, const Node& node) {
     const Expr deviation = input - channels.spread(mean);
     variance = (deviation * deviation).call("mean.dim", {channels.others});
     const auto count = static_cast<double>(channels.count);
-    move_towards(b, operand(3), mean, operand(6));
-    move_towards(b, operand(4), variance * (count / (count - 1)), operand(6));
+    const double momentum = node.arguments[6].constant.toDouble();
+    move_towards(b, operand(3), mean, momentum);
+    move_towards(b, operand(4), variance * (count / (count - 1)), momentum);
   }
   const Expr spread = variance + operand(7), inverse = b.value(per_channel(2));
   b.define("rsqrt", {spread}, inverse.value());

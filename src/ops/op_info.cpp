@@ -1,5 +1,6 @@
 #include "ops/op_info.h"
 
+#include "graph/per_thread.h"
 #include "ops/families.h"
 
 namespace firesteel {
@@ -89,13 +90,15 @@ const OpInfo* OpTable::find(std::string_view name) const {
 }
 
 const OpInfo& op_info(const c10::OperatorHandle& op) {
-  thread_local std::unordered_map<c10::OperatorHandle, OpInfo> known;
+  static const PerThread<std::unordered_map<c10::OperatorHandle, OpInfo>> by_thread;
+  auto& known = by_thread.get();
   if (const auto found = known.find(op); found != known.end()) return found->second;
   // Other ops can be unregistered, and their handles reused.
   static const OpInfo kForeign = {.foreign = true};
   if (op.schema().name().starts_with(kPrefix)) return known.emplace(op, describe(op)).first->second;
   if (!op.schema().name().starts_with(kOwnPrefix)) return kForeign;
-  return known.emplace(op, *table().find(op.schema().name())).first->second;
+  const OpInfo* own = table().find(op.schema().name());
+  return own == nullptr ? kForeign : known.emplace(op, *own).first->second;
 }
 
 c10::OperatorHandle find_op(std::string_view name) {

@@ -22,7 +22,10 @@ class GraphBuilder;
 struct OpInfo {
   OpClass op_class = OpClass::Unknown;
   bool raises_on_integers = false;  // Division by zero, or a negative power.
+  bool raises_on_numbers = false;   // That its dtype can hold, such as bounds in the wrong order.
   bool updates_statistics = false;  // Writes `running_mean` and `running_var`, unlike its schema.
+  // Picks the nodes of a View or a Total op that may raise after all. It sees no results.
+  bool (*raises_if)(const Graph&, const Node&) = nullptr;
   bool (*fuse)(FormBuilder&) = nullptr;
   std::optional<ProductForm> (*product)(const Graph&, const Node&) = nullptr;
   std::optional<AttentionForm> (*attention)(const Graph&, const Node&) = nullptr;

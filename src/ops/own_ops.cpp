@@ -3,6 +3,8 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/library.h>
 
+#include <map>
+
 #include "graph/call_out.h"
 #include "ops/families.h"
 
@@ -31,7 +33,31 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward(
   return {gradients[0], gradients[1], gradients[2]};
 }
 
+// So that tests can walk the tables: the ATen overloads that have a property.
+std::vector<std::string> ops_that(std::string_view property) {
+  const std::map<std::string_view, bool (*)(const OpInfo&)> tests = {
+      {"cannot raise",
+       [](const OpInfo& i) { return i.op_class == OpClass::Total || i.op_class == OpClass::View; }},
+      {"take changing numbers", [](const OpInfo& i) { return i.pointwise; }},
+      {"have a layout rule", [](const OpInfo& i) { return i.layout != nullptr; }},
+      {"have a derivative",
+       [](const OpInfo& i) { return i.derive != nullptr || i.expose != nullptr; }}};
+  const auto test = tests.find(property);
+  TORCH_CHECK(test != tests.end(), "ops have no property '", property, "'");
+  std::vector<std::string> names;
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
+    const auto op = c10::Dispatcher::singleton().findSchema(name);
+    if (op && name.name.starts_with("aten::") && test->second(op_info(*op)))
+      names.push_back(c10::toString(name));
+  }
+  return names;
+}
+
 }  // namespace
+
+TORCH_LIBRARY_FRAGMENT(firesteel, library) {
+  library.def("ops_that(str property) -> str[]", ops_that);
+}
 
 c10::OperatorHandle own_op(std::string_view name) {
   static const torch::Library* const library = [] {

@@ -76,6 +76,17 @@ bool hardtanh(FormBuilder& b) {
          clamp_between(b, b.operand(1), b.operand(2));
 }
 
+// The op reads a number out of the tensor, and refuses one that its own dtype cannot hold.
+bool converts_value(const Graph& graph, const Node& node) {
+  const ValueId value = find_argument(node, "value")->value(), self = node.arguments[0].value();
+  return value != kNoValue && !graph.values[value].is_number &&
+         (self == kNoValue || graph.layout(value).dtype != graph.layout(self).dtype);
+}
+
+bool reads_scalars(const Graph& /*graph*/, const Node& node) {
+  return node.op.schema().overload_name() == "Tensor";
+}
+
 bool relu6(FormBuilder& b) { return clamp_between(b, 0, 6); }
 
 Term hard_gate(FormBuilder& b) { return b.emit(Clamp, b.emit(Add, b.operand(0), 3), 0, 6); }
@@ -92,15 +103,44 @@ bool leaky_relu(FormBuilder& b) {
   return gives_float(b, b.emit(Select, positive, x, b.emit(Mul, x, b.operand(1))));
 }
 
-Term above(FormBuilder& b, Term gradient) {
-  return b.emit(Select, b.emit(LessEqual, b.operand(1), b.operand(2)), 0, gradient);
+bool threshold_backward(FormBuilder& b) {
+  const Term too_low = b.emit(LessEqual, b.operand(1), b.operand(2));
+  return gives_float(b, b.emit(Select, too_low, 0, b.operand(0)));
 }
 
-bool threshold_backward(FormBuilder& b) { return gives_float(b, above(b, b.operand(0))); }
+Term between(FormBuilder& b, Term low, Term high, Term inside) {
+  const Term x = b.operand(1), below = b.emit(Select, b.emit(Less, x, high), inside, 0);
+  return b.emit(Select, b.emit(Less, low, x), below, 0);
+}
+
+// At NaN, some of ATen's kernels give one thing in their vector loop and another for the elements
+// that it leaves over. Steps follow the former, so where any are left the op stays ATen's.
+bool fills_vectors(const FormBuilder& b) {
+  constexpr int64_t kWidestStride = 32;
+  const Layout* x = b.layout(1);
+  return x != nullptr && x->dense() && x->numel() % kWidestStride == 0 && !b.gives(c10::kBFloat16);
+}
 
 bool hardtanh_backward(FormBuilder& b) {
-  const Term too_high = b.emit(LessEqual, b.operand(3), b.operand(1));
-  return gives_float(b, above(b, b.emit(Select, too_high, 0, b.operand(0))));
+  return fills_vectors(b) && gives_float(b, between(b, b.operand(2), b.operand(3), b.operand(0)));
+}
+
+// ATen rounds the constant to float32 in every dtype.
+bool hardsigmoid_backward(FormBuilder& b) {
+  return gives_float(b, between(b, -3, 3, b.emit(Mul, b.operand(0), double{1.F / 6})));
+}
+
+bool hardswish_backward(FormBuilder& b) {
+  const Term g = b.operand(0), x = b.operand(1);
+  const Term sloped = b.emit(Mul, g, b.emit(Add, b.emit(Div, x, 3), 0.5));
+  const Term upper = b.emit(Select, b.emit(LessEqual, 3, x), g, sloped);
+  return fills_vectors(b) && gives_float(b, b.emit(Select, b.emit(LessEqual, x, -3), 0, upper));
+}
+
+bool softplus_backward(FormBuilder& b) {
+  const Term g = b.operand(0), x = b.emit(Mul, b.operand(1), b.operand(2)), z = b.emit(Exp, x);
+  const Term scaled = b.emit(Mul, g, z), curved = b.emit(Div, scaled, b.emit(Add, z, 1));
+  return gives_float(b, b.emit(Select, b.emit(Less, b.operand(3), x), g, curved));
 }
 
 bool leaky_relu_backward(FormBuilder& b) {
@@ -194,6 +234,9 @@ constexpr std::pair<std::string_view, Rule> kFused[] = {
     {"leaky_relu", leaky_relu},
     {"threshold_backward", threshold_backward},
     {"hardtanh_backward", hardtanh_backward},
+    {"hardsigmoid_backward", hardsigmoid_backward},
+    {"hardswish_backward", hardswish_backward},
+    {"softplus_backward", softplus_backward},
     {"leaky_relu_backward", leaky_relu_backward},
     {"gelu", gelu},
     {"addcmul", add_scaled_pair<Mul>},
@@ -237,6 +280,9 @@ void add_pointwise_ops(OpTable& table) {
       "_foreach_clamp_min _foreach_clamp_max _amp_foreach_non_finite_check_and_unscale",
       {.op_class = OpClass::Total});
   table.add("_foreach_div", {.op_class = OpClass::Total, .raises_on_integers = true});
+  table.set(&OpInfo::raises_on_numbers, "hardtanh", true);
+  table.set(&OpInfo::raises_if, "masked_fill", converts_value);
+  table.set(&OpInfo::raises_if, "_foreach_addcmul _foreach_addcdiv", reads_scalars);
 }
 
 }  // namespace firesteel

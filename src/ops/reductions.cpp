@@ -19,10 +19,6 @@ bool over_named_dim(FormBuilder& b) {
   return dim.isIntList() && dim.toIntList().size() == 1 && b.over_rows(dim.toIntList()[0]);
 }
 
-Term mean_of_rows(FormBuilder& b, Term x) {
-  return b.emit(Div, b.emit(RowSum, x), static_cast<double>(b.layout(0)->sizes.back()));
-}
-
 template <StepKind Kind>
 bool along_rows(FormBuilder& b) {
   if (!over_named_dim(b)) return false;
@@ -34,19 +30,8 @@ bool along_rows(FormBuilder& b) {
 template <bool Mean>
 bool sum(FormBuilder& b) {
   if (!over_named_dim(b)) return b.sum_across(Mean);
-  if (Mean) {
-    mean_of_rows(b, b.operand(0));
-  } else {
-    b.emit(RowSum, b.operand(0));
-  }
+  b.emit(Mean ? RowMean : RowSum, b.operand(0));
   b.result_is_per_row();
-  return true;
-}
-
-bool safe_softmax(FormBuilder& b) {
-  if (!over_named_dim(b)) return false;
-  const Term blind = b.emit(Equal, b.emit(RowMax, b.operand(0)), -INFINITY);
-  b.emit(Select, blind, 0, b.emit(Softmax, b.operand(0)));
   return true;
 }
 
@@ -70,9 +55,18 @@ bool rms_norm(FormBuilder& b) {
   if (!over_normalized_shape(b)) return false;
   const Term x = b.operand(0);
   const Term epsilon = b.operand("eps", b.gives(c10::kDouble) ? DBL_EPSILON : FLT_EPSILON);
-  const Term power = mean_of_rows(b, b.emit(Mul, x, x));
+  const Term power = b.emit(RowMean, b.emit(Mul, x, x));
   apply_affine(b, b.emit(Mul, x, b.emit(Rsqrt, b.emit(Add, power, epsilon))));
   return true;
+}
+
+// The spectral and nuclear norms of a matrix take singular values, which NaN has none of.
+bool may_decompose(const Graph& graph, const Node& node) {
+  const c10::IValue order = constant_of(node, "ord"), dims = constant_of(node, "dim");
+  if (order.isString()) return order.toStringView() != "fro";
+  const int64_t rank =
+      dims.isNone() ? graph.layout(node.arguments[0].value()).rank() : std::ssize(dims.toListRef());
+  return !order.isNone() && rank != 1;
 }
 
 }  // namespace
@@ -84,19 +78,21 @@ void add_reduction_ops(OpTable& table) {
   table.add("mean", {.op_class = kTotal, .fuse = sum<true>});
   table.add("softmax _softmax", {.op_class = kTotal, .fuse = along_rows<Softmax>});
   table.add("log_softmax _log_softmax", {.op_class = kTotal, .fuse = along_rows<LogSoftmax>});
-  table.add("_safe_softmax", {.op_class = kTotal, .fuse = safe_softmax});
+  table.add("_safe_softmax", {.op_class = kTotal, .fuse = along_rows<SafeSoftmax>});
   table.add("layer_norm", {.op_class = kTotal, .fuse = layer_norm});
   table.add("rms_norm", {.op_class = kTotal, .fuse = rms_norm});
   table.add("batch_norm native_batch_norm instance_norm",
             {.op_class = kTotal, .updates_statistics = true});
   table.add(
       "max min amin argmax argmin all any prod nansum var std var_mean logsumexp cumsum cumprod "
-      "norm linalg_vector_norm linalg_norm sort argsort topk glu mse_loss l1_loss "
-      "smooth_l1_loss binary_cross_entropy_with_logits native_batch_norm_backward "
-      "nll_loss_backward",
+      "norm linalg_vector_norm sort argsort topk glu mse_loss l1_loss "
+      "smooth_l1_loss binary_cross_entropy_with_logits native_batch_norm_backward",
       {.op_class = kTotal});
-  table.add("cross_entropy_loss nll_loss nll_loss_nd nll_loss_forward binary_cross_entropy",
-            {.op_class = OpClass::Checked});
+  table.add("linalg_norm", {.op_class = kTotal, .raises_if = may_decompose});
+  table.add(
+      "cross_entropy_loss nll_loss nll_loss_nd nll_loss_forward nll_loss_backward "
+      "binary_cross_entropy",
+      {.op_class = OpClass::Checked});
 }
 
 }  // namespace firesteel

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "ops/convolutions.h"
 #include "ops/derivation.h"
 
 namespace firesteel {
@@ -12,6 +13,7 @@ struct Gathered {
   struct Part {
     int64_t dim, start;
     Expr gradient;
+    bool is_padded;  // Eager puts it into contiguous zeros.
   };
   Expr total;
   std::vector<Part> parts;
@@ -25,7 +27,7 @@ class BackwardBuilder {
       : region_(region),
         forward_(*region.forward),
         builder_(result_.graph, request.create_graph),
-        is_final_(!request.create_graph && !request.unfused && !forward_.backend) {
+        request_(request) {
     result_.graph.name = forward_.name + " backward " + std::to_string(region.index + 1);
     result_.graph.origin = forward_.origin;
     result_.graph.backend = forward_.backend;
@@ -52,10 +54,11 @@ class BackwardBuilder {
       derive(forward_.nodes[*index]);
     for (size_t i = 0; i < region_.inputs.size(); ++i) {
       if (const Expr gradient = total_for(region_.inputs[i].value)) {
-        result_.graph.outputs.push_back(gradient.value());
+        result_.graph.outputs.push_back(in_eager_order(region_.inputs[i].value, gradient).value());
         result_.targets.push_back(i);
       }
     }
+    result_.graph.outputs.insert(result_.graph.outputs.end(), shown_.begin(), shown_.end());
     return std::move(result_);
   }
 
@@ -70,16 +73,40 @@ class BackwardBuilder {
       return forward.values[operand].requires_grad && owner_.wanted_.contains(operand);
     }
     void add(ValueId operand, const Expr& gradient) override {
+      owner_.show(node, gradient);
       owner_.gradients_[operand].add(gradient);
     }
     void add_part(int64_t dim, int64_t start, const Expr& gradient) override {
-      owner_.gradients_[node.arguments[0].value()].parts.push_back({dim, start, gradient});
+      owner_.show(node, gradient);
+      const bool is_padded = node.results.size() == 1 && !is_reordered(0);
+      owner_.gradients_[node.arguments[0].value()].parts.push_back(
+          {dim, start, gradient, is_padded});
     }
 
    private:
     Expr read(const Argument& argument) override { return {builder, owner_.imported(argument)}; }
     BackwardBuilder& owner_;
   };
+
+  void show(const Node& node, const Expr& gradient) {
+    if (!request_.shows_gradients) return;
+    shown_.push_back(gradient.value());
+    result_.shown.push_back(static_cast<int32_t>(&node - forward_.nodes.data()));
+  }
+
+  // Where we have put channels last, that order must not leave with a gradient.
+  [[nodiscard]] Expr in_eager_order(ValueId input, const Expr& gradient) const {
+    if (!is_channels_last(gradient.layout()) || is_channels_last(forward_.layout(input)))
+      return gradient;
+    bool is_ours = false;
+    for (const int32_t index : region_.nodes) {
+      const Node& node = forward_.nodes[index];
+      const auto check = [&](ValueId value) { is_ours |= forward_.values[value].reordered; };
+      node.for_each_operand(check);
+      check(node.results[0]);
+    }
+    return is_ours ? gradient.contiguous() : gradient;
+  }
 
   void derive(const Node& node) {
     const auto has_gradient = [&](ValueId result) {
@@ -90,7 +117,8 @@ class BackwardBuilder {
     builder_.dtype = forward_.layout(node.results[0]).dtype;
     result_.graph.stand_at(forward_, node);
     Rule rule(*this, node);
-    rule.is_final = is_final_;
+    rule.is_final = !request_.create_graph && !request_.unfused && !forward_.backend;
+    rule.autocast = request_.autocast;
     TORCH_INTERNAL_ASSERT(info.derive(rule));
     // The next loop computes these for itself. Sharing them would send them through memory.
     if (info.fuse == nullptr && info.op_class != OpClass::View) recomputed_.clear();
@@ -116,16 +144,21 @@ class BackwardBuilder {
         if (start > end) pieces.push_back(builder_.zeros(sizes));
       };
       std::vector<Gathered::Part> rest;
+      bool is_padded = false;
       for (Gathered::Part& part : parts) {
         if (part.dim != dim || part.start < end) {
           rest.push_back(std::move(part));
           continue;
         }
+        is_padded |= part.is_padded;
         fill_up_to(part.start);
         end = part.start + pieces.emplace_back(part.gradient).sizes()[dim];
       }
       fill_up_to(layout.sizes[dim]);
-      gathered.add(pieces.size() == 1 ? pieces[0] : builder_.call("cat", {pieces, dim}));
+      const Expr whole = pieces.size() == 1
+                             ? pieces[0].copied(Layout::contiguous(layout.sizes, layout.dtype))
+                             : builder_.call("cat", {pieces, dim});
+      gathered.add(is_padded ? whole.contiguous() : whole);
       parts = std::move(rest);
     }
     return gathered.total;
@@ -170,7 +203,8 @@ class BackwardBuilder {
   const Graph& forward_;
   Backward result_;
   GraphBuilder builder_;
-  bool is_final_;
+  const BackwardRequest& request_;
+  std::vector<ValueId> shown_;
   // All by forward value.
   std::unordered_set<ValueId> wanted_;
   std::unordered_map<ValueId, Gathered> gradients_;

@@ -16,7 +16,9 @@ struct BackwardRequest {
   std::vector<Seed> seeds;   // The values that gradients have arrived for.
   std::vector<bool> wanted;  // By the region's input.
   bool create_graph = false;
-  bool unfused = false;  // Each node will go through the dispatcher.
+  bool unfused = false;          // Each node will go through the dispatcher.
+  bool shows_gradients = false;  // Those on the way are outputs too, for anomaly mode.
+  std::optional<c10::ScalarType> autocast;
 
   bool operator==(const BackwardRequest&) const = default;
 };
@@ -24,7 +26,8 @@ struct BackwardRequest {
 struct Backward {
   Graph graph;                  // Its inputs are the seeds, and then saved values.
   std::vector<size_t> saved;    // For each of the latter, its position among the region's.
-  std::vector<size_t> targets;  // For each output, the region's input that gets it.
+  std::vector<size_t> targets;  // For each of the first outputs, the region's input that gets it.
+  std::vector<int32_t> shown;   // For each further output, the forward node whose rule gave it.
 };
 
 struct CompiledBackward {

@@ -222,7 +222,8 @@ class LoopBuilder {
       stream.tile = add_tile({Home::Kind::Memory, 0, stream.row_stride}, stream.per_row);
     } else {
       stream.tile = scratch_tile(stream.per_row);
-      stream.transfer = transfer(element_of(dtype).value_or(kernels::Element::Float32));
+      stream.transfer = transfer(element_of(dtype).value());
+      TORCH_INTERNAL_ASSERT(stream.transfer != nullptr, "a loop cannot move ", dtype);
     }
   }
 

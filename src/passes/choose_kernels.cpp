@@ -32,11 +32,17 @@ bool is_blank(const Graph& graph, size_t index) {
 
 }  // namespace
 
-KernelChoice choose_kernels(const Graph& graph) {
+KernelChoice dispatch_all(const Graph& graph) {
   KernelChoice choice;
   choice.by_node.resize(graph.nodes.size());
   choice.base.resize(graph.values.size());
   std::iota(choice.base.begin(), choice.base.end(), 0);
+  choice.needs_tensor.assign(graph.values.size(), true);
+  return choice;
+}
+
+KernelChoice choose_kernels(const Graph& graph) {
+  KernelChoice choice = dispatch_all(graph);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     auto& chosen = choice.by_node[index];
@@ -58,7 +64,7 @@ KernelChoice choose_kernels(const Graph& graph) {
   }
   absorb_neighbours(graph, choice);
 
-  choice.needs_tensor.resize(graph.values.size());
+  choice.needs_tensor.assign(graph.values.size(), false);
   const auto need = [&](ValueId value) { choice.needs_tensor[value] = true; };
   std::ranges::for_each(graph.outputs, need);
   for (size_t index = graph.nodes.size(); index-- > 0;) {

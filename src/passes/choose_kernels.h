@@ -26,4 +26,7 @@ struct KernelChoice {
 // Decides what runs each node, and from that which values have to be tensor objects.
 KernelChoice choose_kernels(const Graph& graph);
 
+// Leaves every node to the dispatcher, so that they run as in eager and in their order.
+KernelChoice dispatch_all(const Graph& graph);
+
 }  // namespace firesteel

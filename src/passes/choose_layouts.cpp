@@ -10,6 +10,16 @@ bool ignores_strides(const OpInfo& info) {
   return (info.op_class == OpClass::Total || info.op_class == OpClass::Checked) && !info.seeded;
 }
 
+// Such as `einsum`, where it only permutes: the strides of a view follow those of its base.
+bool gives_view(const Graph& graph, const Node& node) {
+  return !node.op.schema().is_mutable() && std::ranges::any_of(node.results, [&](ValueId result) {
+    if (result == kNoValue) return false;
+    const int32_t producer = graph.values[result].producer;
+    return graph.storage(result) != result || producer < 0 || &graph.nodes[producer] != &node ||
+           !graph.layout(result).dense();
+  });
+}
+
 bool follows_its_operand(const Node& node) {
   const OpInfo& info = op_info(node.op);
   constexpr std::string_view kKeepOrder[] = {
@@ -27,7 +37,7 @@ Graph choose_layouts(Graph graph) {
   std::vector<bool> pinned(graph.values.size()), moved(graph.values.size());
   for (const ValueId output : graph.outputs) pinned[output] = true;
   for (const Node& node : graph.nodes) {
-    if (!ignores_strides(op_info(node.op)))
+    if (!ignores_strides(op_info(node.op)) || gives_view(graph, node))
       node.for_each_operand([&](ValueId value) { pinned[value] = true; });
   }
   for (const Node& node : graph.nodes) {
@@ -42,7 +52,9 @@ Graph choose_layouts(Graph graph) {
     bool follows = false;
     node.for_each_operand([&](ValueId value) { follows |= moved[value]; });
     moved[result] = is_own_convolution(graph, node) || (follows && follows_its_operand(node));
-    if (moved[result]) layout = channels_last(layout);
+    if (!moved[result]) continue;
+    graph.values[result].reordered = !is_channels_last(layout);
+    layout = channels_last(layout);
   }
   return graph;
 }

@@ -32,6 +32,9 @@ class Functionalizer {
       const bool writes = node.op.schema().is_mutable();
       const ValueId recorded_target = writes ? node.arguments[0].value() : kNoValue;
       rename(node, index);
+      if (op_info(node.op).op_class == OpClass::Unknown)
+        node.for_each_operand(
+            [&](ValueId value) { storages_[graph_.storage(value)].pinned = true; });
       if (writes) replace(node, index, recorded_target);
       if (!is_differentiable(graph_, node)) continue;
       reads[index] = rule_reads(graph_, node);
@@ -43,7 +46,7 @@ class Functionalizer {
 
  private:
   struct Storage {
-    bool pinned = false;  // Viewed, or saved by eager.
+    bool pinned = false;  // Viewed, saved by eager, or seen by an op that may keep it.
     bool has_history = false;
   };
 
@@ -80,6 +83,7 @@ class Functionalizer {
     if (!node.taped && (storages_[target].has_history || !is_computed_by_us(target))) return;
     graph_.stand_at(graph_, node);
     const ValueId result = graph_.add_tensor(graph_.layout(target), index);
+    graph_.values[result].reordered = graph_.values[target].reordered;
     graph_.values[result].requires_grad = graph_.values[target].requires_grad;
     graph_.values[target].requires_grad = storages_[target].has_history;
     storages_.emplace_back();

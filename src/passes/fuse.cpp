@@ -59,6 +59,10 @@ class Scheduler {
       } else if (std::holds_alternative<ByDispatcher>(chosen)) {
         add_dispatched(node, {DispatchedNode{index}});
         nodes_.push_back({index});
+      } else {
+        TORCH_INTERNAL_ASSERT(std::holds_alternative<FreeView>(chosen) ||
+                              std::holds_alternative<Blank>(chosen) ||
+                              std::holds_alternative<Absorbed>(chosen));
       }
     }
     while (!open_.empty()) close(open_.begin());

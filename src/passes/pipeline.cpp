@@ -1,3 +1,5 @@
+#include <ATen/Context.h>
+#include <torch/csrc/autograd/anomaly_mode.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -17,6 +19,7 @@
 #include "passes/plan.h"
 #include "passes/plan_memory.h"
 #include "passes/rewrite.h"
+#include "passes/usage.h"
 
 namespace firesteel {
 namespace {
@@ -63,16 +66,46 @@ const char* phase_of(const Graph& graph, Direction direction) {
   return std::ranges::any_of(graph.nodes, &Node::taped) ? "forward" : "inference";
 }
 
-}  // namespace
+// Before any pass, because a node that is dropped would have refused its number too.
+std::vector<Plan::NumberInput> number_inputs_of(const Graph& graph) {
+  std::unordered_map<ValueId, NumberRange> ranges;
+  for (const Node& node : graph.nodes) {
+    node.for_each_operand([&](ValueId value) {
+      if (graph.values[value].is_number) ranges[value].narrow_to(number_range(graph, node));
+    });
+  }
+  std::vector<Plan::NumberInput> numbers;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    if (graph.values[graph.inputs[i]].is_number) numbers.push_back({i, ranges[graph.inputs[i]]});
+  }
+  return numbers;
+}
 
-Plan make_plan(Graph graph, Direction direction) {
-  verify(graph);
-  const char* phase = phase_of(graph, direction);
-  Plan plan;
-  if (diagnostics().on_check) plan.notes->reference = graph;
-  plan.graph = std::move(graph);
-  Pipeline passes(plan);
+// A sparse tensor keeps the tensors that it was made from, and storage ids do not tell of that.
+bool writes_sparse_memory(const Graph& graph) {
+  const auto is_sparse = [&](ValueId v) { return v != kNoValue && graph.layout(v).is_sparse(); };
+  if (std::ranges::none_of(graph.values, &Layout::is_sparse, &GraphValue::layout)) return false;
+  const Usage usage(graph);
+  bool found = false;
+  for (const Node& node : graph.nodes) {
+    const bool may_keep = std::ranges::any_of(node.results, is_sparse);
+    node.for_each_operand([&](ValueId value) {
+      found |= (may_keep || is_sparse(value)) && usage.last_write[graph.storage(value)] >= 0;
+    });
+  }
+  return found;
+}
 
+// Deterministic mode promises equal bits, and the first call is eager's own. Anomaly mode tells
+// of each op's backward.
+bool needs_eager_ops(const Graph& graph) {
+  return at::globalContext().deterministicAlgorithms() || writes_sparse_memory(graph) ||
+         (torch::autograd::AnomalyMode::is_enabled() &&
+          std::ranges::any_of(graph.nodes, &Node::taped));
+}
+
+KernelChoice optimize(Plan& plan, Pipeline& passes, Direction direction) {
+  const char* phase = phase_of(plan.graph, direction);
   passes.run("dead_code", remove_dead_code);
   // A backward graph repeats cheap work on purpose, and takes its layouts from the forward one.
   if (direction == Direction::Forward) {
@@ -92,6 +125,22 @@ Plan make_plan(Graph graph, Direction direction) {
     passes.run("outline", [&](Graph whole) { return outline(std::move(whole), phase); });
   KernelChoice choice;
   passes.run("choose_kernels", [&] { choice = choose_kernels(plan.graph); });
+  return choice;
+}
+
+}  // namespace
+
+Plan make_plan(Graph graph, Direction direction) {
+  verify(graph);
+  Plan plan;
+  if (diagnostics().on_check) plan.notes->reference = graph;
+  plan.number_inputs = number_inputs_of(graph);
+  plan.graph = std::move(graph);
+  Pipeline passes(plan);
+
+  const bool as_recorded = direction == Direction::Forward && needs_eager_ops(plan.graph);
+  const KernelChoice choice =
+      as_recorded ? dispatch_all(plan.graph) : optimize(plan, passes, direction);
   passes.run("fuse", [&] { fuse(plan, choice); });
   // Last, because lifetimes are counted in steps.
   passes.run("plan_memory", [&] { plan_memory(plan, choice); });

@@ -17,6 +17,8 @@ c10::SmallVector<ValueId, 8> values_of_kernel(const PlanStep& step) {
   } else if (const auto* c = std::get_if<ConvolutionForm>(&step.work)) {
     const EpilogueForm& e = c->epilogue;
     values = {c->input, c->weight, e.bias, e.scale, e.shift, e.residual, c->output};
+  } else {
+    TORCH_INTERNAL_ASSERT(std::holds_alternative<DispatchedNode>(step.work));
   }
   values.erase(std::remove(values.begin(), values.end(), kNoValue), values.end());
   return values;

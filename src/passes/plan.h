@@ -9,6 +9,7 @@
 
 #include "graph/graph.h"
 #include "kernels/kernels.h"
+#include "ops/effects.h"
 #include "ops/forms.h"
 
 namespace firesteel {
@@ -91,7 +92,11 @@ struct Plan {
   // By value. The inputs have the first slots; a value that is never a tensor object has none.
   std::vector<int32_t> slots;
   std::vector<Place> places;
-  std::vector<size_t> number_inputs;  // Their positions among the inputs.
+  struct NumberInput {
+    size_t position;    // Among the inputs.
+    NumberRange range;  // For any other value an op might raise, and the plan must not run.
+  };
+  std::vector<NumberInput> number_inputs;
   int32_t slot_count = 0;
   int64_t arena_bytes = 0;
   int64_t cost = 0;  // Roughly, the elements touched; dispatching counts as some.

@@ -55,7 +55,6 @@ void plan_memory(Plan& plan, const KernelChoice& choice) {
   plan.places.resize(graph.values.size());
   std::vector<bool> placed(graph.values.size());
   for (const ValueId input : graph.inputs) {
-    if (graph.values[input].is_number) plan.number_inputs.push_back(plan.slot_count);
     plan.places[input].slot = plan.slots[input] = plan.slot_count++;
     placed[input] = true;
   }
@@ -109,9 +108,10 @@ void plan_memory(Plan& plan, const KernelChoice& choice) {
   for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
     const ValueId base = choice.base[value];
     if (base == value) continue;
-    const Layout& view = graph.layout(value);
+    const Layout &view = graph.layout(value), &whole = graph.layout(base);
     plan.places[value] = plan.places[base];
-    plan.places[value].byte_offset += (view.offset - graph.layout(base).offset) * view.item_bytes();
+    plan.places[value].byte_offset +=
+        view.offset * view.item_bytes() - whole.offset * whole.item_bytes();
   }
 }
 

@@ -332,7 +332,14 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     if (!links) return leave_out(kNumberDecides);
     bool resizes = call.has_flexible_tensor;
     for (const NumberLink& link : *links) {
-      if (link.is_operand) continue;
+      if (link.is_operand) {
+        // A plan is not run for a number that its dtypes cannot hold.
+        if (!number_range(graph_, nodes[0]).holds(PyFloat_AsDouble(link.number->object)) ||
+            (irreversible_ && op_info(nodes[0].op).raises_on_numbers)) {
+          return leave_out("it may raise for a number that changes");
+        }
+        continue;
+      }
       // Each value of such a number costs a plan. Sizes come again; counters and rates do not.
       const bool is_position = call.has_flexible_tensor && !PyFloat_Check(link.number->object);
       if (!link.number->is_size && !is_position) return leave_out(kNumberDecides);

@@ -1,6 +1,7 @@
 // A region's node in torch's autograd. Each one owns the values that its own call saved.
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/util/strides.h>
 #include <torch/csrc/autograd/functions/utils.h>
@@ -61,6 +62,31 @@ bool needs_dispatcher(const at::Tensor& gradient) {
          autograd::isFwGradDefined(gradient);
 }
 
+// A sparse gradient stays sparse as far as the ops take it, as in eager. If one does not, the
+// backward starts again from dense seeds.
+void run_op_by_op(const Graph& graph, std::span<at::Tensor> seeds,
+                  std::span<const PlanInput> inputs, std::span<at::Tensor> outputs) {
+  try {
+    return run_unfused(graph, inputs, outputs);
+  } catch (const c10::Error& error) {
+    const auto is_strided = [](const at::Tensor& seed) { return seed.layout() == c10::kStrided; };
+    if (is_out_of_memory(error) || std::ranges::all_of(seeds, is_strided)) throw;
+  }
+  for (at::Tensor& seed : seeds) seed = seed.to_dense();
+  run_unfused(graph, inputs, outputs);
+}
+
+// The engine looks only at what leaves a node, and a later rule may drop a NaN.
+void check_for_nan(const Graph& forward, std::span<const int32_t> nodes,
+                   std::span<const at::Tensor> gradients) {
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const c10::AutoGradMode grad_mode(false);
+    TORCH_CHECK(!gradients[i].isnan()._is_any_true().item<bool>(),
+                "Function 'FiresteelBackward' returned nan values in the gradient of ",
+                forward.nodes[nodes[i]].op.schema().name(), ".");
+  }
+}
+
 // With the same strides, even if elements overlap or lie apart.
 at::Tensor copy_of(const at::Tensor& tensor, const Layout& layout) {
   at::Tensor copy = at::empty_strided(layout.sizes, layout.strides, tensor.options());
@@ -109,11 +135,15 @@ class RegionNode : public AutogradNode {
     autograd::variable_list results(num_outputs());
     BackwardRequest request = {.create_graph = c10::GradMode::is_enabled()};
     std::vector<at::Tensor> tensors;
-    request.unfused = at::SavedTensorDefaultHooks::get_hooks().has_value();
+    request.shows_gradients =
+        autograd::AnomalyMode::is_enabled() && autograd::AnomalyMode::should_check_nan();
+    request.unfused =
+        request.shows_gradients || at::SavedTensorDefaultHooks::get_hooks().has_value();
+    if (at::autocast::is_autocast_enabled(c10::kCPU))
+      request.autocast = at::autocast::get_autocast_dtype(c10::kCPU);
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) continue;
       at::Tensor& gradient = tensors.emplace_back(std::move(gradients[i]));
-      if (gradient.layout() != c10::kStrided) gradient = gradient.to_dense();
       const bool is_special = needs_dispatcher(gradient);
       request.unfused |= is_special;
       request.seeds.push_back({for_root_ ? region_->root : region_->saved[region_->saved_inside[i]],
@@ -135,14 +165,16 @@ class RegionNode : public AutogradNode {
       inputs[i] = tensors[i].defined() ? PlanInput{&tensors[i], {}, &tensors[i]}
                                        : PlanInput{nullptr, numbers_[backward.saved[i - seeds]]};
     }
-    std::vector<at::Tensor> outputs(backward.targets.size());
+    std::vector<at::Tensor> outputs(backward.graph.outputs.size());
     const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
     if (!compiled->plan) {
-      run_unfused(backward.graph, inputs, outputs);
+      run_op_by_op(backward.graph, std::span(tensors).first(seeds), inputs, outputs);
     } else {
       run_plan(*compiled->plan, inputs, outputs);
     }
-    for (size_t i = 0; i < outputs.size(); ++i)
+    check_for_nan(*region_->forward, backward.shown,
+                  std::span(outputs).subspan(backward.targets.size()));
+    for (size_t i = 0; i < backward.targets.size(); ++i)
       results[backward.targets[i]] = std::move(outputs[i]);
     return results;
   }

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "graph/per_thread.h"
 #include "runtime/failing_allocator.h"
 
 namespace firesteel {
-namespace {
 
 constexpr int64_t kLargestKept = int64_t{32} << 20;
 
@@ -25,14 +25,11 @@ struct SpareBlocks {
   }
 };
 
-thread_local SpareBlocks spare;
-
-}  // namespace
-
 Buffer::Buffer(int64_t bytes) {
   if (bytes == 0) return;
   may_run_out_of_memory();
-  SpareBlocks& kept = spare;
+  static const PerThread<SpareBlocks> by_thread;
+  SpareBlocks& kept = *(spare_ = &by_thread.get());
   // The smallest block that is large enough; else the largest makes way.
   const auto distance = [&](const SpareBlocks::Block& block) {
     return std::pair(block.capacity < bytes, std::abs(block.capacity - bytes));
@@ -52,7 +49,7 @@ Buffer::Buffer(int64_t bytes) {
 
 Buffer::~Buffer() {
   if (data_ == nullptr) return;
-  SpareBlocks& kept = spare;
+  SpareBlocks& kept = *spare_;
   if (capacity_ > kLargestKept || kept.count == SpareBlocks::kMost) {
     c10::free_cpu(data_);
   } else {

@@ -5,6 +5,8 @@
 
 namespace firesteel {
 
+struct SpareBlocks;
+
 // Aligned working memory with one owner. A thread keeps the few blocks that it gave back last, so
 // that a repeated call neither allocates nor faults pages in.
 class Buffer {
@@ -18,6 +20,7 @@ class Buffer {
   [[nodiscard]] float* floats() const { return static_cast<float*>(data_); }
 
  private:
+  SpareBlocks* spare_ = nullptr;
   void* data_ = nullptr;
   int64_t capacity_ = 0;
 };

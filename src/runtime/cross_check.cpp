@@ -1,7 +1,6 @@
 #include "runtime/cross_check.h"
 
 #include <ATen/CPUGeneratorImpl.h>
-#include <c10/util/ScopeExit.h>
 
 #include "ops/inference.h"
 #include "ops/op_info.h"
@@ -100,8 +99,7 @@ CrossCheck::CrossCheck(const Graph& graph, std::span<const PlanInput> inputs) : 
     written_.push_back({graph.inputs[i], *inputs[i].tensor, tensors[i]});
   }
   at::Generator generator = at::detail::getDefaultCPUGenerator();
-  const auto rewind =
-      c10::make_scope_exit([&, state = generator.get_state()] { generator.set_state(state); });
+  const at::Tensor state = generator.get_state();
   // A sum in which everything cancels is only as exact as its terms, so those are looked at too.
   Graph extended = graph;
   std::vector<ValueId> owners;
@@ -116,7 +114,13 @@ CrossCheck::CrossCheck(const Graph& graph, std::span<const PlanInput> inputs) : 
     });
   }
   expected_.resize(extended.outputs.size());
-  run_unfused(extended, stand_ins, expected_);
+  try {
+    run_unfused(extended, stand_ins, expected_);
+  } catch (const std::exception&) {
+    generator.set_state(state);
+    throw;
+  }
+  generator.set_state(state);
   for (; !owners.empty(); owners.pop_back(), expected_.pop_back())
     terms_[owners.back()] = std::max(terms_[owners.back()], magnitude_of(expected_.back()));
   has_run_ = true;

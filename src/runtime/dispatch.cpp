@@ -9,6 +9,25 @@
 namespace firesteel {
 namespace {
 
+// The passes have relied on which results share memory with an operand, and on which are one.
+bool keeps_aliasing(int32_t index, ValueId result, const at::Tensor& tensor,
+                    const Workspace& workspace) {
+  const Graph& graph = workspace.plan().graph;
+  const Node& node = graph.nodes[index];
+  if (graph.values[result].producer != index) return tensor.is_same(workspace.tensor(result));
+  if (graph.storage(result) != result || !tensor.has_storage() ||
+      (tensor.use_count() == 1 && tensor.storage().unique())) {
+    return true;
+  }
+  bool shares = false;
+  node.for_each_operand([&](ValueId value) {
+    if (graph.values[value].is_number) return;
+    const at::Tensor& operand = workspace.tensor(value);
+    shares |= operand.has_storage() && operand.is_alias_of(tensor);
+  });
+  return !shares;
+}
+
 // Later kernels address the result by its recorded layout, so that must hold.
 void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& workspace) {
   const Graph& graph = workspace.plan().graph;
@@ -23,6 +42,8 @@ void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& w
       tensor.scalar_type() != value.layout.dtype) {
     throw LayoutChanged(node.op);
   }
+  if (CallOut::of(node) == nullptr && !keeps_aliasing(index, result, tensor, workspace))
+    throw LayoutChanged(node.op);
   if (value.producer != index) return;
   if (value.layout.plain && !value.layout.matches(tensor.sizes(), tensor.strides())) {
     // A backend's setting can change a fresh result's memory format.

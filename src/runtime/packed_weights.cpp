@@ -4,13 +4,14 @@
 
 #include <cstring>
 
+#include "runtime/silent_writes.h"
 #include "runtime/threads.h"
 
 namespace firesteel {
 
 namespace {
 
-// torch's fused optimizers write weights without raising their versions.
+// Catches most writes that go through `.data` or NumPy.
 uint64_t fingerprint_of(const at::Tensor& weight) {
   constexpr int64_t kSamples = 7;
   const auto* bytes = static_cast<const char*>(weight.const_data_ptr());
@@ -18,7 +19,8 @@ uint64_t fingerprint_of(const at::Tensor& weight) {
   uint64_t hash = 0;
   for (int64_t i = 0; i <= kSamples; ++i) {
     uint32_t bits = 0;  // A weight may lie at any address.
-    std::memcpy(&bits, bytes + last * i / kSamples * sizeof bits, sizeof bits);
+    std::memcpy(&bits, bytes + last * i / kSamples * weight.itemsize(),
+                std::min(sizeof bits, weight.itemsize()));
     hash = hash * 0x9E3779B97F4A7C15ULL + bits;
   }
   return hash;
@@ -26,19 +28,23 @@ uint64_t fingerprint_of(const at::Tensor& weight) {
 
 }  // namespace
 
+PackedWeights::PackedWeights() { watch_silent_writes(); }
+
 at::Tensor PackedWeights::get(const at::Tensor& weight, const kernels::Product& product) {
   if (weight.is_inference()) return {};
   c10::TensorImpl* impl = weight.unsafeGetTensorImpl();
   c10::StorageImpl* storage = weight.storage().unsafeGetStorageImpl();
   const void* data = weight.const_data_ptr();
   const uint32_t version = impl->version_counter().current_version();
+  const uint32_t silent_writes = silent_writes_to(weight.storage());
   const std::array geometry = {product.right - static_cast<const float*>(data), product.right_k,
                                product.right_n, product.k, product.n};
   const uint64_t fingerprint = fingerprint_of(weight);
   const std::scoped_lock lock(mutex_);
   for (auto [found, end] = entries_.equal_range(impl); found != end;) {
     const Entry& entry = found->second;
-    if (entry.version != version || entry.fingerprint != fingerprint || entry.data != data ||
+    if (entry.version != version || entry.silent_writes != silent_writes ||
+        entry.fingerprint != fingerprint || entry.data != data ||
         entry.storage._unsafe_get_target() != storage) {
       found = entries_.erase(found);
     } else if (entry.geometry == geometry) {
@@ -60,9 +66,9 @@ at::Tensor PackedWeights::get(const at::Tensor& weight, const kernels::Product& 
     kernels::active().pack(part, to + begin * kPanel * product.k);
   });
   entries_.emplace(
-      impl,
-      Entry{c10::weak_intrusive_ptr(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(impl)),
-            weight.storage().getWeakStorageImpl(), geometry, data, version, fingerprint, packed});
+      impl, Entry{c10::weak_intrusive_ptr(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(impl)),
+                  weight.storage().getWeakStorageImpl(), geometry, data, version, silent_writes,
+                  fingerprint, packed});
   return packed;
 }
 

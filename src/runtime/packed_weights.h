@@ -12,9 +12,11 @@ namespace firesteel {
 
 class PackedWeights {
  public:
+  PackedWeights();
+
   // The product's right operand, which lies in `weight`, packed. It is packed anew if the weight's
-  // version, its memory or a sample of its values has changed. Undefined for a tensor that has no
-  // version.
+  // version, its memory or a sample of its values has changed, or if an op has written it silently.
+  // Undefined for a tensor that has no version.
   at::Tensor get(const at::Tensor& weight, const kernels::Product& product);
 
  private:
@@ -23,7 +25,7 @@ class PackedWeights {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     std::array<int64_t, 5> geometry;
     const void* data;
-    uint32_t version;
+    uint32_t version, silent_writes;
     uint64_t fingerprint;
     at::Tensor packed;
   };

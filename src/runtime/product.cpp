@@ -3,6 +3,7 @@
 #include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/accumulate.h>
 
+#include "graph/per_thread.h"
 #include "runtime/packed_weights.h"
 #include "runtime/threads.h"
 
@@ -35,9 +36,12 @@ Product part_of(Product p, int64_t row, int64_t rows, int64_t column, int64_t co
 }  // namespace
 
 void multiply_here(const Product& product) {
-  thread_local const std::unique_ptr<void, void (*)(void*)> scratch(
-      c10::alloc_cpu(kernels::kProductScratch * sizeof(float)), c10::free_cpu);
-  kernels::active().multiply(product, static_cast<float*>(scratch.get()));
+  struct Scratch {
+    std::unique_ptr<void, void (*)(void*)> memory = {
+        c10::alloc_cpu(kernels::kProductScratch * sizeof(float)), c10::free_cpu};
+  };
+  static const PerThread<Scratch> by_thread;
+  kernels::active().multiply(product, static_cast<float*>(by_thread.get().memory.get()));
 }
 
 // Threads that share the rows each pack all of the right operand, and threads that share the
@@ -58,7 +62,7 @@ void multiply(const Product& p) {
     columns = width;
   }
   const int64_t across = divide_up(p.n, columns);
-  at::parallel_for(0, across * divide_up(p.m, rows), 1, [&](int64_t begin, int64_t end) {
+  in_parallel(across * divide_up(p.m, rows), 1, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t row = task / across * rows, column = task % across * columns;
       multiply_here(

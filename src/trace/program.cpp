@@ -156,8 +156,9 @@ bool Program::Attempt::accept() {
   if (program_ == nullptr) return true;
   plan_ = sizes_ ? sizes_->plan() : program_->plan_.get();
   if (plan_ == nullptr) return false;
-  for (const size_t position : plan_->number_inputs) {
-    if (!is_graph_number(registers_[program_->homes_.inputs[position]].get())) return false;
+  for (const auto& [position, range] : plan_->number_inputs) {
+    PyObject* number = registers_[program_->homes_.inputs[position]].get();
+    if (!is_graph_number(number) || !range.holds(PyFloat_AsDouble(number))) return false;
   }
   return program_->written_.empty() || !program_->written_input_overlaps(plan_->graph, registers_);
 }

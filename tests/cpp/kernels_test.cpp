@@ -71,6 +71,39 @@ TEST_P(Kernels, DISABLED_ErrorBoundsHoldForEveryFloat) {
     check_error_bounds(sample_of_all_floats(first));
 }
 
+TEST_P(Kernels, TailsAreRoundedCorrectly) {
+  for (const auto& [kind, exact, start] :
+       {std::tuple<StepKind, double (*)(double), float>{StepKind::Tanh, std::tanh, 6},
+        {StepKind::Erf, std::erf, 3.2}}) {
+    std::vector<float> in(10'000);
+    for (size_t i = 0; i < in.size(); ++i) in[i] = start + static_cast<float>(i) / 2500;
+    const std::vector<float> out = run(kind, in);
+    for (size_t i = 0; i < in.size(); ++i)
+      ASSERT_NEAR(out[i], exact(in[i]), 0.51 * FLT_EPSILON / 2) << info(kind).name << " " << in[i];
+  }
+}
+
+// A step that some switch had missed would pass its first operand on.
+TEST_P(Kernels, OnlyCopyIsTheIdentity) {
+#define FIRESTEEL_KIND(name, ...) StepKind::name,
+  const StepKind kinds[] = {FIRESTEEL_POINTWISE_STEPS(FIRESTEEL_KIND)
+                                FIRESTEEL_ROW_STEPS(FIRESTEEL_KIND)};
+#undef FIRESTEEL_KIND
+  const auto check = [&]<typename T>(const LoopKernels& loop, T /*precision*/) {
+    for (const StepKind kind : kinds) {
+      std::vector<T> a = {-1.3, 0.7, 2.9}, b = {0.4, 0.5, 0.6}, c = {1.5, 1.6, 1.7}, out(3);
+      const auto tile = [](std::vector<T>& x) {
+        return Tile{reinterpret_cast<float*>(x.data()), 0};
+      };
+      const Tile tiles[] = {tile(out = a), tile(a), tile(b), tile(c)};
+      loop.step(kind, 0)(tiles, {0, {1, 2, 3}}, 1, 3);
+      EXPECT_EQ(out == a, kind == StepKind::Copy) << info(kind).name;
+    }
+  };
+  check(*GetParam(), float{});
+  check(GetParam()->wide, double{});
+}
+
 TEST_P(Kernels, RowsOfEveryLength) {
   for (int length = 1; length < 140; ++length) {
     std::vector<float> in(length);
@@ -79,6 +112,9 @@ TEST_P(Kernels, RowsOfEveryLength) {
     EXPECT_EQ(run(StepKind::RowMax, in)[0], -1);
     EXPECT_NEAR(run(StepKind::Softmax, in)[0], (1 - std::exp(-1)) / (1 - std::exp(-length)), 1e-6);
     EXPECT_EQ(run(StepKind::Neg, in).back(), length);
+    const std::vector<float> constant(length, 100.1F), hidden(length, -INFINITY), zeros(length);
+    EXPECT_EQ(run(StepKind::RowMean, constant)[0], constant[0]);
+    EXPECT_EQ(run(StepKind::SafeSoftmax, hidden), zeros);
     in.back() = NAN;
     EXPECT_TRUE(std::isnan(run(StepKind::RowMax, in)[0]));
   }

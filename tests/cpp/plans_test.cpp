@@ -5,6 +5,7 @@
 
 #include "ops/effects.h"
 #include "runtime/executor.h"
+#include "runtime/threads.h"
 
 namespace firesteel {
 namespace {
@@ -106,6 +107,17 @@ TEST_F(Plans, TheVerifierFindsAUseBeforeItsDefinition) {
   const ValueId y = apply("aten::relu", "", {input({3})});
   graph_.nodes[0].arguments[0] = Argument::of_value(y);
   EXPECT_THROW(verify(graph_), std::logic_error);
+}
+
+TEST(Threads, AnErrorInAnyOfThemReachesTheCaller) {
+  at::set_num_threads(2);
+  std::atomic<int> threads = 0;
+  const auto fail_in_the_last = [&](int64_t /*begin*/, int64_t end) {
+    threads |= 1 << at::get_thread_num();
+    if (end == 2) throw std::bad_alloc();
+  };
+  EXPECT_THROW(in_parallel(2, 1, fail_in_the_last), std::bad_alloc);
+  EXPECT_EQ(threads, 3);
 }
 
 }  // namespace

@@ -1,3 +1,8 @@
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/function.h>
+
 #include <numbers>
 
 #include "ops/derivation.h"
@@ -54,25 +59,49 @@ template <bool Larger>
 bool extremum(Derivation& d) {
   for (const size_t side : {0, 1}) {
     d.give(side, [&] {
-      const Expr own = d.operand(side), other = d.operand(1 - side), g = d.gradient();
-      return where(compare(Larger ? "lt" : "gt", own, other), 0,
-                   where(compare("eq", own, other), g / 2, g));
+      const Expr a = d.operand(0), b = d.operand(1), g = d.gradient();
+      return where(compare(Larger == (side == 0) ? "lt" : "gt", a, b), 0,
+                   where(compare("eq", a, b), g / 2, g));
     });
   }
   return true;
 }
 
+// Whether torch passes a gradient on at a bound, which depends on its version. Empty if it does
+// neither one thing nor the other.
+std::optional<bool> passes_at_bounds() {
+  static std::atomic<int> known = -1;
+  if (known >= 0) return known == 1;
+  const c10::InferenceMode outside_inference(false);
+  const c10::AutoGradMode grad_mode(true);
+  const at::Tensor x = at::zeros({}, at::dtype(c10::kFloat)).set_requires_grad(true);
+  float total = 0;
+  const auto results = {x.clamp(0, 1),  x.clamp(-1, 0), x.clamp(0), x.clamp(std::nullopt, 0),
+                        x.clamp_min(0), x.clamp_max(0)};
+  for (const at::Tensor& y : results) {
+    if (!y.grad_fn()) return std::nullopt;
+    // Within another backward, the engine may find the gradient unwanted.
+    const at::Tensor slope = (*y.grad_fn())({at::ones({}, at::dtype(c10::kFloat))})[0];
+    if (!slope.defined()) return std::nullopt;
+    total += slope.item<float>();
+  }
+  if (total != 0 && total != static_cast<float>(results.size())) return std::nullopt;
+  known = total != 0 ? 1 : 0;
+  return total != 0;
+}
+
 bool clamp(Derivation& d) {
-  if (d.node.op.schema().overload_name() == "Tensor") return false;
+  const std::optional<bool> inclusive = passes_at_bounds();
+  if (d.node.op.schema().overload_name() == "Tensor" || !inclusive) return false;
   return d.give(0, [&] {
     const Expr x = d.operand(0), low = d.operand("min"), high = d.operand("max");
     Expr g = d.gradient();
-    if (low) g = where(compare("ge", x, low), g, 0);
-    return high ? where(compare("le", x, high), g, 0) : g;
+    if (low) g = where(compare(*inclusive ? "ge" : "gt", x, low), g, 0);
+    return high ? where(compare(*inclusive ? "le" : "lt", x, high), g, 0) : g;
   });
 }
 
-// ATen's own ops for these keep a second derivative that is zero, not absent.
+// ATen's own ops for these have eager's second derivatives, which no formula gives at the corners.
 bool hardtanh(Derivation& d) {
   return d.give(0, [&] {
     return d.gradient().call("hardtanh_backward", {d.operand(0), d.operand(1), d.operand(2)});
@@ -87,8 +116,7 @@ bool leaky_relu(Derivation& d) {
 
 bool softplus(Derivation& d) {
   return d.give(0, [&] {
-    const Expr x = d.operand(0) * d.operand(1), g = d.gradient();
-    return where(compare("gt", x, d.operand(2)), g, g * x.call("sigmoid"));
+    return d.gradient().call("softplus_backward", {d.operand(0), d.operand(1), d.operand(2)});
   });
 }
 
@@ -114,12 +142,18 @@ bool gelu(Derivation& d) {
 
 bool add_scaled_product(Derivation& d) {
   d.give(0, [&] { return d.gradient(); });
-  d.give(1, [&] { return scaled(d, d.gradient(), "value") * d.operand(2); });
-  return d.give(2, [&] { return scaled(d, d.gradient(), "value") * d.operand(1); });
+  d.give(1, [&] { return d.gradient() * scaled(d, d.operand(2), "value"); });
+  return d.give(2, [&] { return d.gradient() * scaled(d, d.operand(1), "value"); });
 }
 
 bool lerp(Derivation& d) {
-  d.give(0, [&] { return d.gradient() - d.gradient() * d.operand(2); });
+  d.give(0, [&] {
+    const Expr weight = d.operand(2);
+    if (d.is_tensor(2)) return d.gradient() * (1 - weight);
+    if (weight.value() == kNoValue)
+      return d.gradient() * (1 - d.constant("weight").toScalar().toDouble());
+    return d.gradient() * (d.builder.zeros({}) + 1 - weight);
+  });
   d.give(1, [&] { return d.gradient() * d.operand(2); });
   return d.give(2, [&] { return d.gradient() * (d.operand(1) - d.operand(0)); });
 }
@@ -131,7 +165,7 @@ bool choose(Derivation& d) {
 }
 
 bool masked_fill(Derivation& d) {
-  d.give(0, [&] { return where(d.operand(1), 0, d.gradient()); });
+  d.give_contiguous(0, [&] { return where(d.operand(1), 0, d.gradient()); });
   return d.give(2, [&] { return where(d.operand(1), d.gradient(), 0); });
 }
 
@@ -154,10 +188,6 @@ bool masked_fill(Derivation& d) {
 Expr silu(const Expr& g, const Expr& x) {
   const Expr s = x.call("sigmoid");
   return g * s * (x * (1 - s) + 1);
-}
-
-Expr hardswish(const Expr& g, const Expr& x) {
-  return where(compare("le", x, -3), 0, where(compare("ge", x, 3), g, g * (x / 3 + 0.5)));
 }
 
 }  // namespace
@@ -183,17 +213,16 @@ void add_pointwise_derivatives(OpTable& table) {
       {"where", choose},
       {"masked_fill", masked_fill},
       {"silu", from_input<silu>},
-      {"hardswish", from_input<hardswish>},
+      {"hardswish", FIRESTEEL_OF_X(g.call("hardswish_backward", {x}))},
       {"square", FIRESTEEL_OF_X(g * (x * 2))},
       {"abs absolute", FIRESTEEL_OF_X(g * x.call("sgn"))},
       {"log", FIRESTEEL_OF_X(g / x)},
       {"log1p", FIRESTEEL_OF_X(g / (x + 1))},
       {"sin", FIRESTEEL_OF_X(g * x.call("cos"))},
       {"cos", FIRESTEEL_OF_X(g * -x.call("sin"))},
-      {"erf", FIRESTEEL_OF_X(g * ((-(x * x)).call("exp") * (2 * std::numbers::inv_sqrtpi)))},
+      {"erf", FIRESTEEL_OF_X((-(x * x)).call("exp") * (2 * std::numbers::inv_sqrtpi) * g)},
       {"relu6", FIRESTEEL_OF_X(g.call("hardtanh_backward", {x, 0, 6}))},
-      // Eager rounds this constant to float32 in every dtype.
-      {"hardsigmoid", FIRESTEEL_OF_X((g * double{1.F / 6}).call("hardtanh_backward", {x, -3, 3}))},
+      {"hardsigmoid", FIRESTEEL_OF_X(g.call("hardsigmoid_backward", {x}))},
       {"relu", FIRESTEEL_OF_Y(g.call("threshold_backward", {y, 0}))},
       {"exp", FIRESTEEL_OF_Y(g * y)},
       {"expm1", FIRESTEEL_OF_Y(g * (y + 1))},

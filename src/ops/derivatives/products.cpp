@@ -1,5 +1,6 @@
 // Derivatives of matrix products, attention and convolution.
 #include "ops/attention.h"
+#include "ops/convolutions.h"
 #include "ops/derivation.h"
 #include "ops/families.h"
 
@@ -13,20 +14,31 @@ Expr as_matrix(const Expr& x) {
   return x.reshape({layout.numel() / layout.sizes.back(), layout.sizes.back()});
 }
 
+// For the products that eager's backward dispatches, and that autocast therefore narrows.
+Expr product(const Derivation& d, const Expr& a, const Expr& b) {
+  if (!d.autocast || d.builder.dtype != c10::kFloat) return product(a, b);
+  const Expr left = a.converted(*d.autocast), right = b.converted(*d.autocast);
+  return d.builder.call("matmul", {left, right}, *d.autocast).converted();
+}
+
 // a @ b, in the memory order of `like`, so that a parameter can take it with no copy.
-Expr product_like(const Layout& like, const Expr& a, const Expr& b) {
-  const bool by_columns = like.rank() == 2 && like.strides[0] == 1 && like.strides[1] > 1;
-  return by_columns ? product(b.transposed(), a.transposed()).transposed() : product(a, b);
+Expr product_like(const Derivation& d, const Layout& like, const Expr& a, const Expr& b) {
+  const bool by_columns = like.rank() == 2 && like.strides[0] == 1 &&
+                          like.strides[1] == like.sizes[0] && like.sizes[0] > 1;
+  return by_columns ? product(d, b.transposed(), a.transposed()).transposed() : product(d, a, b);
 }
 
 bool product_at(Derivation& d, size_t left, size_t right) {
   if (d.layout(left).rank() < 2 || d.layout(right).rank() < 2) return false;
   d.give(right, [&] {
-    if (d.layout(right).rank() > 2) return product(d.operand(left).transposed(), d.gradient());
-    return product_like(d.layout(right), as_matrix(d.operand(left)).transposed(),
+    if (d.layout(right).rank() > 2) return product(d, d.operand(left).transposed(), d.gradient());
+    return product_like(d, d.layout(right), as_matrix(d.operand(left)).transposed(),
                         as_matrix(d.gradient()));
   });
-  return d.give(left, [&] { return product(d.gradient(), d.operand(right).transposed()); });
+  return d.give(left, [&] {
+    const Expr g = d.gradient(), other = d.operand(right).transposed();
+    return g.layout().rank() > 2 ? product(d, g, other) : product_like(d, d.layout(left), g, other);
+  });
 }
 
 bool matmul(Derivation& d) { return product_at(d, 0, 1); }
@@ -43,21 +55,23 @@ bool linear(Derivation& d) {
   if (d.layout(1).rank() != 2) return false;
   d.give(2, [&] { return d.gradient(); });
   d.give(1, [&] {
-    return product_like(d.layout(1), as_matrix(d.gradient()).transposed(), as_matrix(d.operand(0)));
+    // Eager multiplies by the transposed weight, and follows the order of that.
+    const Expr g = as_matrix(d.gradient()), input = as_matrix(d.operand(0));
+    const bool by_rows = d.layout(1).is_contiguous();
+    return by_rows ? product(d, g.transposed(), input)
+                   : product(d, input.transposed(), g).transposed();
   });
   return d.give(0, [&] {
-    if (d.layout(0).rank() > 1) return product(d.gradient(), d.viewed_operand(1));
-    return product(as_matrix(d.gradient()), d.viewed_operand(1));
+    const Expr g = d.layout(0).rank() > 1 ? d.gradient() : as_matrix(d.gradient());
+    return product_like(d, d.layout(0), g, d.viewed_operand(1));
   });
 }
 
-// Dense, with the heads inside or outside the positions as they are in `like`.
+// Dense, with the heads inside the positions, as eager's kernel gives its gradients.
 Layout heads_like(const Layout& like) {
   Layout layout = Layout::contiguous(like.sizes, like.dtype);
-  if (like.strides[1] < like.strides[2]) {
-    layout.strides[1] = like.sizes[3];
-    layout.strides[2] = like.sizes[1] * like.sizes[3];
-  }
+  layout.strides[1] = like.sizes[3];
+  layout.strides[2] = like.sizes[1] * like.sizes[3];
   return layout;
 }
 
@@ -101,12 +115,14 @@ bool attention(Derivation& d) {
 
   const Expr by_weight = product(g, value.transposed()).reshape(scores);
   const Expr logits = product(query, key.transposed()).reshape(scores);
-  const Expr weights = attention_weights(d.node, logits * scale, d.operand(3));
+  const Expr weights = attention_weights(d.node, logits * scale, d.operand(3), true);
   const Expr by_score =
       (weights * (by_weight - (by_weight * weights).sum(last)) * scale).reshape(stacked_scores);
-  d.give(2, [&] { return product(weights.reshape(stacked_scores).transposed(), g); });
-  d.give(1, [&] { return product(by_score.transposed(), query); });
-  return d.give(0, [&] { return product(by_score, key).reshape(queries); });
+  d.give_in(2, heads_like(d.layout(2)),
+            [&] { return product(weights.reshape(stacked_scores).transposed(), g); });
+  d.give_in(1, heads_like(d.layout(1)), [&] { return product(by_score.transposed(), query); });
+  return d.give_in(0, heads_like(d.layout(0)),
+                   [&] { return product(by_score, key).reshape(queries); });
 }
 
 bool convolution(Derivation& d) {
@@ -122,15 +138,18 @@ bool convolution(Derivation& d) {
   const std::vector<bool> wanted = {d.wants(0), d.wants(1), d.wants(2)};
   std::vector<Layout> layouts(3);
   for (size_t i = 0; i < 3; ++i) {
-    if (wanted[i]) layouts[i] = gradient_layout(d.layout(i));
+    if (wanted[i]) layouts[i] = image_gradient_layout(d.forward, d.node, i);
   }
+  const std::vector<Layout> orders = layouts;
+  // Our kernel writes a weight's gradient only in this order.
+  if (wanted[1] && d.layout(1).is_contiguous()) layouts[1] = d.layout(1);
   const auto gradients = d.builder.call_giving(
       "convolution_backward",
       {d.gradient(), d.operand(0), d.operand(1), c10::DimVector{d.result_layout().sizes[1]},
        per_dim("stride"), per_dim("padding"), per_dim("dilation"), transposed,
        per_dim("output_padding"), d.operand("groups"), Expr::of_constant(wanted)},
       layouts);
-  for (size_t i = 0; i < 3; ++i) d.give(i, [&] { return gradients[i]; });
+  for (size_t i = 0; i < 3; ++i) d.give_in(i, orders[i], [&] { return gradients[i]; });
   return true;
 }
 

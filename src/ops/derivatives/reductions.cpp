@@ -4,26 +4,39 @@
 #include <limits>
 #include <numeric>
 
+#include "ops/convolutions.h"
 #include "ops/derivation.h"
 #include "ops/families.h"
 
 namespace firesteel {
 namespace {
 
+// Eager divides after it has expanded, so each element has memory of its own.
+bool spread_evenly(Derivation& d, const c10::DimVector& kept, bool restrides = false) {
+  return d.give(0, [&] {
+    const Layout& input = d.layout(0);
+    const int64_t count = input.numel() / d.result_layout().numel();
+    const Expr g = d.gradient().reshape(kept), shares = (g / count).expand(input.sizes);
+    if (d.is_reordered(0)) return shares;
+    if (restrides) return shares.contiguous();
+    // The division that eager makes is here only for its layout. Nothing reads it.
+    return shares.laid_out((g.expand(input.sizes) / count).layout());
+  });
+}
+
 template <bool Mean>
 bool sum(Derivation& d) {
   const std::optional<c10::DimVector> kept = kept_sizes(d.forward, d.node);
-  return kept && d.give(0, [&] {
-    const Layout& input = d.layout(0);
-    const Expr g = d.gradient().reshape(*kept);
-    return (Mean ? g / (input.numel() / d.result_layout().numel()) : g).expand(input.sizes);
-  });
+  if (!kept) return false;
+  const Layout& input = d.layout(0);
+  if (!Mean) return d.give(0, [&] { return d.gradient().reshape(*kept).expand(input.sizes); });
+  return spread_evenly(d, *kept);
 }
 
 template <bool Log>
 bool softmax(Derivation& d) {
   if (!d.constant("dim").isInt() || d.layout(0).rank() == 0) return false;
-  return d.give(0, [&] {
+  return d.give_contiguous(0, [&] {
     const c10::DimVector dim = {d.constant("dim").toInt()};
     const Expr g = d.gradient(), y = d.result();
     if (!Log) return y * (g - (g * y).sum(dim));
@@ -42,13 +55,17 @@ bool normalize(Derivation& d) {
                          : d.builder.dtype == c10::kFloat ? std::numeric_limits<float>::epsilon()
                                                           : std::numeric_limits<double>::epsilon();
   const Expr g = d.gradient(), input = d.operand(0), weight = d.operand(2);
-  const Expr x = Centers ? input - input.mean(dims) : input;
+  Expr x = Centers ? input - input.mean(dims) : input;
+  // Only along one row is the mean of equal numbers exact.
+  if (Centers && (dims.size() > 1 || input.layout().strides.back() != 1)) x = x - x.mean(dims);
   const Expr scale = ((x * x).mean(dims) + epsilon).call("rsqrt");
   const Expr unit = x * scale;
   d.give(0, [&] {
     const Expr weighted = weight ? g * weight : g;
     const Expr across = weighted - unit * (weighted * unit).mean(dims);
-    return (Centers ? across - weighted.mean(dims) : across) * scale;
+    if (!Centers) return across * scale;
+    const Expr whole = (across - weighted.mean(dims)) * scale;
+    return d.is_reordered(0) ? whole : whole.contiguous();
   });
   d.give(2, [&] { return g * unit; });
   if (Centers) d.keep(3);
@@ -73,30 +90,36 @@ bool batch_norm(Derivation& d) {
 }
 
 // ATen's backward takes the gradient and then the forward's arguments.
-Expr by_backward_op(Derivation& d, const char* op, size_t count, const Expr& last = {}) {
+Expr by_backward_op(Derivation& d, const char* op, size_t count, const Layout& layout,
+                    const Expr& last = {}) {
   std::vector<Expr> arguments = {d.gradient()};
   for (size_t i = 0; i < count; ++i) arguments.push_back(d.operand(i));
   if (last) arguments.push_back(last);
-  return d.builder.call_giving(op, arguments, {gradient_layout(d.layout(0))})[0];
+  return d.builder.call_giving(op, arguments, {layout})[0];
 }
 
+Layout like_the_image(const Derivation& d) { return image_gradient_layout(d.forward, d.node, 0); }
+
 bool max_pool(Derivation& d) {
-  return d.give(
-      0, [&] { return by_backward_op(d, "max_pool2d_with_indices_backward", 6, d.result(1)); });
+  return d.give(0, [&] {
+    return by_backward_op(d, "max_pool2d_with_indices_backward", 6, like_the_image(d), d.result(1));
+  });
 }
 
 bool average_pool(Derivation& d) {
-  return d.give(0, [&] { return by_backward_op(d, "avg_pool2d_backward", 7); });
+  return d.give(0, [&] { return by_backward_op(d, "avg_pool2d_backward", 7, like_the_image(d)); });
 }
 
 bool adaptive_average_pool(Derivation& d) {
   const c10::DimVector& input = d.layout(0).sizes;
   const bool is_line = name_of(d.node).ends_with("1d");
   const int64_t area = (is_line ? 1 : input[input.size() - 2]) * input.back();
+  // Eager takes a mean, and restrides it where the channels are last.
   if (d.result_layout().numel() * area == d.layout(0).numel())
-    return d.give(0, [&] { return (d.gradient() / area).expand(input); });
-  return !is_line &&
-         d.give(0, [&] { return by_backward_op(d, "_adaptive_avg_pool2d_backward", 1); });
+    return spread_evenly(d, d.result_layout().sizes, d.layout(0).strides[1] == 1);
+  return !is_line && d.give(0, [&] {
+    return by_backward_op(d, "_adaptive_avg_pool2d_backward", 1, like_the_image(d));
+  });
 }
 
 // Written as a comparison with the classes, it fuses with the softmax before it.
@@ -106,10 +129,12 @@ bool negative_log_likelihood(Derivation& d) {
   const int64_t ignored = d.constant("ignore_index").toInt();
   if (d.is_tensor(2) || input.rank() != 2 || input.sizes[1] >= kExactInFloat ||
       std::abs(ignored) >= kExactInFloat) {
-    return d.give(0, [&] { return by_backward_op(d, "nll_loss_backward", 5, d.result(1)); });
+    const Layout layout = Layout::contiguous(input.sizes, input.dtype);
+    return d.give(0,
+                  [&] { return by_backward_op(d, "nll_loss_backward", 5, layout, d.result(1)); });
   }
   d.keep(0);
-  return d.give(0, [&] {
+  return d.give_contiguous(0, [&] {
     const int64_t reduction = d.constant("reduction").toInt();
     const Expr target = d.operand(1).call("unsqueeze", {1}).converted();
     Expr g = reduction == at::Reduction::None ? d.gradient().call("unsqueeze", {1}) : d.gradient();
@@ -128,8 +153,8 @@ bool squared_error(Derivation& d) {
   if (d.layout(0).sizes != d.layout(1).sizes) return false;
   const Expr each = gradient_of_each_loss(d) * 2;
   Expr g = (d.operand(0) - d.operand(1)) * each;
-  d.give(0, [&] { return g; });
-  return d.give(1, [&] { return -g; });
+  d.give_contiguous(0, [&] { return g; });
+  return d.give_contiguous(1, [&] { return -g; });
 }
 
 bool logistic_loss(Derivation& d) {
