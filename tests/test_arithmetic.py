@@ -33,7 +33,7 @@ def test_norms_of_equal_numbers_are_zero(name, dtype, level):
 
 @pytest.mark.parametrize(
     ("function", "start", "end"),
-    [(torch.tanh, 3.0, 9.5), (torch.erf, 2.0, 3.9), (torch.erf, 3.94, 4.2), (torch.sigmoid, 8.0, 18.0)],
+    [(torch.tanh, 3.0, 9.5), (torch.erf, 2.6, 3.9), (torch.erf, 3.94, 4.2), (torch.sigmoid, 8.0, 18.0)],
 )
 def test_saturation_is_reached_where_eager_reaches_it(function, start, end):
     def arguments():

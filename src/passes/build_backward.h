@@ -33,7 +33,7 @@ struct Backward {
 struct CompiledBackward {
   BackwardRequest request;
   Backward backward;
-  std::optional<Plan> plan;  // Without one, each node goes through the dispatcher.
+  std::optional<Plan> plan;  // It has taken the graph. Without one, each node is dispatched.
 };
 
 Backward build_backward(const Region& region, const BackwardRequest& request);

@@ -32,6 +32,10 @@ class Differentiator {
 
     const auto forward = std::make_shared<const Graph>(graph_);
     for (const auto& region : regions_) complete(*region, forward);
+    for (size_t i = 0; i + 1 < regions_.size(); ++i) {
+      regions_[i]->next = regions_[i + 1];
+      regions_[i]->followers = regions_.size() - i - 1;
+    }
     int32_t index = 0;
     for (Node& node : std::exchange(graph_.nodes, {})) {
       if (node.taped && !stays_taped[index]) {

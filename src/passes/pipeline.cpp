@@ -147,6 +147,8 @@ Plan make_plan(Graph graph, Direction direction) {
 
   plan.steps.shrink_to_fit();
   plan.notes->ops.shrink_to_fit();
+  plan.notes->step_seconds.reserve(
+      plan.steps.size());  // So that running leaves nothing on the heap.
   if (diagnostics().on_plan)
     diagnostics().on_plan(plan.graph.name + ", from " + plan.graph.origin + "\n" +
                           to_string(plan.graph) + to_string(plan));

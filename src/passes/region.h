@@ -4,6 +4,7 @@
 // engine sums, skips and frees around regions just as it does around eager's ops.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -33,6 +34,11 @@ struct Region {
   // Positions in `saved` of values from inside, other than the root, that depend on an input.
   std::vector<size_t> saved_inside;
   bool eager_saves = false;  // So a second backward is an error.
+
+  // The region of the same graph whose backward mostly runs next, and how many follow in all.
+  std::weak_ptr<const Region> next;
+  size_t followers = 0;
+  mutable std::atomic_flag is_prepared;  // A backward has been built for it ahead of need.
 
   // Built on first need.
   mutable std::mutex mutex;

@@ -8,6 +8,7 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "graph/faults.h"
+#include "ops/derivation.h"
 #include "ops/inference.h"
 #include "passes/build_backward.h"
 #include "runtime/torch_versions.h"
@@ -23,7 +24,7 @@ CompiledBackward compile_backward(const Region& region, const BackwardRequest& r
   if (!request.unfused) {
     try {
       Backward backward = build_backward(region, request);
-      Plan plan = make_plan(backward.graph, Direction::Backward);
+      Plan plan = make_plan(std::exchange(backward.graph, {}), Direction::Backward);
       return {request, std::move(backward), std::move(plan)};
     } catch (const std::exception& error) {
       if (is_out_of_memory(error)) throw;
@@ -54,6 +55,22 @@ std::shared_ptr<const CompiledBackward> backward_for(const Region& region,
     region.backwards.erase(region.backwards.begin());
   }
   return region.backwards.emplace_back(std::move(made));
+}
+
+// What is built stays, and between the large gradients of a long backward it would keep the heap
+// from using their memory again. So many regions are built at once, for their likeliest request.
+void prepare_followers(const Region& first, const BackwardRequest& like) {
+  constexpr size_t kFewestFollowers = 32;
+  if (first.followers < kFewestFollowers || like.unfused || like.create_graph ||
+      first.is_prepared.test_and_set())
+    return;
+  for (auto region = first.next.lock(); region && !region->is_prepared.test_and_set();
+       region = region->next.lock()) {
+    const Layout layout = gradient_layout(region->forward->layout(region->root));
+    backward_for(*region, {.seeds = {{region->root, layout.strides}},
+                           .wanted = std::vector(region->inputs.size(), true),
+                           .autocast = like.autocast});
+  }
 }
 
 // vmap, a mode or a subclass has to see each op.
@@ -155,6 +172,7 @@ class RegionNode : public AutogradNode {
     request.wanted.resize(num_outputs());
     for (size_t i = 0; i < num_outputs(); ++i) request.wanted[i] = task_should_compute_output(i);
     const auto compiled = backward_for(*region_, request);
+    prepare_followers(*region_, request);
 
     const Backward& backward = compiled->backward;
     const size_t seeds = tensors.size();
@@ -165,7 +183,7 @@ class RegionNode : public AutogradNode {
       inputs[i] = tensors[i].defined() ? PlanInput{&tensors[i], {}, &tensors[i]}
                                        : PlanInput{nullptr, numbers_[backward.saved[i - seeds]]};
     }
-    std::vector<at::Tensor> outputs(backward.graph.outputs.size());
+    std::vector<at::Tensor> outputs(backward.targets.size() + backward.shown.size());
     const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
     if (!compiled->plan) {
       run_op_by_op(backward.graph, std::span(tensors).first(seeds), inputs, outputs);

@@ -49,7 +49,7 @@ void run_observed(Workspace& workspace, Interrupter* interrupter) {
   if (!lock) return;
   std::vector<float>& least = plan.notes->step_seconds;
   for (size_t i = 0; i < least.size(); ++i) seconds[i] = std::min(seconds[i], least[i]);
-  least = std::move(seconds);
+  least.assign(seconds.begin(), seconds.end());
 }
 
 void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
