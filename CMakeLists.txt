@@ -23,7 +23,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 if(Python_SOABI MATCHES "^cpython-[0-9]+t" OR Python_VERSION VERSION_GREATER_EQUAL 3.15)
   message(FATAL_ERROR "firesteel needs CPython 3.11 to 3.14 with the GIL, but this is ${Python_SOABI}.")
 endif()
-find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
 include(cmake/Torch.cmake)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
@@ -48,7 +48,8 @@ add_subdirectory(src/kernels)
 # The rooms that know tensors and no Python.
 sources_of(tensor_sources graph ops ops/derivatives passes runtime)
 add_library(firesteel_tensors STATIC ${tensor_sources})
-target_link_libraries(firesteel_tensors PUBLIC firesteel_kernels torch_core OpenMP::OpenMP_CXX)
+# No OpenMP: a second runtime beside torch's crashes. runtime/threads.cpp borrows torch's threads.
+target_link_libraries(firesteel_tensors PUBLIC firesteel_kernels torch_core Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(firesteel_tensors PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>)
 
 if(FIRESTEEL_TESTS)
