@@ -43,6 +43,7 @@ test: build
 
 test-long: build
 	cd tests && $(BIN)/python -m trust.databases
+	cd tests && $(BIN)/python -m trust.raising
 	FIRESTEEL_TEST_PROGRAMS=50000 $(BIN)/pytest --quiet -s tests/trust -k test_generated
 
 test-sanitized: build

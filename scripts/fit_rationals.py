@@ -1,4 +1,4 @@
-"""Print the coefficients of tanh and erf in src/kernels/vector_math.h."""
+"""Print the coefficients of the odd rational functions in src/kernels/vector_math.h."""
 
 import math
 from collections.abc import Callable
@@ -25,15 +25,10 @@ def fit(function: Callable[[float], float], limit: float, above: int, below: int
         print(", ".join(f"{term / limit ** (2 * i):.9e}F" for i, term in enumerate(terms)))
 
 
-def fit_tail_of_erf(start: float, end: float, degree: int) -> None:
-    """Fit log(1 - erf(x)) by a polynomial in x - start."""
-    x = (start + end + (end - start) * np.cos(np.linspace(0, np.pi, 1001))) / 2
-    target = [math.log(math.erfc(value)) for value in x]
-    terms = np.polynomial.polynomial.polyfit(x - start, target, degree)
-    print("tail of erf:", ", ".join(f"{term:.9e}F" for term in terms))
+def twice_tanh_of_half(x: float) -> float:
+    return 2 * math.tanh(x / 2)
 
 
 if __name__ == "__main__":
-    fit(math.tanh, 9.0, 4, 4)
+    fit(twice_tanh_of_half, 9.4, 3, 3)
     fit(math.erf, 3.92, 5, 5)
-    fit_tail_of_erf(2.5, 4.0, 4)

@@ -12,8 +12,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "firesteel" / "tidy"
-# Where the compiler keeps omp.h, which clang-tidy comes without.
-OWN_HEADERS = subprocess.check_output(["c++", "-print-file-name=include"], text=True).strip()
 
 
 def flags_of(command: str) -> list[str]:
@@ -39,7 +37,7 @@ def check(file: Path, flags: list[str]) -> bool:
     stamp = CACHE / hashlib.sha256(identity.encode()).hexdigest()
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", str(file), "--", *flags, f"-idirafter{OWN_HEADERS}"]
+    command = ["clang-tidy", "--quiet", str(file), "--", *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode == 0:
         stamp.touch()

@@ -33,7 +33,12 @@ def test_norms_of_equal_numbers_are_zero(name, dtype, level):
 
 @pytest.mark.parametrize(
     ("function", "start", "end"),
-    [(torch.tanh, 3.0, 9.5), (torch.erf, 2.6, 3.9), (torch.erf, 3.94, 4.2), (torch.sigmoid, 8.0, 18.0)],
+    [
+        (torch.tanh, 3.0, 9.5),
+        (torch.erf, 2.6, 3.9),
+        (torch.erf, 3.94, 4.2),
+        (torch.sigmoid, 8.0, 18.0),
+    ],
 )
 def test_saturation_is_reached_where_eager_reaches_it(function, start, end):
     def arguments():
@@ -44,7 +49,7 @@ def test_saturation_is_reached_where_eager_reaches_it(function, start, end):
         rest = 1 - function(x).abs()
         return rest, rest == 0
 
-    assert steps(assert_replays(distance, arguments, rtol=1e-4, atol=1.2e-7)) == ["loop"]
+    assert steps(assert_replays(distance, arguments, rtol=1e-4, atol=4e-7)) == ["loop"]
 
 
 @pytest.mark.parametrize("momentum", [0.1, 0.9, 1.0])

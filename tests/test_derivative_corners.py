@@ -123,7 +123,10 @@ MOVING = {
 }
 # One infinite operand reaches many results here, and the order of a sum decides which are NaN.
 MIXING = {
-    **{name: [sample(getattr(torch, name), M, dim) for dim in (0, 1)] for name in ("softmax", "log_softmax")},
+    **{
+        name: [sample(getattr(torch, name), M, dim) for dim in (0, 1)]
+        for name in ("softmax", "log_softmax")
+    },
     **alike("_softmax _log_softmax", M, 1, False),
     **alike("_safe_softmax", M, 1, space=aten),
     **alike("cross_entropy_loss", M, CLASSES, space=aten),
@@ -137,7 +140,9 @@ MIXING = {
     **alike("mm", M, (12, 5)),
     **alike("bmm", (2, 3, 4), (2, 4, 5)),
     **alike("addmm", (5,), M, (12, 5)),
-    "matmul": [sample(torch.matmul, *each) for each in ((M, (12, 5)), ((2, 3, 8), M), (HEADS, (4, 8, 3)))],
+    "matmul": [
+        sample(torch.matmul, *each) for each in ((M, (12, 5)), ((2, 3, 8), M), (HEADS, (4, 8, 3)))
+    ],
     "linear": [sample(F.linear, each, M, (8,)) for each in ((5, 12), (2, 3, 12), V)],
     "scaled_dot_product_attention": [
         sample(attend, HEADS, HEADS, HEADS),
@@ -152,18 +157,29 @@ MIXING = {
     "conv2d": [
         sample(F.conv2d, IMAGE, (8, 4, 3, 3), (8,)),
         # Between these two, firesteel puts channels last.
-        sample(lambda x, w, y: F.conv2d(F.conv2d(x, w) + y, w), (2, 8, 6, 6), (8, 8, 1, 1), (2, 8, 6, 6)),
+        sample(
+            lambda x, w, y: F.conv2d(F.conv2d(x, w) + y, w),
+            (2, 8, 6, 6),
+            (8, 8, 1, 1),
+            (2, 8, 6, 6),
+        ),
     ],
 }
 SAMPLES = ELEMENTWISE | MOVING | MIXING
 FINITE = [0.0, -0.0, 0.5, 1.0, -1.0, 3.0, -3.0, 6.0, 20.0, 100.0]
 INFINITE = [math.nan, math.inf, -math.inf]
-EACH = [pytest.param(name, *each, id=f"{name}-{i}") for name in SAMPLES for i, each in enumerate(SAMPLES[name])]
+EACH = [
+    pytest.param(name, *each, id=f"{name}-{i}")
+    for name in SAMPLES
+    for i, each in enumerate(SAMPLES[name])
+]
 
 
 def test_every_rule_has_a_sample():
     overloads = torch.ops.firesteel.ops_that("have a derivative")
-    assert {each.removeprefix("aten::").split(".")[0].rstrip("_") for each in overloads} == set(SAMPLES)
+    assert {each.removeprefix("aten::").split(".")[0].rstrip("_") for each in overloads} == set(
+        SAMPLES
+    )
 
 
 def drawn_from(pool):
@@ -204,14 +220,22 @@ def whole(operation):
 
 def gradients(function, shapes, seed, draw, draw_seed, orders, second=False):
     torch.manual_seed(seed)
-    leaves = [in_order(draw(shape), order).requires_grad_() for shape, order in zip(shapes, itertools.cycle(orders[1:]))]
+    leaves = [
+        in_order(draw(shape), order).requires_grad_()
+        for shape, order in zip(shapes, itertools.cycle(orders[1:]))
+    ]
     results = function(*leaves)
     seeds = [in_order(draw_seed(each.shape).to(each.dtype), orders[0]) for each in results]
     found = torch.autograd.grad(results, leaves, seeds, create_graph=second)
     if second:
         found = [each for each in found if each.requires_grad]
-        found = found and torch.autograd.grad(sum(each.sum() for each in found), leaves, allow_unused=True)
-        return [torch.zeros_like(x) if each is None else each for x, each in itertools.zip_longest(leaves, found)]
+        found = found and torch.autograd.grad(
+            sum(each.sum() for each in found), leaves, allow_unused=True
+        )
+        return [
+            torch.zeros_like(x) if each is None else each
+            for x, each in itertools.zip_longest(leaves, found)
+        ]
     return found
 
 
@@ -237,7 +261,10 @@ def test_corners(name, operation, shapes):
     if name in MIXING:
         # A convolution's kernels differ in whether they multiply a weight with the padding.
         spared = shapes[1:2] if name.startswith("conv") else ()
-        draws = [(each, torch.randn) for each in (torch.zeros, drawn_from([-1.0, 0.0, 1.0]), with_one(math.nan, spared))]
+        draws = [
+            (each, torch.randn)
+            for each in (torch.zeros, drawn_from([-1.0, 0.0, 1.0]), with_one(math.nan, spared))
+        ]
     else:
         anything = drawn_from(FINITE + INFINITE)
         draws = [(anything, torch.randn), (drawn_from(FINITE), anything), (anything, anything)] * 3
@@ -271,7 +298,8 @@ def test_strides(name, operation, shapes):
             sides = replayed(compiled, function, shapes, 0, torch.randn, torch.randn, orders)
             assert_close(*sides)
             ours, eager = (
-                [[s for s, n in zip(each.stride(), each.shape) if n > 1] for each in side] for side in sides
+                [[s for s, n in zip(each.stride(), each.shape) if n > 1] for each in side]
+                for side in sides
             )
             if ours != eager:
                 wrong.append((orders, ours, eager))

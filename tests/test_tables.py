@@ -1,4 +1,4 @@
-"""Tests that walk what the tensor half takes for known. test_derivative_corners.py has the rules."""
+"""Walks the tables of ops. test_derivative_corners.py does so for the derivative rules."""
 
 import itertools
 import re
@@ -15,7 +15,9 @@ TENSOR_FOLDERS = ["graph", "kernels", "ops", "passes", "runtime"]
 
 
 def lines_matching(pattern):
-    files = [path for name in TENSOR_FOLDERS for path in (TESTS.parent / "src" / name).rglob("*.[ch]*")]
+    files = [
+        path for name in TENSOR_FOLDERS for path in (TESTS.parent / "src" / name).rglob("*.[ch]*")
+    ]
     assert files
     return [
         f"{path.name}: {line}"
@@ -51,7 +53,11 @@ def elementwise_overloads():
         name, _, variant = overload.removeprefix("aten::").partition(".")
         op = getattr(getattr(torch.ops.aten, name), variant or "default")
         kinds = [str(each.type) for each in op._schema.arguments if not each.has_default_value()]
-        if kinds.count("Tensor") > 1 and not op._schema.is_mutable and {*kinds} <= {"Tensor", "number", "bool"}:
+        if (
+            kinds.count("Tensor") > 1
+            and not op._schema.is_mutable
+            and {*kinds} <= {"Tensor", "number", "bool"}
+        ):
             yield pytest.param(op, id=overload)
 
 

@@ -47,17 +47,6 @@ FIRESTEEL_INLINE Ints lanes_below(int64_t count, std::integer_sequence<int, I...
   return Ints{I...} < static_cast<int32_t>(count);
 }
 
-FIRESTEEL_INLINE bool any_above(Floats x, float bound) {
-#if defined(__AVX512F__)
-  return _mm512_cmp_ps_mask(x, splat(bound), _CMP_GT_OQ) != 0;
-#elif defined(__AVX2__)
-  return _mm256_movemask_ps(from_bits(x > bound)) != 0;
-#else
-  const Ints above = x > bound;
-  return (above[0] | above[1] | above[2] | above[3]) != 0;
-#endif
-}
-
 FIRESTEEL_INLINE Floats load(const float* from) {
   Floats x;
   __builtin_memcpy(&x, from, sizeof x);

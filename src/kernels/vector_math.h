@@ -62,37 +62,29 @@ FIRESTEEL_INLINE Floats log(Floats x) {
   return x < 0 ? splat(__builtin_nanf("")) : y;
 }
 
-// The coefficients of tanh and erf come from scripts/fit_rationals.py. Programs subtract both from
-// 1, so in their tails it is that distance which is computed, and the last bit is right.
+// The rational functions of tanh and erf come from scripts/fit_rationals.py. Programs subtract both
+// from 1, so neither may reach it early.
+//
+// With tanh(x / 2) = a / b, tanh(x) is 2ab / (a^2 + b^2), and its distance from 1 is (b - a)^2 over
+// the same. Taking that from 1 gets the last bit of the tail right.
 FIRESTEEL_INLINE Floats tanh(Floats x) {
-  constexpr float kTail = 3.5F * 3.5F;
-  const Floats z = x * x;
-  const Floats p =
-      polynomial(z, 1.F, 1.338101536e-01F, 3.495575879e-03F, 2.060888179e-05F, 1.335439047e-08F);
-  const Floats q =
-      polynomial(z, 1.F, 4.671433096e-01F, 2.587693567e-02F, 3.285614798e-04F, 7.776445689e-07F);
-  if (!any_above(z, kTail)) [[likely]]
-    return x * p / q;
-  const Ints is_far = z > kTail;
-  const Floats ratio =
-      (is_far ? splat(2) : x * p) / (is_far ? exp(2 * at_most(abs(x), splat(10))) + 1 : q);
-  return is_far ? with_sign_of(x, 1 - ratio) : ratio;
+  const Floats m = at_most(abs(x), splat(9.4F)), z = m * m;
+  const Floats twice_a =
+      m * polynomial(z, 1.F, 3.144400082e-02F, 1.586646474e-04F, 8.393316650e-08F);
+  const Floats b = polynomial(z, 1.F, 1.147772441e-01F, 1.390140874e-03F, 2.698386154e-06F);
+  const Floats product = twice_a * b, gap = mul_add(twice_a, splat(-0.5F), b), square = gap * gap;
+  // The smaller of the two shares is the more exact.
+  const Floats share = at_most(product, square) / (product + square);
+  return with_sign_of(x, square < product ? 1 - share : share);
 }
 
 FIRESTEEL_INLINE Floats erf(Floats x) {
-  constexpr float kTail = 2.5F * 2.5F;
-  const Floats z = x * x;
+  const Floats m = at_most(abs(x), splat(4)), z = m * m;
   const Floats p = polynomial(z, 1.128379146e+00F, 1.904053785e-01F, 5.274856748e-02F,
                               3.765568143e-03F, 2.848812978e-04F, 2.050090629e-06F);
   const Floats q = polynomial(z, 1.F, 5.020751142e-01F, 1.141086517e-01F, 1.496911763e-02F,
                               1.162523145e-03F, 3.809167672e-05F);
-  const Floats y = x * p / q;
-  if (!any_above(z, kTail)) [[likely]]
-    return y;
-  const Floats rest =
-      exp(polynomial(at_most(abs(x), splat(4)) - 2.5F, -7.806818346e+00F, -5.352574869e+00F,
-                     -9.444848769e-01F, -9.667235790e-03F, 1.110703331e-03F));
-  return z > kTail ? with_sign_of(x, 1 - rest) : y;
+  return with_sign_of(x, m > 3.9192058F ? splat(1) : at_most(m * p / q, splat(0x1.fffffep-1F)));
 }
 
 // sin(x + quarter_turns * pi / 2), for quarter_turns of 0 or 1.

@@ -80,6 +80,20 @@ void sum_in_place(Group& group) {
   }
 }
 
+// Lets steps read the source of a copy, such as one that is there to give a gradient its strides.
+void skip_copies(Group& group) {
+  // A later step might have overwritten the source.
+  if (!std::ranges::all_of(group.definitions, &Group::Definition::fresh)) return;
+  for (Group::Step& step : group.steps) {
+    if (step.per_row || kernels::info(step.form.kind).needs_rows) continue;
+    for_each_term(step.form, [&](Term& term) {
+      if (term.kind != Term::Kind::Step) return;
+      const Group::Step& source = group.steps[term.index];
+      if (source.form.kind == StepKind::Copy && !source.per_row) term = source.form.operands[0];
+    });
+  }
+}
+
 class LoopBuilder {
  public:
   LoopBuilder(const Graph& graph, Group group) : graph_(graph), group_(std::move(group)) {}
@@ -87,6 +101,7 @@ class LoopBuilder {
   FusedLoop build() {
     if (group_.definitions.empty()) return {};
     sum_in_place(group_);
+    skip_copies(group_);
     combine_pairs(group_);
     readers_ = count_readers(group_);
     add_streams();

@@ -17,7 +17,6 @@ import warnings
 import firesteel
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
-
 from trust.databases import invocations
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
@@ -27,20 +26,32 @@ NUMBERS += [0.0, -1.5, 300.0, 7e4, 3.4e38, -3.4e38, 1e300, math.inf, -math.inf, 
 M, ROW, IMAGE, VOLUME = (4, 4), (4,), (4, 4, 4, 4), (4, 4, 4, 4, 4)
 PLAIN = {"int": 1, "SymInt": 1, "float": 0.5, "number": 1, "bool": False, "List[int]": [1]}
 # Arguments that a schema says too little about. A tuple is the shape of a tensor.
-NORM = dict.fromkeys(["weight", "bias", "running_mean", "running_var", "save_mean", "save_invstd"], ROW)
+NORM = dict.fromkeys(
+    ["weight", "bias", "running_mean", "running_var", "save_mean", "save_invstd"], ROW
+)
 POOL = {"kernel_size": [1, 1], "stride": [1, 1], "padding": [0, 0], "dilation": [1, 1]}
 CONVOLUTION = {**POOL, "output_padding": [0, 0], "bias": None, "bias_sizes": None}
 HINTS = {
-    "view _unsafe_view reshape expand broadcast_to repeat": {"size": [4, 4], "shape": [4, 4], "repeats": [1, 2]},
+    "view _unsafe_view reshape expand broadcast_to repeat": {
+        "size": [4, 4],
+        "shape": [4, 4],
+        "repeats": [1, 2],
+    },
     "unflatten split_with_sizes": {"sizes": [2, 2], "split_sizes": [2, 2]},
     "permute": {"dims": [1, 0]},
     "pad constant_pad_nd": {"pad": [1, 1]},
     "layer_norm rms_norm": {"normalized_shape": [4]},
     "batch_norm native_batch_norm instance_norm": NORM,
     "native_batch_norm_backward": {**NORM, "output_mask": [True] * 3},
-    "convolution convolution_backward": {**CONVOLUTION, "weight": (4, 4, 1, 1), "output_mask": [True, True, False]},
+    "convolution convolution_backward": {
+        **CONVOLUTION,
+        "weight": (4, 4, 1, 1),
+        "output_mask": [True, True, False],
+    },
     "avg_pool2d_backward max_pool2d_with_indices_backward": POOL,
-    "adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d": {"output_size": [2, 2]},
+    "adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d": {
+        "output_size": [2, 2]
+    },
     "adaptive_avg_pool3d": {"output_size": [2, 2, 2]},
     "im2col": POOL,
     "slice_backward": {"input_sizes": [4, 4], "start": 0, "end": 4},
@@ -83,13 +94,17 @@ def from_schema(op, dtype, shape, others):
         if kind == "List[number]":
             value = [1, 1]
         elif name in hints and not (kind == "Tensor" and hints[name] == 0):
-            value = torch.ones(hints[name], dtype=dtype) if isinstance(hints[name], tuple) else hints[name]
+            value = (
+                torch.ones(hints[name], dtype=dtype)
+                if isinstance(hints[name], tuple)
+                else hints[name]
+            )
         elif name in ("mask", "condition", "indices") and kind == "Tensor":
             value = torch.ones(shape, dtype=torch.int64 if name == "indices" else torch.bool)
         elif kind in ("Tensor", "List[Tensor]"):
             value = tensor if kind == "Tensor" else [tensor, tensor.clone()]
         elif name == "dtype":
-            value = others[1]
+            value = torch.int32 if "linspace" in op._schema.name else others[1]
         elif kind in ("number", "Optional[number]"):
             value = 2 if name in ("ord", "max_val") else 1
         elif declared.has_default_value():
@@ -106,9 +121,16 @@ def from_schema(op, dtype, shape, others):
 def calls_from_schema(op, dtypes):
     """For each dtype and each kind of further operand, the first call that succeeds."""
     for dtype in dtypes:
-        for other_shape, other_dtype in [(None, dtype), ((), dtype), ((), torch.float64), (None, torch.float64)]:
-            for shape in (M, ROW, (4, 4, 4), IMAGE, VOLUME):
-                call = from_schema(op, dtype, shape, (shape if other_shape is None else (), other_dtype))
+        for other_shape, other_dtype in [
+            (None, dtype),
+            ((), dtype),
+            ((), torch.float64),
+            (None, torch.float64),
+        ]:
+            for shape in (M, ROW, (4, 4, 4), IMAGE, VOLUME, ()):
+                call = from_schema(
+                    op, dtype, shape, (shape if other_shape is None else (), other_dtype)
+                )
                 if attempt(lambda: op(*copy(call[0]), **copy(call[1]))) is None:
                     yield call
                     break
@@ -156,7 +178,10 @@ def with_other_numbers(op, call):
 
         for kind in (int, float):
             small = (-2, -3, -4) if declared.name == "min_val" else (2, 3, 4)
-            yield [replaced(kind(n)) for n in small], [replaced(n) for n in NUMBERS if type(n) is kind]
+            yield (
+                [replaced(kind(n)) for n in small],
+                [replaced(n) for n in NUMBERS if type(n) is kind],
+            )
 
 
 class Checker:
@@ -195,7 +220,9 @@ class Checker:
                 except Exception as escaped:
                     got = f"{type(escaped).__name__}, past the handler"
                 if (got, count.item()) != (error, int(writes)):
-                    self.mismatches.append(f"{label}: {got} and {count} writes, not {error}, on {call}")
+                    self.mismatches.append(
+                        f"{label}: {got} and {count} writes, not {error}, on {call}"
+                    )
 
 
 def main(is_sample):
@@ -210,7 +237,9 @@ def main(is_sample):
         if not torch._C._dispatch_has_kernel(overload) or "Dimname" in str(op._schema):
             continue
         calls = list(calls_from_schema(op, DTYPES))
-        for call in random.Random(overload).sample(calls, min(len(calls), 6)) if is_sample else calls:
+        for call in (
+            random.Random(overload).sample(calls, min(len(calls), 6)) if is_sample else calls
+        ):
             met.add(family(overload))
             checker.check(overload, op, [call], with_other_data(call))
             for harmless, hostile in with_other_numbers(op, call) if overload in changing else ():
@@ -223,7 +252,9 @@ def main(is_sample):
             continue
         torch.manual_seed(0)
         for dtype in (torch.float32, torch.int64):
-            samples = entry.sample_inputs("cpu", dtype) if entry.supports_dtype(dtype, "cpu") else ()
+            samples = (
+                entry.sample_inputs("cpu", dtype) if entry.supports_dtype(dtype, "cpu") else ()
+            )
             for each in itertools.islice(samples, 6 if is_sample else None):
                 call = [each.input, *each.args], each.kwargs
                 checker.check(entry.full_name, entry.op, [call], with_other_data(call))
