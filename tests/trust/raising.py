@@ -60,11 +60,15 @@ HINTS = {
     "bilinear": {"weight": (4, 4, 4)},
     "lstm_cell": {"w_ih": (16, 4), "w_hh": (16, 4)},
     "gru_cell": {"w_ih": (12, 4), "w_hh": (12, 4)},
-    "linspace arange randint": {"start": 0, "low": 0},
+    "upsample_nearest1d": {"output_size": [2]},
+    "to": {"device": torch.device("cpu")},
+    "meshgrid": {"indexing": "ij"},
+    "linspace arange randint randint_like": {"start": 0, "low": 0},
     "_amp_foreach_non_finite_check_and_unscale": {"found_inf": (), "inv_scale": ()},
     "_foreach_addcmul _foreach_addcdiv": {"scalars": (2,)},
 }
 HINTS = {name: hints for names, hints in HINTS.items() for name in names.split()}
+BY_TYPE = {("ord", "str"): "nuc", ("split_size", "List[int]"): [2, 2]}
 
 
 def family(overload):
@@ -93,6 +97,10 @@ def from_schema(op, dtype, shape, others):
         tensor = torch.ones(others[0], dtype=others[1]) if index else torch.ones(shape, dtype=dtype)
         if kind == "List[number]":
             value = [1, 1]
+        elif (name, kind) in BY_TYPE:
+            value = BY_TYPE[name, kind]
+        elif name == "max" and kind == "Optional[Tensor]":
+            value = tensor
         elif name in hints and not (kind == "Tensor" and hints[name] == 0):
             value = (
                 torch.ones(hints[name], dtype=dtype)
@@ -237,10 +245,11 @@ def main(is_sample):
         if not torch._C._dispatch_has_kernel(overload) or "Dimname" in str(op._schema):
             continue
         calls = list(calls_from_schema(op, DTYPES))
+        checker.counts["overloads" if calls else "overloads without a call"] += 1
+        met.update([family(overload)] if calls else [])
         for call in (
             random.Random(overload).sample(calls, min(len(calls), 6)) if is_sample else calls
         ):
-            met.add(family(overload))
             checker.check(overload, op, [call], with_other_data(call))
             for harmless, hostile in with_other_numbers(op, call) if overload in changing else ():
                 checker.check(overload, op, harmless, hostile)
@@ -268,7 +277,7 @@ def main(is_sample):
     checker.mismatches += [f"{name} was never called" for name in sorted(families - met)]
     for mismatch in checker.mismatches:
         print("MISMATCH:", " ".join(mismatch.split())[:300])
-    print(f"{len(met)} ops: {dict(checker.counts)}")
+    print(f"{len(families)} ops: {dict(checker.counts)}")
     return 1 if checker.mismatches else 0
 
 
