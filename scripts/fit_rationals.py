@@ -25,6 +25,10 @@ def fit(function: Callable[[float], float], limit: float, above: int, below: int
         print(", ".join(f"{term / limit ** (2 * i):.9e}F" for i, term in enumerate(terms)))
 
 
+def twice_tanh_of_half(x: float) -> float:
+    return 2 * math.tanh(x / 2)
+
+
 if __name__ == "__main__":
-    fit(math.tanh, 9.0, 4, 4)
+    fit(twice_tanh_of_half, 9.4, 3, 3)
     fit(math.erf, 3.92, 5, 5)

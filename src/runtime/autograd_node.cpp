@@ -1,12 +1,14 @@
 // A region's node in torch's autograd. Each one owns the values that its own call saved.
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/util/strides.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "graph/faults.h"
+#include "ops/derivation.h"
 #include "ops/inference.h"
 #include "passes/build_backward.h"
 #include "runtime/torch_versions.h"
@@ -22,7 +24,7 @@ CompiledBackward compile_backward(const Region& region, const BackwardRequest& r
   if (!request.unfused) {
     try {
       Backward backward = build_backward(region, request);
-      Plan plan = make_plan(backward.graph, Direction::Backward);
+      Plan plan = make_plan(std::exchange(backward.graph, {}), Direction::Backward);
       return {request, std::move(backward), std::move(plan)};
     } catch (const std::exception& error) {
       if (is_out_of_memory(error)) throw;
@@ -55,10 +57,51 @@ std::shared_ptr<const CompiledBackward> backward_for(const Region& region,
   return region.backwards.emplace_back(std::move(made));
 }
 
+// What is built stays, and between the large gradients of a long backward it would keep the heap
+// from using their memory again. So many regions are built at once, for their likeliest request.
+void prepare_followers(const Region& first, const BackwardRequest& like) {
+  constexpr size_t kFewestFollowers = 32;
+  if (first.followers < kFewestFollowers || like.unfused || like.create_graph ||
+      first.is_prepared.test_and_set())
+    return;
+  for (auto region = first.next.lock(); region && !region->is_prepared.test_and_set();
+       region = region->next.lock()) {
+    const Layout layout = gradient_layout(region->forward->layout(region->root));
+    backward_for(*region, {.seeds = {{region->root, layout.strides}},
+                           .wanted = std::vector(region->inputs.size(), true),
+                           .autocast = like.autocast});
+  }
+}
+
 // vmap, a mode or a subclass has to see each op.
 bool needs_dispatcher(const at::Tensor& gradient) {
   return at::isTensorSubclassLike(gradient) || !Layout::of(gradient).plain ||
          autograd::isFwGradDefined(gradient);
+}
+
+// A sparse gradient stays sparse as far as the ops take it, as in eager. If one does not, the
+// backward starts again from dense seeds.
+void run_op_by_op(const Graph& graph, std::span<at::Tensor> seeds,
+                  std::span<const PlanInput> inputs, std::span<at::Tensor> outputs) {
+  try {
+    return run_unfused(graph, inputs, outputs);
+  } catch (const c10::Error& error) {
+    const auto is_strided = [](const at::Tensor& seed) { return seed.layout() == c10::kStrided; };
+    if (is_out_of_memory(error) || std::ranges::all_of(seeds, is_strided)) throw;
+  }
+  for (at::Tensor& seed : seeds) seed = seed.to_dense();
+  run_unfused(graph, inputs, outputs);
+}
+
+// The engine looks only at what leaves a node, and a later rule may drop a NaN.
+void check_for_nan(const Graph& forward, std::span<const int32_t> nodes,
+                   std::span<const at::Tensor> gradients) {
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const c10::AutoGradMode grad_mode(false);
+    TORCH_CHECK(!gradients[i].isnan()._is_any_true().item<bool>(),
+                "Function 'FiresteelBackward' returned nan values in the gradient of ",
+                forward.nodes[nodes[i]].op.schema().name(), ".");
+  }
 }
 
 // With the same strides, even if elements overlap or lie apart.
@@ -109,11 +152,15 @@ class RegionNode : public AutogradNode {
     autograd::variable_list results(num_outputs());
     BackwardRequest request = {.create_graph = c10::GradMode::is_enabled()};
     std::vector<at::Tensor> tensors;
-    request.unfused = at::SavedTensorDefaultHooks::get_hooks().has_value();
+    request.shows_gradients =
+        autograd::AnomalyMode::is_enabled() && autograd::AnomalyMode::should_check_nan();
+    request.unfused =
+        request.shows_gradients || at::SavedTensorDefaultHooks::get_hooks().has_value();
+    if (at::autocast::is_autocast_enabled(c10::kCPU))
+      request.autocast = at::autocast::get_autocast_dtype(c10::kCPU);
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) continue;
       at::Tensor& gradient = tensors.emplace_back(std::move(gradients[i]));
-      if (gradient.layout() != c10::kStrided) gradient = gradient.to_dense();
       const bool is_special = needs_dispatcher(gradient);
       request.unfused |= is_special;
       request.seeds.push_back({for_root_ ? region_->root : region_->saved[region_->saved_inside[i]],
@@ -125,6 +172,7 @@ class RegionNode : public AutogradNode {
     request.wanted.resize(num_outputs());
     for (size_t i = 0; i < num_outputs(); ++i) request.wanted[i] = task_should_compute_output(i);
     const auto compiled = backward_for(*region_, request);
+    prepare_followers(*region_, request);
 
     const Backward& backward = compiled->backward;
     const size_t seeds = tensors.size();
@@ -135,14 +183,16 @@ class RegionNode : public AutogradNode {
       inputs[i] = tensors[i].defined() ? PlanInput{&tensors[i], {}, &tensors[i]}
                                        : PlanInput{nullptr, numbers_[backward.saved[i - seeds]]};
     }
-    std::vector<at::Tensor> outputs(backward.targets.size());
+    std::vector<at::Tensor> outputs(backward.targets.size() + backward.shown.size());
     const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
     if (!compiled->plan) {
-      run_unfused(backward.graph, inputs, outputs);
+      run_op_by_op(backward.graph, std::span(tensors).first(seeds), inputs, outputs);
     } else {
       run_plan(*compiled->plan, inputs, outputs);
     }
-    for (size_t i = 0; i < outputs.size(); ++i)
+    check_for_nan(*region_->forward, backward.shown,
+                  std::span(outputs).subspan(backward.targets.size()));
+    for (size_t i = 0; i < backward.targets.size(); ++i)
       results[backward.targets[i]] = std::move(outputs[i]);
     return results;
   }
