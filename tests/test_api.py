@@ -111,6 +111,27 @@ def test_each_call_counts_once_and_reset_forgets():
     assert firesteel.stats(f).recordings == 1
 
 
+def test_stats_tell_where_the_work_is_done():
+    def f(x):
+        y = (x * 2).sin().t()
+        return y.cumsum(0), y.tolist()
+
+    compiled, other = firesteel.compile(f), assert_replays(torch.cos, randn(2))
+    for _ in range(3):
+        compiled(torch.randn(2, 2))
+    stats = firesteel.stats(compiled)
+    assert (stats.replays, stats.residual_calls, stats.direct_calls) == (2, 0, 3)
+    assert (stats.fused_ops, stats.dispatched_ops) == (4, 2)
+    assert firesteel.stats().fused_ops == 4 + firesteel.stats(other).fused_ops == 6
+
+    losses = [other(torch.randn(2, requires_grad=True)).sum() for _ in range(2)]
+    before = firesteel.stats(other).fused_ops
+    losses[1].backward()
+    assert firesteel.stats(other).fused_ops > before
+    firesteel.reset()
+    assert firesteel.stats(other).fused_ops == firesteel.stats().dispatched_ops == 0
+
+
 def test_fullgraph_names_the_line_and_cannot_be_swallowed(capsys):
     def f(x):
         try:

@@ -23,6 +23,10 @@ class Stats(NamedTuple):
     """Why the latest fallback was one."""
     direct_calls: int
     """Real calls that ran none of the program's Python. Each ends a graph."""
+    fused_ops: int
+    """Ops that replays and their backward passes ran in firesteel's own kernels."""
+    dispatched_ops: int
+    """Ops that they gave to torch's dispatcher or to a back end. Views count in neither."""
 
     @property
     def calls(self) -> int:

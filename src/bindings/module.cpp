@@ -3,6 +3,7 @@
 #include "bindings/diagnostics.h"
 #include "kernels/kernels.h"
 #include "policy/marks.h"
+#include "python/building.h"
 #include "runtime/forks.h"
 
 namespace firesteel {
@@ -12,8 +13,10 @@ PyObject* stats(PyObject* /*module*/, PyObject* compiled) {
   return at_boundary([&] {
     const Stats& counts = compiled == Py_None ? process_stats() : function_of(compiled).stats();
     const char* reason = counts.last_fallback.empty() ? nullptr : counts.last_fallback.c_str();
-    return checked(Py_BuildValue("KKKKzK", counts.replays, counts.recordings, counts.fallbacks,
-                                 counts.residual_calls, reason, counts.direct_calls));
+    const OpCounts& ops =
+        compiled == Py_None ? op_counts_of_process() : *function_of(compiled).op_counts();
+    return tuple_of(counts.replays, counts.recordings, counts.fallbacks, counts.residual_calls,
+                    reason, counts.direct_calls, ops.fused.load(), ops.dispatched.load());
   });
 }
 

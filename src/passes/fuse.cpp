@@ -73,6 +73,9 @@ class Scheduler {
       std::ranges::sort(nodes_[position]);
       for (const int32_t index : nodes_[position]) {
         const Node& node = graph_.nodes[index];
+        const bool is_dispatched = std::holds_alternative<DispatchedNode>(steps_[position].work);
+        if (!node.region && !is_view(graph_, node))
+          ++(is_dispatched ? plan.dispatched_ops : plan.fused_ops);
         plan.notes->ops.push_back({&node.op.schema().name(),
                                    node.results.empty() ? kNoValue : node.results[0],
                                    static_cast<int32_t>(plan.steps.size())});

@@ -100,6 +100,7 @@ struct Plan {
   int32_t slot_count = 0;
   int64_t arena_bytes = 0;
   int64_t cost = 0;  // Roughly, the elements touched; dispatching counts as some.
+  uint32_t fused_ops = 0, dispatched_ops = 0;  // Without views.
   bool dispatches = false;
   std::unique_ptr<PlanNotes> notes = std::make_unique<PlanNotes>();
 };

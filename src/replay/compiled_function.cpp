@@ -35,12 +35,21 @@ void reset_all() {
   ++resets;
   advance_policy_epoch();
   process_stats() = {};
+  op_counts_of_process().fused = op_counts_of_process().dispatched = 0;
   forget_recent_traces();
 }
 
 Stats& CompiledFunction::stats() {
-  if (std::exchange(resets_, resets) != resets) stats_ = {};
+  if (std::exchange(resets_, resets) != resets) {
+    stats_ = {};
+    op_counts_->fused = op_counts_->dispatched = 0;
+  }
   return stats_;
+}
+
+const std::shared_ptr<OpCounts>& CompiledFunction::op_counts() {
+  stats();
+  return op_counts_;
 }
 
 void CompiledFunction::renew_trace(PyObject* target) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "runtime/op_counts.h"
 #include "trace/trace.h"
 
 namespace firesteel {
@@ -37,6 +38,8 @@ class CompiledFunction {
   void count_fallback(PyObject* target, const std::string& reason);
 
   Stats& stats();
+  // Apart from the other counts, because a backward may add to them from any thread.
+  const std::shared_ptr<OpCounts>& op_counts();
   [[nodiscard]] const Trace* trace() const { return trace_.get(); }
   // The segments, the fallbacks and why it gave up, as Python data.
   Ref export_for(PyObject* target);
@@ -63,6 +66,7 @@ class CompiledFunction {
   uint64_t calls_in_vain_ = 0;
   std::map<std::string, uint64_t, std::less<>> fallbacks_;  // By reason.
   Stats stats_;
+  std::shared_ptr<OpCounts> op_counts_ = std::make_shared<OpCounts>();
 };
 
 }  // namespace firesteel

@@ -144,7 +144,10 @@ const Segment* Walk::replay() {
     } catch (const std::exception& error) {
       give_up_in_checks(error);
     }
-    if (passed && run_program(*segment, attempt)) return segment;
+    if (passed && run_program(*segment, attempt)) {
+      ++segment->notes.replays;
+      return segment;
+    }
     registers_.resize(inputs);
     if (passed) break;
   }
@@ -154,14 +157,16 @@ const Segment* Walk::replay() {
 // False if the interpreter has to do the segment's work.
 bool Walk::run_program(const Segment& segment, Program::Attempt& attempt) {
   const Timing& timing = segment.timing;
+  if (!segment.program) return true;
   if (!timing.updates.empty() && has_other_threads() && attempt.may_let_threads_run()) {
     // The next recording keeps those reads and writes apart from the tensor work.
     trace_->cuts.insert(timing.updates.begin(), timing.updates.end());
     retire(segment, "no other thread could come between a read and a write");
     return false;
   }
+  const CountingOps counting(function_.op_counts());
   switch (attempt.run({!timing.updates.empty(), !timing.moments.empty()})) {
-    case Program::Outcome::Done: ++segment.notes.replays; return true;
+    case Program::Outcome::Done: return true;
     case Program::Outcome::Raised:
       interruption_ = {take_exception(), timing.moments.empty() ? 0 : timing.first_irreversible};
       break;

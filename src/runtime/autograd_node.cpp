@@ -11,6 +11,7 @@
 #include "ops/derivation.h"
 #include "ops/inference.h"
 #include "passes/build_backward.h"
+#include "runtime/op_counts.h"
 #include "runtime/torch_versions.h"
 #include "runtime/workspace.h"
 
@@ -149,6 +150,7 @@ class RegionNode : public AutogradNode {
   autograd::variable_list apply(autograd::variable_list&& gradients) override {
     const std::scoped_lock lock(mutex_);
     TORCH_CHECK(!released_ || !region_->eager_saves, autograd::ERR_BACKWARD_TWICE);
+    const CountingOps counting(op_counts_);
     autograd::variable_list results(num_outputs());
     BackwardRequest request = {.create_graph = c10::GradMode::is_enabled()};
     std::vector<at::Tensor> tensors;
@@ -187,6 +189,9 @@ class RegionNode : public AutogradNode {
     const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
     if (!compiled->plan) {
       run_op_by_op(backward.graph, std::span(tensors).first(seeds), inputs, outputs);
+      count_ops(0, std::ranges::count_if(backward.graph.nodes, [&](const firesteel::Node& node) {
+                  return !is_view(backward.graph, node);
+                }));
     } else {
       run_plan(*compiled->plan, inputs, outputs);
     }
@@ -245,6 +250,7 @@ class RegionNode : public AutogradNode {
   }
 
   std::shared_ptr<const Region> region_;
+  std::shared_ptr<OpCounts> op_counts_ = CountingOps::current();
   std::vector<Saved> tensors_;
   std::vector<c10::Scalar> numbers_;
   bool for_root_;

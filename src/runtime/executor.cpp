@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "runtime/cross_check.h"
+#include "runtime/op_counts.h"
 #include "runtime/workspace.h"
 
 namespace firesteel {
@@ -69,6 +70,7 @@ void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at
     }
   }
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = workspace.tensor(plan.graph.outputs[i]);
+  count_ops(plan.fused_ops, plan.dispatched_ops);
 }
 
 }  // namespace

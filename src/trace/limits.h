@@ -41,5 +41,7 @@ inline constexpr size_t kCallsInVain = 64, kMostCallsPerRetry = 8191;
 // A graph whose sizes change keeps as many plans as have this many nodes in all, within bounds.
 inline constexpr size_t kNodesInPlans = 100'000;
 inline constexpr size_t kFewestPlans = 16, kMostPlans = 256;
+// Each time that a dropped plan is needed again, there is room for one more, up to this.
+inline constexpr size_t kMostRecurringPlans = 4096;
 
 }  // namespace firesteel::limits

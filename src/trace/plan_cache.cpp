@@ -31,19 +31,34 @@ std::shared_ptr<const Plan> PlanCache::some_plan() const {
 
 void PlanCache::keep(std::shared_ptr<Entry> entry) {
   latest_ = entry;
+  const auto hash_of = [](const Entry& of) {
+    size_t hash = 1;
+    for (const int64_t fact : of.facts) hash = combine_hashes(hash, fact);
+    return hash;
+  };
+  const size_t hash = hash_of(*entry);
+  if (!dropped_.empty() && dropped_[hash % dropped_.size()] == hash) ++recurrences_;
   const size_t most =
-      std::clamp(limits::kNodesInPlans / size(), limits::kFewestPlans, limits::kMostPlans);
+      std::clamp(limits::kNodesInPlans / size(), limits::kFewestPlans,
+                 std::min(limits::kMostPlans + recurrences_, limits::kMostRecurringPlans));
   if (entries_.size() < most) {
     entries_.push_back(std::move(entry));
   } else {
     // At random, because sizes come in cycles, and the oldest entry is then the next one needed.
-    entries_[combine_hashes(1, ++evictions_) % most] = std::move(entry);
+    std::shared_ptr<Entry>& place = entries_[combine_hashes(1, ++evictions_) % most];
+    dropped_.resize(4 * limits::kMostRecurringPlans - 3);  // A prime.
+    dropped_[hash_of(*place) % dropped_.size()] = hash_of(*place);
+    place = std::move(entry);
   }
 }
 
 PlanCache::Lookup::~Lookup() {
   // A check failed on the way. The next call of this kind should find that out quickly.
-  if (resizer_ && std::uncaught_exceptions() == 0) cache_.keep(std::move(entry_));
+  if (!resizer_ || std::uncaught_exceptions() != 0) return;
+  try {
+    cache_.keep(std::move(entry_));
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): that call is only slower.
+  }
 }
 
 std::optional<int64_t> PlanCache::Lookup::answer(size_t query) {

@@ -63,6 +63,8 @@ class PlanCache {
   std::vector<std::shared_ptr<Entry>> entries_;
   std::shared_ptr<Entry> latest_;
   uint64_t evictions_ = 0;
+  std::vector<size_t> dropped_;  // Hashes of the facts of dropped entries.
+  size_t recurrences_ = 0;
 };
 
 }  // namespace firesteel

@@ -283,10 +283,10 @@ def case_iterators_escape_in_their_state(jit):
 def case_sorts_by_tensors_and_by_keys(jit):
     @jit
     def f(x):
-        l = [(x[i], i) for i in range(3)]
-        l.sort(reverse=True)
+        pairs = [(x[i], i) for i in range(3)]
+        pairs.sort(reverse=True)
         return (
-            l,
+            pairs,
             sorted(range(3), key=lambda i: x[i]),
             sorted(["b", "a"], key=len),
             max(x.unbind()),

@@ -188,36 +188,36 @@ def case_python_arithmetic_follows_flush_denormal(jit):
 
 
 def case_ordinary_enums_are_captured_whole(jit):
-    class C(enum.Flag):
+    class Bits(enum.Flag):
         A = 1
         B = 2
 
-    class S(str, enum.Enum):
+    class Name(str, enum.Enum):
         X = "x"
 
         def __str__(s):
             return s.value
 
-    class I(enum.IntEnum):
+    class Dim(enum.IntEnum):
         Z = 0
 
-    t = {S.X: 2}
+    t = {Name.X: 2}
     yield from thrice(
         jit(
             lambda x: (
-                C.A | C.B,
-                C.A in (C.A | C.B),
-                f"{S.X}",
-                S.X == "x",
-                S.X in (S.X,),
-                t[S.X],
-                x.sum(I.Z),
-                I.Z + 1,
-                [1, 2][I.Z],
-                str(I.Z),
-                S("x"),
-                "x" == S.X,
-                S.X + "y",
+                Bits.A | Bits.B,
+                Bits.A in (Bits.A | Bits.B),
+                f"{Name.X}",
+                Name.X == "x",
+                Name.X in (Name.X,),
+                t[Name.X],
+                x.sum(Dim.Z),
+                Dim.Z + 1,
+                [1, 2][Dim.Z],
+                str(Dim.Z),
+                Name("x"),
+                "x" == Name.X,
+                Name.X + "y",
             )
         )
     )

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.nn.functional as F
-from cases.calling import attempt
+from cases.calling import attempt, thrice
 from torch import nn
 
 
@@ -269,7 +269,7 @@ def case_request_counter_under_threads(jit):
 
 
 def case_weak_dictionary_loses_a_cleared_value(jit):
-    class O:
+    class Held:
         pass
 
     w = weakref.WeakValueDictionary()
@@ -281,27 +281,27 @@ def case_weak_dictionary_loses_a_cleared_value(jit):
         return x * len(w)
 
     for _ in range(3):
-        hold[1] = w[1] = O()
+        hold[1] = w[1] = Held()
         yield f(torch.ones(1))
 
 
 def case_finalizers_run_in_their_places(jit):
-    class N:
-        def __init__(s, n):
-            s.n = n
+    class Noisy:
+        def __init__(self, n):
+            self.n = n
 
-        def __del__(s):
-            print("del", s.n)
+        def __del__(self):
+            print("del", self.n)
 
     @jit
     def f(x):
-        a = N(1)
-        a = N(2)
+        a = Noisy(1)
+        a = Noisy(2)
         print("mid")
-        l = [N(3), N(4)]
-        l.pop()
+        held = [Noisy(3), Noisy(4)]
+        held.pop()
         x = x + 1
-        del l
+        del held
         print("end")
         return x
 

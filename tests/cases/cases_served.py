@@ -163,11 +163,17 @@ def case_parameter_subclass_is_trained_whole(jit):
         def twice(self):
             return self * 2
 
-    l = nn.Linear(3, 2)
-    l.weight = T(l.weight.detach())
-    opt = torch.optim.AdamW(l.parameters())
+    layer = nn.Linear(3, 2)
+    layer.weight = T(layer.weight.detach())
+    opt = torch.optim.AdamW(layer.parameters())
     step = jit(opt.step)
-    f = jit(lambda x: (l(x) + l.weight.twice().sum(), l.weight.contiguous(), l.weight.t()))
+    f = jit(
+        lambda x: (
+            layer(x) + layer.weight.twice().sum(),
+            layer.weight.contiguous(),
+            layer.weight.t(),
+        )
+    )
     for _ in range(4):
         r = f(torch.randn(3))
         r[0].sum().backward()

@@ -1,7 +1,7 @@
 """Walks the table of models of built-ins, and compares each with CPython on awkward operands.
 
-Sources raise, stop early or start again; items change their container or compare partially. A result
-that is an iterator is advanced a little inside the call, and the rest of the way once it has escaped.
+Sources raise, stop early or start again; items change their container or compare partially. An
+iterator is advanced a little inside the call, and the rest of the way once it has escaped.
 """
 
 import collections

@@ -1,6 +1,6 @@
 """The iteration protocol, and the built-in adapters.
 
-A step takes the default of its `next`, or RAISE. Then a source's StopIteration passes, value and all.
+A step takes the default of its `next`, or RAISE, with which a source's own StopIteration passes.
 """
 
 from itertools import repeat as _repeat

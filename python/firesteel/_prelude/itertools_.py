@@ -1,7 +1,7 @@
 """The iterators of itertools. Each has a state that can be advanced, or built as the real thing.
 
-A source may make a real call in the middle of a step, and the iterator be built for it. The real one
-reads `given` before its source, so the step puts its item there and lets the real one finish.
+A source may make a real call in the middle of a step, and the iterator be built for it. The real
+one reads `given` before its source, so the step puts its item there and lets that one finish.
 """
 
 import itertools as _real

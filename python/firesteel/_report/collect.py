@@ -160,7 +160,7 @@ def _most_saved_on_a_path(report: Report) -> int:
 
 def collect(compiled: Any) -> Report:
     parts, counts = parts_of(compiled), stats(compiled)
-    fields = ("calls", "replays", "recordings", "fallbacks", "residual_calls")
+    fields = ("calls", *(field for field in counts._fields if field != "last_fallback"))
     report = Report(title_of(parts[0]._target), {name: getattr(counts, name) for name in fields})
     points: dict[int, int] = {}
     for part in parts:

@@ -43,6 +43,7 @@ _HINTS = {
     "reads values": "Keep the value in a tensor, or read it after the tensor work.",
     "decide (a|the) shape": "Use a mask or torch.where, which keep the shape fixed.",
     "may raise after": "Do the lookup or the check before random draws and in-place writes.",
+    "may raise for a number": "Pass the number as a tensor.",
     "it raised": "Nothing to do: the error is eager's own.",
     "it warns": "Do what torch's warning asks, and the op joins the graph.",
     "called directly|ends a graph": "This is cheap, but nothing fuses across it. Move it to the "
