@@ -114,6 +114,18 @@ def test_other_threads_run_during_the_graph_of_a_call_that_counts():
     assert firesteel.stats(compiled).replays == replays + 1 and ticks.count(5) > 2
 
 
+def test_a_write_that_depends_on_no_read_ends_no_graph():
+    def f(cache, log, x):
+        for i in range(len(cache)):
+            x = slow(x)
+            cache[i] = x
+            log.append(i)
+
+    with ThreadPoolExecutor(1) as pool:
+        compiled = pool.submit(warmed, f, [None] * 3, [], torch.randn(128, 128)).result()
+    assert description(compiled).count("graph(") == firesteel.stats(compiled).recordings
+
+
 @contextlib.contextmanager
 def ringing(handler):
     # By the processor's time, which a busy machine does not stretch.

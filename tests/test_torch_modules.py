@@ -54,8 +54,9 @@ def test_custom_op_runs_on_every_call():
 
     compiled = assert_replays(f, randn(6))
     assert firesteel.stats(compiled).residual_calls == 6 and len(calls) == 10
-    (found,) = firesteel.explain(compiled).breaks
-    assert found.kind == "residual" and "positives, whose kernel is Python" in found.reason
+    breaks = firesteel.explain(compiled).breaks
+    assert [each.kind for each in breaks] == ["residual"] * 2
+    assert all("positives, whose kernel is Python" in each.reason for each in breaks)
 
 
 def test_a_custom_function_is_inlined_where_it_needs_no_gradient():

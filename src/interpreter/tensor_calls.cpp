@@ -37,7 +37,8 @@ class ArgumentScan {
       tensors.push_back(value);
     } else if (value->form == Form::Scalar) {
       scan_scalar(value, depth);
-    } else if (value->is_sequence() && is_bulk(heap_, value)) {
+    } else if (is_tensor_class(value->type) || as_object(value->type) == "torch:Generator"_object ||
+               (value->is_sequence() && is_bulk(heap_, value))) {
       verdict = std::max(verdict, Verdict::Direct);
     } else if (value->is_sequence() && depth < kDeepest &&
                value->type->tp_iter == builtin_base(value->type)->tp_iter) {
@@ -45,8 +46,6 @@ class ArgumentScan {
       for (const Val& item : value->items) scan(item, depth + 1);
     } else if (value->type == &PySlice_Type) {
       for (const Val& part : slice_parts(heap_, value)) scan(part, depth + 1);
-    } else if (is_tensor_class(value->type) || as_object(value->type) == "torch:Generator"_object) {
-      verdict = std::max(verdict, Verdict::Direct);
     } else if (!is_enum_with_builtin_value(value) && !plainness_of(heap_, {&value, 1}).plain) {
       verdict = Verdict::Residual;
     }

@@ -142,7 +142,7 @@ def test_reference_counts_tell_what_autograd_saved():
 @pytest.mark.parametrize(
     ("mode", "name"),
     [
-        (lambda: torch.device("cpu"), "a torch function mode"),
+        (torch.overrides.BaseTorchFunctionMode, "a torch function mode"),
         (lambda: torch.utils._python_dispatch.BaseTorchDispatchMode(), "a torch dispatch mode"),
         (lambda: torch.autograd.graph.save_on_cpu(), "a saved-tensor hook"),
         (lambda: torch.autograd.forward_ad.dual_level(), "forward-mode differentiation"),
@@ -160,6 +160,10 @@ def test_wrappers_that_share_their_code():
 
     assert dist.all_reduce.__code__ is dist.barrier.__code__ is dist.recv.__code__
     assert torch.optim.Optimizer.zero_grad.__code__ is torch._disable_dynamo(len).__code__
+
+
+def test_what_dynamo_disables_of_torchs_own_is_still_captured():
+    assert_replays(torch.compiler.disable(torch.nn.functional.relu), randn(2))
 
 
 def test_private_names_that_python_uses():

@@ -32,6 +32,7 @@ Model ModelTable::find(PyObject* key) const {
 
 std::vector<PyObject*> ModelTable::keys() const {
   std::vector<PyObject*> keys;
+  keys.reserve(models_.size());
   for (const auto& [key, model] : models_) keys.push_back(key);
   return keys;
 }

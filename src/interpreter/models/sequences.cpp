@@ -134,6 +134,8 @@ bool set_item(Interpreter& vm, const Call& call) {
     return call[2]->is_sequence() ? mutates<"ps">(vm, call) : in_prelude<"assign_slice">(vm, call);
   const std::optional<int64_t> index =
       call[1]->varying && !call[0]->is_virtual() ? std::nullopt : fixed_integer(vm.heap, call[1]);
+  // What follows reads the list for the write's sake, and is no read of the program's.
+  vm.heap.place = 0;
   if (!index || !complete(vm.heap, call[0]) || !item_at(vm.heap, call[0], *index))
     return vm.call_directly(call);
   set_item_at(vm.heap, call[0], *index, call[2]);
@@ -142,6 +144,7 @@ bool set_item(Interpreter& vm, const Call& call) {
 
 bool append(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
+  vm.heap.place = 0;  // As above.
   append_item(vm.heap, call[0], call[1]);
   return vm.give(vm.heap.none());
 }

@@ -4,6 +4,7 @@
 #include "interpreter/folding.h"
 #include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "policy/policy.h"
 #include "policy/python_kernels.h"
 
 namespace firesteel {
@@ -112,6 +113,13 @@ bool leave_profiler_range(Interpreter& vm, const Call& call) {
 }
 
 }  // namespace
+
+bool call_behind_dynamo_patch(Interpreter& vm, const Call& call) {
+  const Val function = own_attribute(vm.heap, call.callee, "_torchdynamo_orig_callable"_id);
+  if (!function || function->type != &PyFunction_Type) return false;
+  return !is_users(function_part(vm.heap, function, kCode)->object.get()) &&
+         vm.call({function, call.arguments, call.keywords});
+}
 
 bool query_tensor(Interpreter& vm, const Call& call) {
   if (!guard_arguments(vm.heap, call)) return vm.call_tensor_op(call);
