@@ -31,6 +31,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these wrongly inside std::string and c10::SmallVector.
   add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread
                       -Wno-maybe-uninitialized)
+else()
+  # A loop that calls the C library stays scalar, whatever its pragma asks.
+  add_compile_options(-Wno-pass-failed)
 endif()
 if(FIRESTEEL_WERROR)
   add_compile_options(-Werror)

@@ -110,7 +110,7 @@ void Interpreter::hand_over_frame() {
     return;
   }
   exit_with_call(finish, Exit::Count::Residual, "the rest of " + name_of_code(code->object.get()),
-                 kIsQuickerInPython, false, handled);
+                 frame.left_to_cpython, false, handled);
   exit.site = {code->object, frame.current().line};
 }
 

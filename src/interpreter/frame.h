@@ -13,8 +13,8 @@ struct Frame {
   bool discards_result = false;
   bool hidden = false;  // The prelude's.
   bool is_users = false;
-  bool is_slow = false;  // As in Junction::slow_codes.
-  int32_t turns = 0;     // Of its loops, in this segment.
+  const char* left_to_cpython = nullptr;  // If set, why CPython is to finish it.
+  int32_t turns = 0;                      // Of its loops, in this segment.
 
   Val& variable(size_t index) { return slots[kFrameHeader + index]; }
   [[nodiscard]] const Instruction& current() const {

@@ -124,8 +124,8 @@ void Interpreter::step() {
   if (has_let_go()) return exit_before_instruction();
   Frame& frame = frames_.back();
   const Instruction& instruction = frame.code->instructions[frame.next_instruction];
-  if ((leaves_to_cpython() || frame.is_slow) && !frame.hidden && !frame.code->is_generator &&
-      instruction.resume_offset >= 0) {
+  if ((leaves_to_cpython() || frame.left_to_cpython != nullptr) && !frame.hidden &&
+      !frame.code->is_generator && instruction.resume_offset >= 0) {
     return hand_over_frame();
   }
   ++frame.next_instruction;
@@ -173,7 +173,7 @@ void Interpreter::push_frame(Vals slots, int32_t next_instruction) {
   const bool hidden = is_prelude(real_globals(slots[kFrameFunction]));
   const Code* code = &decode(slots[kFrameCode]->object.get());
   const bool users = !hidden && is_users(slots[kFrameCode]->object.get());
-  const bool slow = is_slow(slots[kFrameCode]->object.get());
+  const char* slow = is_slow(slots[kFrameCode]->object.get()) ? kIsQuickerInPython : nullptr;
   frames_.push_back({code, std::move(slots), next_instruction, false, hidden, users, slow});
 }
 

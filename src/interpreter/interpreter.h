@@ -95,6 +95,10 @@ class Interpreter {
   bool resume(const Val& generator, const Val& sent, const Val& otherwise);
   bool throw_into(const Val& generator, const Val& exception);
 
+  // If each call would find the container longer, and so need a recording, has CPython finish the
+  // frame that is about to loop over it.
+  bool leaves_loop_to_cpython(const Val& container);
+
   // The exception being handled, or None.
   Val handled_exception();
   // The arguments that super() takes from the innermost frame; empty if there are none.

@@ -1,5 +1,6 @@
 // Whether replaying a segment is quicker than the Python that it replaces.
 #include "interpreter/interpreter.h"
+#include "trace/limits.h"
 
 namespace firesteel {
 namespace {
@@ -32,6 +33,19 @@ Ref code_with_most_checks(const Segment& segment) {
 
 bool Interpreter::is_slow(PyObject* code) const {
   return std::ranges::find(junction_.slow_codes, code, &Ref::get) != junction_.slow_codes.end();
+}
+
+bool Interpreter::leaves_loop_to_cpython(const Val& container) {
+  const auto frame = std::ranges::find(frames_.rbegin(), frames_.rend(), false, &Frame::hidden);
+  if (trace_ == nullptr || trace_->fullgraph || frame == frames_.rend() ||
+      frame->code->is_generator || container->is_virtual() || container->complete ||
+      container->form == Form::Tuple || container->form == Form::Scalar)
+    return false;
+  PyObject* object = container->object.get();
+  const int64_t length = container->form == Form::Deque ? Py_SIZE(object) : size_of(object);
+  if (trace_->growth.count_lengths(object, length) <= limits::kLengthsToUnroll) return false;
+  frame->left_to_cpython = "loops over a container that keeps growing";
+  return true;
 }
 
 void Interpreter::weigh_segment() {

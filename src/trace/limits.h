@@ -22,6 +22,8 @@ inline constexpr size_t kValuesInLooseSnapshot = 256;
 // than this, or has had so many lengths.
 inline constexpr size_t kElementsToGuard = 256;
 inline constexpr size_t kLengthsToGuard = 2;
+// A loop over a container that has grown to so many lengths is left to CPython.
+inline constexpr size_t kLengthsToUnroll = 4;
 
 // A segment ends once it has let go of so many bytes of tensors, which eager would have freed.
 inline constexpr size_t kBytesLetGo = 32 << 20;

@@ -261,3 +261,22 @@ def case_compiled_anew_while_the_earlier_ones_live(jit):
     for i in range(6):
         keep.append(jit(f))
         yield keep[-1](torch.randn(3))
+
+
+def case_loops_over_growing_containers(jit):
+    history, table = [], {}
+
+    def total():
+        return sum(value * value for value in history)
+
+    @jit
+    def f(x):
+        x = x.sin() * total()
+        for key, value in table.items():
+            x = x + key * value
+        return x
+
+    for step in range(14):
+        history.append(step / 10)
+        table[step] = torch.randn(3)
+        yield f(torch.randn(3))

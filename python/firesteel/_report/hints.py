@@ -29,6 +29,8 @@ _HINTS = {
     "marked to run": "Remove the graph_break() or the disable mark if it is no longer needed.",
     "quicker as ordinary": "Move its work on Python data into a function of its own, so that the "
     "tensor work around it is compiled.",
+    "keeps growing": "Move the loop into a function of its own, or give the container to a "
+    "built-in such as sum or torch.stack.",
     "whose kernel is Python": "Its kernel runs eagerly. Written as plain ops, it would be fused.",
     "large or grows": "Nothing to do: the built-in is quicker than guards on each element.",
     "forbidden": "Remove the call, or its forbid_in_graph mark.",

@@ -44,7 +44,8 @@ bool iterate_container(Interpreter& vm, const Call& call) {
   if ((!dict && source->form == Form::Opaque) || bypasses_order) return vm.call_directly(call);
   const Val container = dict ? dict : source;
   const bool is_indexed = source->is_sequence() || source->form == Form::Scalar;
-  if (!is_indexed && !complete(heap, container)) return vm.call_directly(call);
+  if (!vm.leaves_loop_to_cpython(container) && !is_indexed && !complete(heap, container))
+    return vm.call_directly(call);
   const Val iterator = heap.make(ObjectKind::Iterator, iterator_class(source), {source});
   watch_iterator(heap, iterator);
   return vm.give(iterator);
