@@ -95,7 +95,7 @@ TRACERS = {
     "fx": lambda model, example: torch.fx.symbolic_trace(model),
     "dynamo": dynamo,
 }
-if hasattr(torch, "jit"):
+if hasattr(torch.jit, "trace"):
     TRACERS["trace"] = torch.jit.trace
     TRACERS["script"] = lambda model, example: torch.jit.script(model)
 
@@ -170,7 +170,7 @@ def test_as_a_back_end_of_dynamo():
     assert firesteel.stats().replays == 2
 
 
-@pytest.mark.skipif(not hasattr(torch, "jit"), reason="this exporter is built on torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this exporter is built on torch.jit")
 @pytest.mark.parametrize("place", ["whole", "leaf", "part"])
 def test_onnx(place):
     pytest.importorskip("onnx")

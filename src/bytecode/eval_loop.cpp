@@ -6,9 +6,32 @@
 #include <internal/pycore_runtime.h>
 #endif
 
-namespace firesteel {
+#include <atomic>
 
-bool signal_is_pending([[maybe_unused]] PyThreadState* thread) {
+namespace firesteel {
+namespace {
+
+// The thread for which an exception has been put off. Only the main one runs handlers.
+std::atomic<PyThreadState*> is_owed_exception = nullptr;
+
+}  // namespace
+
+void raise_later(Ref exception) {
+  const auto raise = [](void* kept) {
+    is_owed_exception = nullptr;
+    restore_exception(Ref::steal(static_cast<PyObject*>(kept)));
+    return -1;
+  };
+  // A lack of memory may pass too, and was then of no consequence.
+  if (PyErr_GivenExceptionMatches(exception.get(), PyExc_MemoryError) != 0 ||
+      Py_AddPendingCall(raise, exception.get()) != 0)
+    return;
+  exception.release();
+  is_owed_exception = PyThreadState_Get();
+}
+
+bool signal_is_pending(PyThreadState* thread) {
+  if (is_owed_exception.load(std::memory_order_relaxed) == thread) return true;
 #if PY_MINOR_VERSION >= 13
   constexpr uintptr_t kSignalsPending = 1U << 1U;
   return (__atomic_load_n(&thread->eval_breaker, __ATOMIC_RELAXED) & kSignalsPending) != 0;

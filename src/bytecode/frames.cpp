@@ -223,11 +223,15 @@ void fill_generator(PyObject* generator, GeneratorState state, int32_t resume_of
                     std::span<const Ref> slots, PyObject* handled) {
   auto* object = reinterpret_cast<PyGenObject*>(generator);
   if (state == GeneratorState::Running) return;
+  fill(data_of(object), before_resuming(resume_offset), slots);
   if (state == GeneratorState::Finished) {
-    object->gi_frame_state = FRAME_COMPLETED;
+    // Only CPython can clear a frame. At its start it is inside no handler of the program's.
+    object->gi_frame_state = FRAME_CREATED;
+    const Ref nothing =
+        Ref::steal(PyObject_CallMethodOneArg(generator, "throw"_id, PyExc_GeneratorExit));
+    PyErr_Clear();
     return;
   }
-  fill(data_of(object), before_resuming(resume_offset), slots);
   object->gi_exc_state.exc_value = Py_XNewRef(handled);
   object->gi_frame_state = state == GeneratorState::Created ? FRAME_CREATED : FRAME_SUSPENDED;
 #if PY_MINOR_VERSION >= 13

@@ -21,7 +21,7 @@ bool comes_from_sizes(const Val& value, int depth = 0) {
 }  // namespace
 
 Val Recording::compute(const Call& call, uint64_t route, bool varying) {
-  const Ref result = Peek(*this).call(call);
+  const Ref result = Peek(*this).ask(call);
   PyErr_Clear();
   if (!result) return {};
   // Nothing changes while the checks run, so they need to ask each question only once.

@@ -1,6 +1,7 @@
 #include "interpreter/folding.h"
 
 #include "bytecode/code.h"
+#include "bytecode/eval_loop.h"
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/purity.h"
@@ -50,7 +51,9 @@ void inspect(Recording& recording, const Val& value, int depth, Plainness& found
   if (value->form == Form::Scalar) return inspect_scalar(recording, value, found);
   if (value->fixed && is_constant_expression(value->type)) return;
   if (value->fixed && is_class_or_member(value->object.get())) {
-    found.plain = behaves_plainly(recording, value);
+    const Behaviour behaviour = behaviour_of(recording, value);
+    found.plain = behaviour != Behaviour::Own;
+    found.holds_own_text |= behaviour == Behaviour::OwnText;
     return;
   }
   if (is_bulk(recording, value)) {
@@ -153,6 +156,10 @@ Ref Peek::call(const Call& call) {
                                         call.positional(), call.keywords.get()));
 }
 
+Ref Peek::ask(const Call& question) {
+  return call_despite_signals([&] { return call(question); });
+}
+
 Val Peek::adopt(PyObject* result) {
   if (const auto found = originals_.find(result); found != originals_.end())
     return found->second.second;
@@ -189,6 +196,7 @@ Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
   for (size_t i = 0; i < call.arguments.size(); ++i) {
     if (!reads_only_builtin_value(call, i)) inspect(recording, call[i], 0, operands);
   }
+  if (operands.holds_own_text && (operands.holds_numpy || may_print_operands(call))) return {};
   if (operands.plain && operands.bulk) why = FoldFailure::Bulk;
   if (!operands.plain || operands.bulk || reaches_beyond_operands(recording, call)) return {};
   if (operands.varying && operands.dirty) throw NeedsCut();
@@ -198,7 +206,7 @@ Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
     return operands.holds_mutable ? Val() : recording.compute(call, /*route=*/0, /*varying=*/true);
   Peek peek(recording, Peek::Externals::Copied);
   const bool is_numpy = operands.holds_numpy || is_of_numpy(call.callee->object.get());
-  const Ref result = peek.call(is_numpy ? strictly(recording, call) : call);
+  const Ref result = peek.ask(is_numpy ? strictly(recording, call) : call);
   PyErr_Clear();
   if (!result) return {};
   // NumPy's text follows its print options.

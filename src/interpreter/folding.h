@@ -12,6 +12,7 @@ struct Plainness {
   bool dirty = false;
   bool bulk = false;  // As in `is_bulk`. That part has not been looked at, so it is not plain.
   bool holds_numpy = false;
+  bool holds_own_text = false;  // A class or a member that is plain but for how it prints.
 };
 
 // Guards all that it looks at.
@@ -29,6 +30,8 @@ class Peek {
   std::vector<Ref> objects(std::span<const Val> values);
   // Null if it raises.
   Ref call(const Call& call);
+  // The same for a call that has no effects.
+  Ref ask(const Call& call);
   // The value for a result that is plain data, or null. A copy in it becomes its original again.
   Val adopt(PyObject* result);
 

@@ -76,7 +76,7 @@ Val Interpreter::state_of_generator(const Val& generator) {
   if (const Field* twin = generator->find_field(kTwin)) return twin->value;
   // Most generators from outside load data, for which one real call is best. Only fullgraph has no
   // such call to make.
-  Val twin = trace_ != nullptr && trace_->fullgraph ? read_twin(heap, generator) : Val();
+  Val twin = needs_whole_graph() ? read_twin(heap, generator) : Val();
   if (twin) generator->fields.push_back({kTwin, {}, twin});
   return twin;
 }
@@ -95,6 +95,7 @@ bool Interpreter::wake(const Val& generator, const Val& otherwise) {
   running->items = header_of(slots);
   set_state(running, GeneratorState::Running);
   if (generator != state) {
+    for (const Val& slot : std::span(slots).subspan(kFrameHeader)) heap.let_go(slot);
     heap.add_effect(Effect::Kind::Call, {heap.constant(empty_generator_function()), generator});
     set_twin(heap, generator, running);
   }

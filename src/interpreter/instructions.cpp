@@ -172,8 +172,10 @@ void Interpreter::jump(const Instruction& instruction) {
       break;
     default: break;
   }
-  if (!taken) return;
   Frame& frame = frames_.back();
+  if (frame.is_users && instruction.op != Op::Jump && instruction.op != Op::JumpIfExhausted)
+    heap.note_branch();
+  if (!taken) return;
   if (instruction.argument < frame.next_instruction) ++frame.turns;
   frame.next_instruction = instruction.argument;
 }

@@ -133,8 +133,10 @@ void Interpreter::step() {
   nested_calls_ = 0;
   heap.place = reinterpret_cast<uintptr_t>(&instruction);
   if (const std::pair line(frame.code, instruction.line);
-      frame.is_users && std::exchange(last_line_, line) != line)
+      frame.is_users && std::exchange(last_line_, line) != line) {
     site_index();
+    heap.note_new_line();
+  }
   const auto progress = [&] {
     return std::tuple(frames_.size(),
                       frames_.empty() ? 0 : frames_.back().slots.size() + consumed_.size(),

@@ -99,6 +99,8 @@ class Interpreter {
   // frame that is about to loop over it.
   bool leaves_loop_to_cpython(const Val& container);
 
+  [[nodiscard]] bool needs_whole_graph() const { return trace_ != nullptr && trace_->fullgraph; }
+
   // The exception being handled, or None.
   Val handled_exception();
   // The arguments that super() takes from the innermost frame; empty if there are none.

@@ -55,9 +55,11 @@ void Interpreter::watch_lifetime(const Val& input) {
   input->is_watched = remains.is_noticed || has_finalizer(input->type);
   if (input->is_watched) {
     watched_.push_back(input);
-  } else if (remains.tensor_bytes > limits::kBytesLetGo / 32) {
-    heavy_.emplace_back(input, remains.tensor_bytes);
+    return;
   }
+  if (remains.tensor_bytes > limits::kBytesLetGo / 32)
+    heavy_.emplace_back(input, remains.tensor_bytes);
+  if (input->form != Form::Scalar && !input->unread) heap.guard(Check::Kind::DiesUnnoticed, input);
 }
 
 // The largest is left out. It is mostly the start of a chain, which needs less memory when fused.

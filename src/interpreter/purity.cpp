@@ -34,23 +34,29 @@ bool is_of_enum_module(PyObject* function) {
   return PyFunction_GET_GLOBALS(function) == "enum:__dict__"_object;
 }
 
-bool has_plain_methods(Recording& recording, PyTypeObject* type, bool is_enum) {
-  // Marks the class, so that each recording looks once.
+Behaviour behaviour_of_instances(Recording& recording, PyTypeObject* type, bool is_enum) {
+  // The class keeps the answer, so that each recording looks once.
   const Val owner = recording.constant(type);
-  if (owner->position == 0) {
-    const auto is_plain = [&](PyObject* name) {
-      const Val method = recording.lookup(type, name);
-      if (!method || method->is(Py_None) || owner_of(method->object.get()) != nullptr) return true;
-      return is_enum && method->type == &PyFunction_Type &&
-             is_of_enum_module(recording.fix(method));
-    };
-    owner->position = std::ranges::all_of(special_names(), is_plain) ? 1 : -1;
+  if (owner->position != 0) return Behaviour(owner->position);
+  Behaviour found = Behaviour::Plain;
+  for (PyObject* name : special_names()) {
+    const Val method = recording.lookup(type, name);
+    if (!method || method->is(Py_None) || owner_of(method->object.get()) != nullptr ||
+        (is_enum && method->type == &PyFunction_Type && is_of_enum_module(recording.fix(method))))
+      continue;
+    const bool prints = is_one_of(text_of(name), "__repr__ __str__ __format__");
+    found = std::max(found, prints ? Behaviour::OwnText : Behaviour::Own);
   }
-  return owner->position > 0;
+  owner->position = static_cast<int64_t>(found);
+  return found;
 }
 
-bool is_plain_member(Recording& recording, const Val& member) {
-  if (!has_plain_methods(recording, member->type, true)) return false;
+bool is_constant(PyObject* value) {
+  return PyTuple_CheckExact(value) ? std::ranges::all_of(tuple_items(value), is_constant)
+                                   : is_value_type(Py_TYPE(value));
+}
+
+bool has_plain_value(Recording& recording, const Val& member) {
   // The operators of flags make new members, through this.
   if (recording.is_subtype(member->type, as_type("enum:Flag"_object))) {
     const Ref make = checked(PyObject_GetAttr(as_object(member->type), "_missing_"_id));
@@ -59,7 +65,7 @@ bool is_plain_member(Recording& recording, const Val& member) {
       return false;
   }
   const Ref value = checked(PyObject_GetAttr(member->object.get(), "_value_"_id));
-  return is_value_type(Py_TYPE(value.get()));
+  return is_constant(value.get());
 }
 
 // Whether a field of a `str.format` template reads an attribute, or has the locale's format.
@@ -80,21 +86,37 @@ bool template_reads_state(std::string_view text) {
 
 // C code handles these itself, and asks no registry.
 bool is_builtin_codec_or_handler(std::string_view name) {
-  return is_one_of(name,
-                   "utf-8 utf8 UTF-8 ascii latin-1 latin1 strict ignore replace surrogateescape");
+  std::string letters;
+  for (const char c : name) {
+    if (c != '-' && c != '_') letters += static_cast<char>(Py_TOLOWER(c));
+  }
+  return is_one_of(letters, "utf8 utf16 utf32 ascii latin1 iso88591") ||
+         is_one_of(name,
+                   "strict ignore replace surrogateescape backslashreplace xmlcharrefreplace");
 }
 
 }  // namespace
 
-bool behaves_plainly(Recording& recording, const Val& value) {
+Behaviour behaviour_of(Recording& recording, const Val& value) {
   PyTypeObject* type = as_class(value);
-  if (type == nullptr) return is_plain_member(recording, value);
+  if (type == nullptr) {
+    return has_plain_value(recording, value) ? behaviour_of_instances(recording, value->type, true)
+                                             : Behaviour::Own;
+  }
   if (value->weak) {
     // What `repr` shows.
     recording.lookup(type, "__module__"_id);
     recording.fix(recording.load_word(value, offsetof(PyHeapTypeObject, ht_qualname)));
   }
-  return value->type == &PyType_Type || has_plain_methods(recording, value->type, false);
+  return value->type == &PyType_Type ? Behaviour::Plain
+                                     : behaviour_of_instances(recording, value->type, false);
+}
+
+bool may_print_operands(const Call& call) {
+  const std::string name = name_of(call.callee->object.get());
+  return is_one_of(std::string_view(name).substr(name.rfind('.') + 1),
+                   "str repr ascii format format_map mod imod __mod__ __rmod__ __str__ __repr__ "
+                   "__format__");
 }
 
 bool is_enum_with_builtin_value(const Val& value) {

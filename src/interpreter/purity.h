@@ -6,9 +6,12 @@
 
 namespace firesteel {
 
-// Whether the fixed class or enum member prints, compares and computes without code of the
-// program's. Guards that.
-bool behaves_plainly(Recording& recording, const Val& value);
+// Whether a class or an enum member has code of the program's for printing, or for anything else.
+enum class Behaviour : uint8_t { Plain = 1, OwnText, Own };
+// Of a fixed value. Guards the answer.
+Behaviour behaviour_of(Recording& recording, const Val& value);
+
+bool may_print_operands(const Call& call);
 
 // A member that is an int, a float or a string itself.
 bool is_enum_with_builtin_value(const Val& value);

@@ -23,21 +23,25 @@ void Recording::note_shared_read(const Val& owner, uint64_t part) {
   if (place == 0 || !can_race(owner)) return;
   const uint64_t here = combine_hashes(place, part);
   if (trace_ != nullptr && graph_.size() > 0 && trace_->cuts.contains(here)) throw NeedsCut();
+  if (first_read_of_line_ == 0) first_read_of_line_ = here;
   for (const uint64_t read : {part, kAnyPart})
     reads_since_op_.try_emplace(address_of(owner, read), here);
 }
 
 void Recording::note_direct_call(const Call& call) {
   for (const Val& argument : call.arguments) {
-    if (argument->object && graph_.size() > 0) note_shared_write(argument, kAnyPart);
+    if (argument->object && argument->form != Form::Scalar && graph_.size() > 0)
+      note_shared_write(argument, kAnyPart);
   }
 }
 
 void Recording::note_shared_write(const Val& owner, uint64_t part) {
   const auto read = reads_since_op_.find(address_of(owner, part));
   std::vector<uint64_t>& updates = segment_->timing.updates;
-  if (read != reads_since_op_.end() && std::ranges::find(updates, read->second) == updates.end())
-    updates.push_back(read->second);
+  for (const uint64_t at : {read == reads_since_op_.end() ? 0 : read->second, deciding_read_}) {
+    if (at != 0 && can_race(owner) && std::ranges::find(updates, at) == updates.end())
+      updates.push_back(at);
+  }
 }
 
 void Recording::expect_unchanged(const Val& loaded, PyObject* now) {
@@ -50,6 +54,7 @@ void Recording::prepare_for_op() {
     throw NeedsCut();
   bound_lingering_memory();
   reads_since_op_ = {};
+  first_read_of_line_ = deciding_read_ = 0;
 }
 
 }  // namespace firesteel

@@ -90,6 +90,11 @@ class Recording {
   // For what no effect writes, but a direct call may.
   void note_shared_read(const Val& owner, uint64_t part);
   void note_direct_call(const Call& call);
+  // What a line has read before it branches decides whether the writes that follow happen.
+  void note_new_line() { first_read_of_line_ = 0; }
+  void note_branch() {
+    deciding_read_ = deciding_read_ != 0 ? deciding_read_ : first_read_of_line_;
+  }
   // Throws NeedsCut if the effects so far cannot wait for more tensor work.
   void prepare_for_op();
 
@@ -163,6 +168,7 @@ class Recording {
   std::unordered_map<uint64_t, uint64_t> reads_since_op_;  // From what was read to where.
   std::vector<size_t> lingering_;  // The checks on what was let go since the last op.
   size_t bytes_let_go_ = 0;
+  uint64_t first_read_of_line_ = 0, deciding_read_ = 0;  // Places, since the last op.
   Val missing_;
 };
 

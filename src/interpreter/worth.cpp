@@ -10,6 +10,8 @@ constexpr size_t kInstruction = 6, kTensorCall = 1500, kTensorRead = 100;
 constexpr size_t kCheck = 4, kComputation = 50, kEffect = 25, kPartBuilt = 8;
 // A smaller loss is not worth the fusion that ordinary Python would give up.
 constexpr size_t kLossAllowed = 10'000;
+// A function that goes on after the segment may have a whole model still to come.
+constexpr size_t kLossAllowedForWhatFollows = 500'000;
 
 size_t cost_of_replay(const Segment& segment) {
   size_t cost = kCheck * segment.checks.steps.size() +
@@ -51,9 +53,14 @@ bool Interpreter::leaves_loop_to_cpython(const Val& container) {
 void Interpreter::weigh_segment() {
   const size_t python = kInstruction * moment_ + kTensorCall * tensor_calls_ +
                         kTensorRead * heap.segment().checks.tensors.size();
-  if (trace_->fullgraph || cost_of_replay(heap.segment()) < python + kLossAllowed) return;
+  const size_t replay = cost_of_replay(heap.segment());
+  if (trace_->fullgraph || replay < python + kLossAllowed) return;
   Ref code = code_with_most_checks(heap.segment());
   if (!code || is_slow(code.get())) return;
+  const bool goes_on = std::ranges::any_of(frames_, [&](const Frame& frame) {
+    return frame.slots[kFrameCode]->object.get() == code.get();
+  });
+  if (goes_on && replay < python + kLossAllowedForWhatFollows) return;
   junction_.slow_codes.push_back(std::move(code));
   is_provisional_ = true;
 }

@@ -71,8 +71,10 @@ void combine_pairs(Group& group) {
 
 // Puts the sums last, and lets each read the tile of its operand where that is a whole one.
 void sum_in_place(Group& group) {
-  const auto sums = std::ranges::stable_partition(
-      group.definitions, [](const Group::Definition& each) { return !each.sum_factor; });
+  const std::span sums(
+      std::stable_partition(group.definitions.begin(), group.definitions.end(),
+                            [](const Group::Definition& each) { return !each.sum_factor; }),
+      group.definitions.end());
   for (Group::Definition& sum : sums) {
     const Term source = group.steps[sum.step].form.operands[0];
     if (source.kind == Term::Kind::Step && !group.steps[source.index].per_row)

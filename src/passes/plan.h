@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -115,6 +116,13 @@ void drop_fused_nodes(Plan& plan);
 
 // The values that a step other than a dispatched one reads or writes.
 c10::SmallVector<ValueId, 8> values_of_kernel(const PlanStep& step);
+
+inline std::span<const PlanNotes::Op> ops_of_step(const Plan& plan, size_t step) {
+  const std::vector<PlanNotes::Op>& ops = plan.notes->ops;
+  const auto index = static_cast<int32_t>(step);
+  return {std::ranges::lower_bound(ops, index, {}, &PlanNotes::Op::step),
+          std::ranges::upper_bound(ops, index, {}, &PlanNotes::Op::step)};
+}
 
 // Such as "loop", "product" or "dispatch".
 const char* kind_of(const Plan& plan, const PlanStep& step);

@@ -42,8 +42,7 @@ const char* kind_of(const Plan& plan, const PlanStep& step) {
 std::string label_of(const Plan& plan, size_t step) {
   std::string label = kind_of(plan, plan.steps[step]);
   constexpr size_t kLongest = 80;
-  for (const PlanNotes::Op& op : std::ranges::equal_range(
-           plan.notes->ops, static_cast<int32_t>(step), {}, &PlanNotes::Op::step)) {
+  for (const PlanNotes::Op& op : ops_of_step(plan, step)) {
     if (label.size() > kLongest) return label + " ...";
     label += " " + op.name->substr(op.name->find("::") + 2);
   }

@@ -82,12 +82,9 @@ Ref export_plan(const Plan& plan, const char* phase, bool sizes_change) {
       return tuple_of(callee != nullptr ? callee->name() : *op.name, export_value(graph, op.result),
                       op.result == kNoValue ? 0 : graph.values[op.result].site);
     };
-    return dict_of(
-        "kind", kind_of(plan, step), "ops",
-        list_of(std::ranges::equal_range(plan.notes->ops, index, {}, &PlanNotes::Op::step),
-                export_op),
-        "uses", list_of(used, storage), "gives", list_of(results, storage), "seconds",
-        seconds.empty() ? Ref() : to_python(seconds[index]));
+    return dict_of("kind", kind_of(plan, step), "ops", list_of(ops_of_step(plan, index), export_op),
+                   "uses", list_of(used, storage), "gives", list_of(results, storage), "seconds",
+                   seconds.empty() ? Ref() : to_python(seconds[index]));
   };
   const auto export_values = [&](const std::vector<ValueId>& values) {
     return list_of(values, [&](ValueId value) { return export_value(graph, value); });

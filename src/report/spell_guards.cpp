@@ -243,6 +243,7 @@ std::string Speller::spell(const Check& guard) const {
     case NotEmpty: return "len(" + subject.text + ") > 0";
     case NoInstanceDict: return "not vars(" + subject.text + ")";
     case CanLinger: return subject.text + " is <small, with no finalizer or weak reference>";
+    case DiesUnnoticed: return subject.text + " is <shared, or has no finalizer or weak reference>";
     case TensorMatches: {
       std::string text;
       for (const auto& [question, answer] : segment_.checks.tensors[guard.number].facts())

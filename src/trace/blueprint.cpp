@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "bytecode/code.h"
+#include "bytecode/eval_loop.h"
 #include "bytecode/frames.h"
 #include "bytecode/internals.h"
 
@@ -45,8 +46,8 @@ Ref make_instance(PyTypeObject* type, std::vector<Ref> arguments) {
 }
 
 int32_t resume_offset(PyObject* code, const ObjectPlan& plan) {
-  const bool fresh =
-      plan.kind == ObjectKind::Generator && GeneratorState(plan.extent) == GeneratorState::Created;
+  const bool fresh = plan.kind == ObjectKind::Generator &&
+                     GeneratorState(plan.extent) != GeneratorState::Suspended;
   return fresh ? decode(code).start_offset : decode(code).instructions[plan.position].resume_offset;
 }
 
@@ -122,6 +123,11 @@ Ref Builder::allocate(const ObjectPlan& plan) {
     case ObjectKind::Function: return make_function(get_all(plan.items));
     case ObjectKind::Method: return make_method(type, item(0), item(1));
     case ObjectKind::Made: {
+      if (plan.extent == 0 && PyFunction_Check(item(0))) {
+        return checked(call_despite_signals([&] {
+                         return Ref::steal(PyObject_CallOneArg(item(0), item(1)));
+                       }).release());
+      }
       if (plan.extent == 0) return call(item(0), 1);
       const Ref positional = make_tuple(
           &PyTuple_Type, get_all(std::span(plan.items).subspan(1, plan.items.size() - 2)));
@@ -173,10 +179,9 @@ void Builder::fill(PyObject* object, const ObjectPlan& plan) {
 
 void Builder::fill_generator(PyObject* generator, const ObjectPlan& plan) {
   const auto state = GeneratorState(plan.extent);
-  const bool resumes = state == GeneratorState::Created || state == GeneratorState::Suspended;
-  firesteel::fill_generator(
-      generator, state, resumes ? resume_offset(get(plan.items[kFrameCode]), plan) : 0,
-      get_all(std::span(plan.items).subspan(kFrameHeader)), get(plan.items[kFrameHandled]));
+  firesteel::fill_generator(generator, state, resume_offset(get(plan.items[kFrameCode]), plan),
+                            get_all(std::span(plan.items).subspan(kFrameHeader)),
+                            get(plan.items[kFrameHandled]));
 }
 
 PyTypeObject* builtin_base(PyTypeObject* type) {

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "bytecode/eval_loop.h"
 #include "bytecode/internals.h"
 #include "graph/faults.h"
 #include "trace/letting_go.h"
@@ -70,7 +71,9 @@ class Checker {
             check, Ref::steal(Py_TYPE(check.object)->tp_descr_get(check.object, subject, nullptr)));
       case Compute:
         return keep_result(
-            check, Builder(blueprint_, registers_).invoke(checks_.computations[check.number]));
+            check, call_despite_signals([&] {
+              return Builder(blueprint_, registers_).invoke(checks_.computations[check.number]);
+            }));
       case Check::Kind::Probe: return probe(checks_.probes[check.number], subject);
       case Absent: return subject == nullptr;
       case TypeIs: return subject != nullptr && as_object(Py_TYPE(subject)) == check.object;
@@ -87,6 +90,7 @@ class Checker {
       case NoInstanceDict: return !has_instance_dict(subject);
       case TensorMatches: return checks_.tensors[check.number].matches(subject);
       case CanLinger: return can_linger(subject, check.number != 0);
+      case DiesUnnoticed: return Py_REFCNT(subject) > 1 || !remains_of(subject).is_noticed;
     }
     return false;
   }

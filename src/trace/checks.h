@@ -39,6 +39,7 @@ struct Check {
     // Nothing notices if it lives longer. If `number` is 1, tensor work follows, so its size
     // counts.
     CanLinger,
+    DiesUnnoticed,  // Or does not die with its register.
   };
   Kind kind;
   uint16_t site = 0;  // Among those of the segment's notes.

@@ -15,7 +15,7 @@ struct Search {
 // These outlive their users, and lead to everything.
 bool is_part_of_the_program(PyObject* object) {
   return PyType_Check(object) || PyModule_Check(object) || PyCFunction_Check(object) ||
-         PyFunction_Check(object) || PyCode_Check(object);
+         PyCode_Check(object);
 }
 
 // Answers as a `visitproc` does: anything but 0 ends the search.
@@ -23,6 +23,13 @@ int visit(PyObject* object, void* state) {
   Search& search = *static_cast<Search*>(state);
   if (--search.visits_left < 0) return 1;
   if (!PyObject_IS_GC(object) || is_part_of_the_program(object)) return 0;
+  if (PyFunction_Check(object)) {
+    // Not its globals, nor the weak references that traces have to it.
+    for (PyObject* part : {PyFunction_GET_CLOSURE(object), PyFunction_GET_DEFAULTS(object)}) {
+      if (part != nullptr && visit(part, state) != 0) return 1;
+    }
+    return 0;
+  }
   search.found.is_noticed = has_finalizer(Py_TYPE(object)) || has_weak_references(object);
   if (search.found.is_noticed) return 1;
   if (is_graph_tensor(object)) {

@@ -98,9 +98,8 @@ class Progress : public Interrupter {
 
 std::vector<uint16_t> sites_of_step(const Plan& plan, size_t step) {
   std::vector<uint16_t> sites;
-  for (const PlanNotes::Op& op : plan.notes->ops) {
-    if (std::cmp_equal(op.step, step) && op.result != kNoValue)
-      sites.push_back(plan.graph.values[op.result].site);
+  for (const PlanNotes::Op& op : ops_of_step(plan, step)) {
+    if (op.result != kNoValue) sites.push_back(plan.graph.values[op.result].site);
   }
   return sites;
 }

@@ -96,9 +96,9 @@ void Checks::simplify(std::vector<bool> read) {
   for (firesteel::Probe& probe : probes) {
     const auto wanted = [&](const Probe::Entry& entry) { return read[entry.out]; };
     if (probe.kind != Probe::Kind::Keys) {
-      const auto rest = std::ranges::stable_partition(probe.entries, wanted);
-      std::ranges::stable_partition(rest,
-                                    [](const Probe::Entry& entry) { return entry.size >= 0; });
+      const auto rest = std::stable_partition(probe.entries.begin(), probe.entries.end(), wanted);
+      std::stable_partition(rest, probe.entries.end(),
+                            [](const Probe::Entry& entry) { return entry.size >= 0; });
     }
     probe.read_later =
         probe.entries.rend() - std::find_if(probe.entries.rbegin(), probe.entries.rend(), wanted);

@@ -124,8 +124,16 @@ def sort_by_keys(items: list[Any], keys: Arguments) -> None:
             items[:] = [items[position] for position in order]
 
 
+def _deciding_parts(keys: Arguments) -> Arguments:
+    """As of a dict's items: where tuples all start with another name, nothing else is compared."""
+    if is_plain(keys):
+        return keys
+    names = [key[0] for key in keys if type(key) is tuple and key and type(key[0]) is str]
+    return tuple(names) if len(set(names)) == len(keys) else keys
+
+
 def sort_in_place(items: list[Any], key: Any, reverse: Any) -> None:
-    keys = tuple(items if key is None else [key(item) for item in items])
+    keys = _deciding_parts(tuple(items if key is None else [key(item) for item in items]))
     if not reverse:
         return sort_by_keys(items, keys)
     items.reverse()

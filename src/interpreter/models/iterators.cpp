@@ -189,6 +189,8 @@ bool reverse(Interpreter& vm, const Call& call) {
   const Val& source = call[0];
   if (source->type == &PyList_Type || source->type == &PyTuple_Type ||
       as_object(source->type) == "torch:Size"_object) {
+    if (vm.leaves_loop_to_cpython(source))
+      return vm.give(vm.heap.make(ObjectKind::Made, &PyListRevIter_Type, {call.callee, source}));
     const int64_t length = fixed_length_of(vm.heap, source);
     const Val iterator =
         vm.heap.make(ObjectKind::Reversed,
@@ -232,7 +234,7 @@ bool sort_by_keys(Interpreter& vm, const Call& call) {
   if (plainness_of(vm.heap, {&call[1], 1}).plain) return false;
   const Call real = {vm.heap.constant(prelude<"sort_natively">()), call.arguments};
   if (!call[1]->complete || std::ranges::all_of(keys, compares_in_c)) return vm.call_directly(real);
-  return keys.size() > kMostToInterpret && vm.call_residual(real);
+  return keys.size() > kMostToInterpret && !vm.needs_whole_graph() && vm.call_residual(real);
 }
 
 }  // namespace

@@ -17,7 +17,10 @@ bool wraps_python(PyObject* ufunc) {
 
 bool is_numeric(const Val& value) {
   if (value->form == Form::Scalar) return PyNumber_Check(value->object.get()) != 0;
-  return value->is_sequence() && std::ranges::all_of(value->items, is_numeric);
+  // Of bulk data few items are loaded, if any.
+  return value->is_sequence() && std::ranges::all_of(value->items, [](const Val& item) {
+           return !item || is_numeric(item);
+         });
 }
 
 bool is_finite(PyObject* number) {
@@ -35,15 +38,17 @@ bool call_numpy(Interpreter& vm, const Call& call) {
   if (kind != "numpy.ufunc" && kind != "numpy._ArrayFunctionDispatcher") return false;
   // With strings a function might name a file.
   const Plainness operands = plainness_of(vm.heap, call.arguments);
-  if (!operands.plain || !std::ranges::all_of(call.arguments, is_numeric)) return false;
+  if (!(operands.plain || operands.bulk) || !std::ranges::all_of(call.arguments, is_numeric))
+    return false;
   PyObject* function = vm.heap.fix(call.callee);
   if (kind == "numpy.ufunc" && wraps_python(function)) return false;
+  if (operands.bulk) return vm.call_on_bulk(call);
   // NumPy's error state decides what happens where a result is not finite.
   if (operands.varying) return vm.call_directly(call);
   Ref result;
   {
     const LinkedFrames frames = vm.innermost_frame();
-    result = Peek(vm.heap, Peek::Externals::Copied).call(strictly(vm.heap, call));
+    result = Peek(vm.heap, Peek::Externals::Copied).ask(strictly(vm.heap, call));
   }
   PyErr_Clear();
   if (!result) return vm.call_directly(call);

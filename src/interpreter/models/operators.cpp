@@ -75,8 +75,8 @@ bool try_in_turn(Interpreter& vm, const Call& call, std::vector<Attempt> attempt
   std::erase_if(attempts, [](const Attempt& attempt) {
     return !attempt.method || is_bound_to_decline(attempt);
   });
-  std::ranges::stable_partition(
-      attempts, [](const Attempt& attempt) { return !is_sequence_method(attempt.method); });
+  std::stable_partition(attempts.begin(), attempts.end(),
+                        [](const Attempt& attempt) { return !is_sequence_method(attempt.method); });
   if (!attempts.empty() && is_bound_to_answer(attempts[0]))
     return vm.call(attempts[0].method, {attempts[0].self, attempts[0].other});
   // The operator and the method word a bad count of repetitions differently.

@@ -102,7 +102,9 @@ bool mutates(Interpreter& vm, const Call& call) {
 bool get_item(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   const Val &sequence = call[0], &index = call[1];
-  if (index->type == &PySlice_Type && is_bulk(vm.heap, sequence)) {
+  // A deque is otherwise loaded whole for one item.
+  if ((index->type == &PySlice_Type || sequence->form == Form::Deque) &&
+      is_bulk(vm.heap, sequence)) {
     if (sequence->dirty) throw NeedsCut();
     vm.heap.note_read(sequence, kWholeContainer);
     const Val part = plainness_of(vm.heap, {&index, 1}).plain ? vm.heap.compute(call) : Val();
