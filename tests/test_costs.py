@@ -101,3 +101,17 @@ def test_a_range_of_changing_length_is_named_in_plain_words():
     assert f":{f.__code__.co_firstlineno + 1}: " in str(warning.message)
     assert "different numbers of times" in str(warning.message)
     assert "Compile the body of the loop" in firesteel.stats(compiled).last_fallback
+
+
+def test_a_short_loop_on_numbers_does_not_cost_the_model_that_follows():
+    def f(x, total):
+        for i in range(150):
+            total = (total * 31 + i) % 1009
+        return (x * x.sum().item() + total).sin()
+
+    compiled = firesteel.compile(f)
+    for seed in range(6):
+        x = torch.randn(3)
+        torch.testing.assert_close(compiled(x, seed), f(x, seed), atol=1e-3, rtol=0)
+    stats = firesteel.stats(compiled)
+    assert (stats.fallbacks, stats.residual_calls) == (0, 0) and stats.replays >= 3

@@ -1,12 +1,15 @@
 """Other threads, signals and failed allocations, at places that the test chooses."""
 
 import contextlib
+import itertools
 import signal
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import firesteel
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -239,3 +242,38 @@ def test_statements_that_catch_nothing_end_no_graph():
         return x * 2
 
     assert description(warmed(f, torch.ones(4), torch.zeros(()))).count("segment:") == 1
+
+
+def test_a_signal_is_not_lost_in_a_fold_or_while_an_iterator_is_built():
+    def f(x, kept):
+        try:
+            for turn in range(10**9):
+                kept[:] = [itertools.islice([x], 1), np.sqrt(turn)]
+                firesteel.graph_break() if turn % 50 == 49 else None
+        except TimeoutError:
+            return "caught"
+
+    for _ in range(12):
+        firesteel.reset()
+        with ringing(time_out):
+            assert firesteel.compile(f)(1, []) == "caught"
+
+
+def test_no_write_follows_a_check_that_has_gone_stale():
+    def f(door, log, x):
+        x = slow(x, 60)
+        if door.is_open:
+            log.append(x)
+
+    x = torch.randn(128, 128)
+    compiled = warmed(f, types.SimpleNamespace(is_open=True), [], x)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(compiled, types.SimpleNamespace(is_open=True), [], x).result()
+        for _ in range(20):
+            door, log = types.SimpleNamespace(is_open=True), []
+            call = pool.submit(compiled, door, log, x)
+            time.sleep(0.001)
+            door.is_open, entered = False, len(log)
+            call.result()
+            assert len(log) == entered
+    assert firesteel.stats(compiled).replays > 10

@@ -29,6 +29,7 @@ def watched(state, make):
 NOTICED = {
     "finalizer": Boost,
     "inside a list": lambda state: [(1, Boost(state))],
+    "inside a closure": lambda state: in_a_cell(Boost(state)),
     "weak reference": lambda state: watched(state, Plain),
     "tensor": lambda state: watched(state, lambda: torch.ones(1)),
 }
@@ -124,3 +125,20 @@ def test_a_cache_that_has_grown_is_let_go_piece_by_piece():
         assert all(each[-1] == 2 for each in cache)
         assert len(firesteel.explain(compiled).graphs) == graphs
     assert firesteel.stats(compiled).replays == 3
+
+
+def test_a_result_that_only_later_has_a_weak_reference():
+    state, makers = {"gain": 1}, [lambda state: Plain()]
+    make = firesteel.disable(lambda: makers[0](state))
+
+    def f(x):
+        value = make()
+        before = x * state["gain"]
+        del value
+        return before, x * state["gain"]
+
+    compiled = firesteel.compile(f)
+    for makers[0] in [makers[0]] * 2 + [NOTICED["weak reference"]] * 3:
+        x = torch.randn(2)
+        torch.testing.assert_close(compiled(x), f(x))
+    assert firesteel.stats(compiled).replays >= 2

@@ -52,7 +52,7 @@ void inspect(Recording& recording, const Val& value, int depth, Plainness& found
   if (value->fixed && is_constant_expression(value->type)) return;
   if (value->fixed && is_class_or_member(value->object.get())) {
     const Behaviour behaviour = behaviour_of(recording, value);
-    found.plain = behaviour != Behaviour::Own;
+    found.holds_own_code |= behaviour == Behaviour::Own;
     found.holds_own_text |= behaviour == Behaviour::OwnText;
     return;
   }
@@ -105,7 +105,7 @@ Val viewed_dict(const Val& value) {
 Plainness plainness_of(Recording& recording, std::span<const Val> values) {
   Plainness found;
   for (const Val& value : values) inspect(recording, value, 0, found);
-  found.plain &= !found.bulk;
+  found.plain &= !found.bulk && !found.holds_own_code;
   return found;
 }
 
@@ -196,9 +196,12 @@ Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
   for (size_t i = 0; i < call.arguments.size(); ++i) {
     if (!reads_only_builtin_value(call, i)) inspect(recording, call[i], 0, operands);
   }
-  if (operands.holds_own_text && (operands.holds_numpy || may_print_operands(call))) return {};
-  if (operands.plain && operands.bulk) why = FoldFailure::Bulk;
-  if (!operands.plain || operands.bulk || reaches_beyond_operands(recording, call)) return {};
+  if (!operands.plain) return {};
+  const bool prints = operands.holds_own_text && (operands.holds_numpy || may_print_operands(call));
+  why = FoldFailure::ReachesFurther;
+  if (operands.holds_own_code || prints || reaches_beyond_operands(recording, call)) return {};
+  why = FoldFailure::Bulk;
+  if (operands.bulk) return {};
   if (operands.varying && operands.dirty) throw NeedsCut();
   why = FoldFailure::Raises;
   // A computed result is a copy throughout, which a mutable part would show.

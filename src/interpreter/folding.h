@@ -13,6 +13,7 @@ struct Plainness {
   bool bulk = false;  // As in `is_bulk`. That part has not been looked at, so it is not plain.
   bool holds_numpy = false;
   bool holds_own_text = false;  // A class or a member that is plain but for how it prints.
+  bool holds_own_code = false;  // One that is not plain in other ways.
 };
 
 // Guards all that it looks at.
@@ -44,7 +45,12 @@ class Peek {
   std::unordered_map<const Value*, Ref> copies_;
 };
 
-enum class FoldFailure : uint8_t { NotPlain, Raises, Bulk };
+enum class FoldFailure : uint8_t {
+  NotPlain,
+  Raises,
+  Bulk,
+  ReachesFurther,  // Its operands are constants, but it would run the program's code or read state.
+};
 
 // The result of a pure call: a constant, or a computation among the checks if an operand varies.
 // Null if it has to be made for real.

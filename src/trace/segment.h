@@ -39,7 +39,7 @@ struct Exit {
   enum class Count : uint8_t {
     None,
     FillsCache,  // Residual, but it spares later calls, so fullgraph allows it.
-    CustomOp,    // Residual, but it has been declared an op, so fullgraph allows it.
+    Tolerated,   // Residual, but a custom op or a pure built-in, so fullgraph allows it.
     Residual,
     Fallback,  // It is the whole of the compiled callable.
     Forbidden,

@@ -313,3 +313,15 @@ def case_operators_that_decline_or_overflow_any(jit):
         lambda x: x < 10**30,
     ):
         yield from thrice(jit(f))
+
+
+def case_many_named_modules_are_sorted_whole(jit):
+    layers = {f"layer {i * 7 % 60}": torch.nn.Identity() for i in range(60)}
+    yield from thrice(jit(lambda x: (x + 1, [name for name, _ in sorted(layers.items())])))
+
+
+def case_generator_from_outside_is_closed_at_its_end_whole(jit):
+    f = jit(lambda x, source: (x + 1, list(source)))
+    for _ in range(3):
+        source = (i for i in (1, 2))
+        yield f(torch.randn(3), source), source.gi_frame is None

@@ -247,3 +247,24 @@ def case_changing_numpy_scalar_follows_the_error_state(jit):
             warnings.simplefilter("always")
             f(torch.ones(1), np.float64(v))
         yield len(c)
+
+
+def case_enum_that_prints_in_its_own_way_whole(jit):
+    prefix = ["a"]
+
+    class Size(enum.IntEnum):
+        TWO = 2
+
+        def __str__(self):
+            return prefix[0] + self.name
+
+    f = jit(lambda x: (x * int(Size.TWO), list(range(Size.TWO)), "{!s}".format(Size.TWO)))
+    for prefix[0] in "ab":
+        yield from thrice(f)
+
+
+def case_numpy_on_a_long_list_whole(jit):
+    numbers = [float(i) for i in range(300)]
+    f = jit(lambda x: x * float(np.mean(numbers)))
+    for numbers[7] in (1.0, 900.0):
+        yield from thrice(f)

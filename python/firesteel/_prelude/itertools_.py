@@ -370,9 +370,9 @@ def _is_count(number: Any) -> bool:
 
 
 def product(*sources: Any, repeat: int = 1) -> Any:
-    if not _is_count(repeat) or repeat == 0:
+    if not _is_count(repeat):
         return call_natively(_product, sources, {"repeat": repeat})
-    pools = tuple([tuple(source) for source in sources]) * repeat
+    pools = tuple([tuple(source) for source in (sources if repeat else ())]) * repeat
     return iterator_with_state(_product, _Selections(_product, pools))
 
 

@@ -53,15 +53,28 @@ const ModelTable& model_table() {
   return *table;
 }
 
-bool try_fold(Interpreter& vm, const Call& call) {
-  FoldFailure failure{};
+namespace {
+
+bool try_fold(Interpreter& vm, const Call& call, FoldFailure& failure) {
   if (Val result = fold(vm.heap, call, &failure)) return vm.give(std::move(result));
   if (failure == FoldFailure::Bulk) return vm.call_on_bulk(call);
   return failure == FoldFailure::Raises && vm.call_directly(call);
 }
 
+}  // namespace
+
+bool try_fold(Interpreter& vm, const Call& call) {
+  FoldFailure failure{};
+  return try_fold(vm, call, failure);
+}
+
 bool call_pure(Interpreter& vm, const Call& call) {
-  return try_fold(vm, call) || vm.call_residual(call);
+  FoldFailure failure{};
+  if (try_fold(vm, call, failure)) return true;
+  return failure == FoldFailure::ReachesFurther
+             ? vm.call_residual(call, "may run the program's code or read state",
+                                Exit::Count::Tolerated)
+             : vm.call_residual(call);
 }
 
 bool call_special(Interpreter& vm, const Val& method, Call call) {

@@ -62,7 +62,7 @@ bool call_operator(Interpreter& vm, const Call& call) {
   const std::string_view op = text_of(name->object.get());
   return has_python_kernel(op)
              ? vm.call_residual(whole, "is the op " + std::string(op) + ", whose kernel is Python",
-                                Exit::Count::CustomOp)
+                                Exit::Count::Tolerated)
              : vm.call_directly(whole);
 }
 
