@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from cases import run
+from cases import calling, run
 
 FOLDER = Path(__file__).parent / "cases"
 # These set timers, limit memory and change the number of threads, so each gets a process.
@@ -19,6 +19,8 @@ CASES = dict(run.load_cases(sorted(set(FOLDER.glob("cases_*.py")) - {APART})))
 def test_case(name):
     if ("deberta" in name or "onnx" in name) and not hasattr(torch.jit, "script"):
         pytest.skip("it needs torch.jit, which this torch does not have")
+    if "strict_export" in name:
+        calling.skip_if_dynamo_refuses_modules()
     assert run.judge(CASES[name], "firesteel", results_only=False) == ""
 
 

@@ -7,6 +7,7 @@ import io
 import firesteel
 import pytest
 import torch
+from cases.calling import skip_if_dynamo_refuses_modules
 from torch import nn
 from torch.nn import functional as F  # noqa: N812
 from torch.testing import assert_close
@@ -107,6 +108,8 @@ PLACES = "whole,in place,forward,leaf,hooked,part,function,method,decorated,clas
 def test_modules(place, tracer):
     if (place, tracer) == ("in place", "script"):
         pytest.skip("torch cannot script a module after Module.compile")
+    if tracer in ("strict", "dynamo") and place in ("whole", "leaf", "hooked", "part"):
+        skip_if_dynamo_refuses_modules()
     model, plain = build(place, whole), build(place, lambda module: module)
     for _ in range(2):
         model(torch.randn(2, 3))
@@ -141,6 +144,8 @@ class Scale:
 
 
 def test_dynamo_inlines_any_callable():
+    skip_if_dynamo_refuses_modules()
+
     def make(offset):
         class Shifted(Block):
             @whole

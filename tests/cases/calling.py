@@ -1,5 +1,6 @@
 """How cases call what they have compiled."""
 
+import pytest
 import torch
 
 
@@ -9,6 +10,13 @@ def attempt(function, *args):
         return function(*args)
     except Exception as error:
         return error
+
+
+def skip_if_dynamo_refuses_modules():
+    from torch._dynamo import utils
+
+    if hasattr(utils, "has_custom_metaclass_accessor"):
+        pytest.skip("this Dynamo refuses the metaclass of a compiled module: see docs/limits.md")
 
 
 def thrice(function, *args):

@@ -180,6 +180,11 @@ def observe(run, function, makers, is_inside, keyword, steps):
     result, inside, operands = run(function, makers, given, keyword, steps, log)
     outside = advance(result, 5)
     shown = type(result) if hasattr(result, "__next__") else result
+    # Addresses decide the order of a set.
+    shown, *operands = (
+        sorted(map(repr, each)) if type(each) in (set, frozenset) else each
+        for each in (shown, *operands)
+    )
     events = [each for each in log if type(each) is not list]
     return re.sub("0x[0-9a-f]+", "", repr((shown, inside, outside, operands, events)))
 

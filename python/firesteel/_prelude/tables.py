@@ -6,6 +6,7 @@ from typing import Any
 
 from firesteel._prelude.primitives import (
     MISSING,
+    PYTHON,
     Arguments,
     Function,
     call_natively,
@@ -92,6 +93,8 @@ def _pop(kind: Any, table: Any, key: Any, default: Any) -> Any:
     try:
         value = dict.get(table, key, MISSING)
     except TypeError:
+        if kind is not dict and PYTHON >= 14:
+            call_natively(hash, (key,), {})  # An OrderedDict passes that error on as it is.
         if kind is not dict or dict.__len__(table):
             raise
         value = MISSING  # An empty dict does not hash the key.

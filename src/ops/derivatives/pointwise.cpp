@@ -1,11 +1,7 @@
-#include <ATen/ops/ones.h>
-#include <ATen/ops/zeros.h>
-#include <c10/core/InferenceMode.h>
-#include <torch/csrc/autograd/function.h>
-
 #include <numbers>
 
 #include "ops/derivation.h"
+#include "ops/derivatives/installed_torch.h"
 #include "ops/families.h"
 
 namespace firesteel {
@@ -65,29 +61,6 @@ bool extremum(Derivation& d) {
     });
   }
   return true;
-}
-
-// Whether torch passes a gradient on at a bound, which depends on its version. Empty if it does
-// neither one thing nor the other.
-std::optional<bool> passes_at_bounds() {
-  static std::atomic<int> known = -1;
-  if (known >= 0) return known == 1;
-  const c10::InferenceMode outside_inference(false);
-  const c10::AutoGradMode grad_mode(true);
-  const at::Tensor x = at::zeros({}, at::dtype(c10::kFloat)).set_requires_grad(true);
-  float total = 0;
-  const auto results = {x.clamp(0, 1),  x.clamp(-1, 0), x.clamp(0), x.clamp(std::nullopt, 0),
-                        x.clamp_min(0), x.clamp_max(0)};
-  for (const at::Tensor& y : results) {
-    if (!y.grad_fn()) return std::nullopt;
-    // Within another backward, the engine may find the gradient unwanted.
-    const at::Tensor slope = (*y.grad_fn())({at::ones({}, at::dtype(c10::kFloat))})[0];
-    if (!slope.defined()) return std::nullopt;
-    total += slope.item<float>();
-  }
-  if (total != 0 && total != static_cast<float>(results.size())) return std::nullopt;
-  known = total != 0 ? 1 : 0;
-  return total != 0;
 }
 
 bool clamp(Derivation& d) {

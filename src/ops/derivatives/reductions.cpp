@@ -6,20 +6,23 @@
 
 #include "ops/convolutions.h"
 #include "ops/derivation.h"
+#include "ops/derivatives/installed_torch.h"
 #include "ops/families.h"
 
 namespace firesteel {
 namespace {
 
-// Eager divides after it has expanded, so each element has memory of its own.
+// Where eager divides after it has expanded, each element has memory of its own.
 bool spread_evenly(Derivation& d, const c10::DimVector& kept, bool restrides = false) {
-  return d.give(0, [&] {
+  const std::optional<bool> is_view = mean_expands_last();
+  return is_view && d.give(0, [&] {
     const Layout& input = d.layout(0);
     const int64_t count = input.numel() / d.result_layout().numel();
     const Expr g = d.gradient().reshape(kept);
     Expr shares = (g / count).expand(input.sizes);
     if (d.is_reordered(0)) return shares;
     if (restrides) return shares.contiguous();
+    if (*is_view) return shares;
     // The division that eager makes is here only for its layout. Nothing reads it.
     return shares.laid_out((g.expand(input.sizes) / count).layout());
   });
@@ -159,9 +162,13 @@ bool squared_error(Derivation& d) {
 }
 
 bool logistic_loss(Derivation& d) {
-  if (d.is_tensor(2) || d.is_tensor(3)) return false;
+  const std::optional<bool> has_two_terms = logistic_loss_has_two_terms();
+  if (d.is_tensor(2) || d.is_tensor(3) || !has_two_terms) return false;
   const Expr g = gradient_of_each_loss(d), x = d.operand(0), target = d.operand(1);
-  d.give(0, [&] { return (x.call("sigmoid") - target) * g; });
+  d.give(0, [&] {
+    if (!*has_two_terms) return (x.call("sigmoid") - target) * g;
+    return (x.call("sigmoid") * (-target + 1) - (-x).call("sigmoid") * target) * g;
+  });
   return d.give(1, [&] { return -x * g; });
 }
 
