@@ -24,6 +24,7 @@ demo: build
 
 bench: build
 	$(BIN)/pip install --quiet matplotlib
+	$(BIN)/python -m compileall -q python  # As an installed package is.
 	$(CXX) -O3 -march=native -fopenmp benchmarks/fma_peak.cpp -o build/fma_peak
 	$(BIN)/python benchmarks/measure.py --json build/plain.json
 	$(BIN)/python benchmarks/measure.py --json build/frozen.json \

@@ -20,9 +20,8 @@ bool spread_evenly(Derivation& d, const c10::DimVector& kept, bool restrides = f
     const int64_t count = input.numel() / d.result_layout().numel();
     const Expr g = d.gradient().reshape(kept);
     Expr shares = (g / count).expand(input.sizes);
-    if (d.is_reordered(0)) return shares;
+    if (*is_view || d.is_reordered(0)) return shares;
     if (restrides) return shares.contiguous();
-    if (*is_view) return shares;
     // The division that eager makes is here only for its layout. Nothing reads it.
     return shares.laid_out((g.expand(input.sizes) / count).layout());
   });
