@@ -18,6 +18,7 @@ def start_up(layers, training):
     model = BertModel(BertConfig(vocab_size=4000, num_hidden_layers=layers, **sizes))
     batch, spent = tokens(1, 8), []
     for _ in range(9):
+        firesteel.reset()  # Or it would go on with the trace of the last turn.
         compiled = firesteel.compile(model.train(training))
 
         def step(compiled=compiled):
