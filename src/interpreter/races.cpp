@@ -38,7 +38,11 @@ void Recording::note_direct_call(const Call& call) {
 void Recording::note_shared_write(const Val& owner, uint64_t part) {
   const auto read = reads_since_op_.find(address_of(owner, part));
   std::vector<uint64_t>& updates = segment_->timing.updates;
-  for (const uint64_t at : {read == reads_since_op_.end() ? 0 : read->second, deciding_read_}) {
+  // Models set attributes behind a check in every layer, as a cache does when it first fills.
+  const bool is_collection =
+      owner->form == Form::List || owner->form == Form::Deque || owner->form == Form::Set;
+  const uint64_t deciding = is_collection && part != kAnyPart ? deciding_read_ : 0;
+  for (const uint64_t at : {read == reads_since_op_.end() ? 0 : read->second, deciding}) {
     if (at != 0 && can_race(owner) && std::ranges::find(updates, at) == updates.end())
       updates.push_back(at);
   }
