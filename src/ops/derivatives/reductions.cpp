@@ -19,7 +19,8 @@ bool spread_evenly(Derivation& d, const c10::DimVector& kept, bool restrides = f
     const Layout& input = d.layout(0);
     const int64_t count = input.numel() / d.result_layout().numel();
     const Expr g = d.gradient().reshape(kept);
-    Expr shares = (g / count).expand(input.sizes);
+    const Expr share = g / count;
+    Expr shares = (*is_view && restrides ? share.contiguous() : share).expand(input.sizes);
     if (*is_view || d.is_reordered(0)) return shares;
     if (restrides) return shares.contiguous();
     // The division that eager makes is here only for its layout. Nothing reads it.
