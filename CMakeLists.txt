@@ -60,10 +60,9 @@ if(FIRESTEEL_TESTS)
 endif()
 
 # The rooms that know Python. Only a few of their files see torch's headers.
-sources_of(python_sources python bytecode policy trace recorder interpreter interpreter/models report replay bindings)
-sources_of(bridge_sources recorder)
-foreach(name trace/backend trace/export_graph trace/modes trace/plan_cache trace/program trace/size_history trace/tensor_guard
-        report/export_program)
+sources_of(python_sources python bytecode policy bridge trace recorder interpreter interpreter/models report replay bindings)
+sources_of(bridge_sources bridge recorder)
+foreach(name trace/plan_cache trace/program trace/size_history report/export_program)
   list(APPEND bridge_sources ${PROJECT_SOURCE_DIR}/src/${name}.cpp)
 endforeach()
 list(REMOVE_ITEM python_sources ${bridge_sources})

@@ -88,6 +88,7 @@ struct Node {
   // autograd did not keep that tensor's memory. It may have kept a copy.
   uint32_t unsaved = 0;
   static constexpr uint32_t kResultBit = 1U << 31U;
+  int32_t exit = -1;  // Taken if it fails, where the graph cannot simply be run again.
   // Set on a node that computes nothing, but joins earlier nodes to autograd.
   std::shared_ptr<const Region> region;
 
@@ -102,7 +103,7 @@ struct Node {
 };
 
 class Backend;
-class PackedWeights;
+class FrozenWeights;
 
 struct Graph {
   std::string name;    // As reports and profilers give it.
@@ -113,7 +114,9 @@ struct Graph {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   std::vector<std::pair<ValueId, at::Tensor>> constants;  // They have no producer, like inputs.
-  std::shared_ptr<PackedWeights> packed_weights;          // Set if the weights are frozen.
+  // By exit: the tensors that the program needs if one of its nodes fails.
+  std::vector<std::vector<ValueId>> exits;
+  std::shared_ptr<FrozenWeights> frozen_weights;  // Null unless they are.
   std::shared_ptr<const Backend> backend;
 
   // Adds a value with memory of its own, unless it names the `storage` that it shares.

@@ -18,20 +18,27 @@ bool is_data(ObjectKind kind) {
 
 }  // namespace
 
-void Interpreter::add_effects(Serializer& serializer) {
-  done_ = true;
-  heap.place = 0;
-  if (const bool grad = Modes::current().grad; grad != heap.segment().checks.modes.grad) {
-    heap.add_effect(Effect::Kind::Call,
-                    {heap.constant("torch._C:_set_grad_enabled"_object), heap.boolean(grad)});
-  }
-  for (const Recording::PendingEffect& effect : heap.effects()) {
+std::vector<Effect> Interpreter::effects_so_far(Serializer& serializer) {
+  std::vector<Effect> effects;
+  const auto add = [&](const Recording::PendingEffect& effect) {
     const bool is_call = effect.kind == Effect::Kind::Call;
     Invocation operands = {
         is_call ? serializer.operand(effect.operands[0]) : Operand(), {}, effect.keywords};
     operands.arguments = serializer.operands(std::span(effect.operands).subspan(is_call ? 1 : 0));
-    heap.segment().effects.push_back({effect.kind, std::move(operands)});
+    effects.push_back({effect.kind, std::move(operands)});
+  };
+  std::ranges::for_each(heap.effects(), add);
+  if (const bool grad = Modes::current().grad; grad != heap.segment().checks.modes.grad) {
+    add({Effect::Kind::Call,
+         {heap.constant("torch._C:_set_grad_enabled"_object), heap.boolean(grad)}});
   }
+  return effects;
+}
+
+void Interpreter::add_effects(Serializer& serializer) {
+  done_ = true;
+  heap.place = 0;
+  heap.segment().effects = effects_so_far(serializer);
 }
 
 void Interpreter::exit_with_value(Exit::Kind kind, const Val& value) {
@@ -73,7 +80,7 @@ bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::strin
           std::span(frame.slots).subspan(kFrameHeader, frame.code->variables.size()));
   }
   link_next_junction(serializer, true);
-  add_visible_frames(serializer);
+  exit.frames = visible_frames(serializer);
   return true;
 }
 
@@ -114,7 +121,8 @@ void Interpreter::hand_over_frame() {
   exit.site = {code->object, frame.current().line};
 }
 
-void Interpreter::add_visible_frames(Serializer& serializer) {
+std::vector<VisibleFrame> Interpreter::visible_frames(Serializer& serializer) {
+  std::vector<VisibleFrame> frames;
   for (Frame& frame : frames_) {
     if (frame.hidden) continue;
     VisibleFrame visible = {serializer.operand(frame.slots[kFrameCode]),
@@ -124,8 +132,9 @@ void Interpreter::add_visible_frames(Serializer& serializer) {
       const bool is_real = variable && (!variable->is_virtual() || serializer.has(variable));
       visible.variables.push_back(is_real ? serializer.operand(variable) : Operand());
     }
-    heap.segment().exit.frames.push_back(std::move(visible));
+    frames.push_back(std::move(visible));
   }
+  return frames;
 }
 
 void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,

@@ -189,8 +189,15 @@ class Interpreter {
   void exit_before_instruction(int32_t raises_at = -1);
   void hand_over_frame();
   void add_effects(Serializer& serializer);
-  void add_visible_frames(Serializer& serializer);
+  std::vector<Effect> effects_so_far(Serializer& serializer);
+  std::vector<VisibleFrame> visible_frames(Serializer& serializer);
   void link_next_junction(Serializer& serializer, bool awaits_result, int32_t raises_at = -1);
+
+  // node_exits.cpp
+  [[nodiscard]] uint64_t place_in_all_frames() const;
+  bool may_have_node_exit();
+  void add_node_exit(const Call& call, GraphRecorder::ExitKind kind);
+  Snapshot snapshot_for_node_exit(Serializer& serializer, Exit& exit, size_t whole_frames);
 
   // sites.cpp
   [[nodiscard]] Site site() const;
@@ -216,6 +223,12 @@ class Interpreter {
   size_t nested_calls_ = 0;  // Within one instruction.
   size_t next_poll_ = 64;    // For signals and limits. Every segment gets some way first.
   size_t tensor_calls_ = 0;
+  // The exits that one place has had since the graph last gained an input.
+  struct Turns {
+    size_t inputs = 0, first_node = 0, count = 0;
+  };
+  std::unordered_map<uint64_t, Turns> turns_with_exits_;
+  size_t size_of_node_exits_ = 0;
   std::map<std::pair<const PyObject*, int32_t>, uint16_t> site_indices_;
   std::pair<const Code*, int32_t> last_line_;
   bool has_handled_op_ = false;

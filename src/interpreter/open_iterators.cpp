@@ -38,7 +38,8 @@ void prepare_to_reshape(Recording& recording, const Val& container) {
   container->reshaped = true;
 }
 
-void shadow_iterators(Recording& recording, Serializer& serializer) {
+Vals shadow_iterators(Recording& recording, Serializer& serializer) {
+  Vals shadowed;
   forget_closed_iterators(recording);
   for (const Val& iterator : recording.open_iterators) {
     const Val container = iterated_table(iterator);
@@ -58,7 +59,14 @@ void shadow_iterators(Recording& recording, Serializer& serializer) {
     serializer.operand(real);
     iterator->kind = ObjectKind::Shadow;
     iterator->items.push_back(real);
+    shadowed.push_back(iterator);
   }
+  return shadowed;
+}
+
+void drop_shadow(const Val& iterator) {
+  iterator->kind = ObjectKind::Iterator;
+  iterator->items.pop_back();
 }
 
 }  // namespace firesteel

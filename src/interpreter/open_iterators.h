@@ -18,7 +18,9 @@ void watch_iterator(Recording& recording, const Val& object);
 void prepare_to_reshape(Recording& recording, const Val& container);
 
 // At an exit, after which anything may change a real container: gives each iterator over one a real
-// counterpart.
-void shadow_iterators(Recording& recording, Serializer& serializer);
+// counterpart, and returns those.
+Vals shadow_iterators(Recording& recording, Serializer& serializer);
+// For an exit that the segment goes on after.
+void drop_shadow(const Val& iterator);
 
 }  // namespace firesteel

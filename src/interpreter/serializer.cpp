@@ -39,15 +39,30 @@ Operand Serializer::enter(const Val& value) {
   return done_[value.get()] = result;
 }
 
+Operand Serializer::add_constant(Ref object) {
+  blueprint_.constants.push_back(std::move(object));
+  return {Operand::Kind::Constant, static_cast<int32_t>(blueprint_.constants.size() - 1)};
+}
+
+Operand Serializer::leaf_of_node_exit(const Val& value) {
+  if (value->produced) {
+    recording_.graph().keep_for_exit(value->object.get());
+    return Operand::in_register(node_exit_->kept.emplace_back(node_exit_->register_count++));
+  }
+  const Operand source = recording_.operand(value);
+  if (source.kind == Operand::Kind::Constant) return add_constant(value->object);
+  node_exit_->borrowed.push_back({source.index, node_exit_->register_count});
+  return Operand::in_register(node_exit_->register_count++);
+}
+
 Operand Serializer::leaf(const Val& value) {
+  if (node_exit_ != nullptr) return leaf_of_node_exit(value);
   if (built_ == nullptr) return recording_.operand(value);
   const Operand source = built_->operand(value);
   const bool can_vary =
       value->type == &PyLong_Type || value->type == &PyFloat_Type || value->type == &PyUnicode_Type;
-  if (source.kind == Operand::Kind::Constant && !(scalars_are_inputs_ && can_vary)) {
-    blueprint_.constants.push_back(value->object);
-    return {Operand::Kind::Constant, static_cast<int32_t>(blueprint_.constants.size() - 1)};
-  }
+  if (source.kind == Operand::Kind::Constant && !(scalars_are_inputs_ && can_vary))
+    return add_constant(value->object);
   if (value->varying) changing_inputs_.push_back(static_cast<int32_t>(carried_->size()));
   if (value->flexible) flexible_inputs_.push_back(static_cast<int32_t>(carried_->size()));
   carried_->push_back(source);
@@ -70,7 +85,8 @@ void Serializer::describe(const Val& value, int32_t index) {
     if (field.descriptor && field.value)
       plan.fields.insert(plan.fields.end(), {enter(field.descriptor), enter(field.value)});
   }
-  if (built_ == nullptr) plan.home = recording_.new_register();
+  if (built_ == nullptr)
+    plan.home = node_exit_ != nullptr ? node_exit_->register_count++ : recording_.new_register();
   blueprint_.objects[index] = std::move(plan);
 }
 

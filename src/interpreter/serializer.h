@@ -10,6 +10,9 @@ class Serializer {
   // Into the segment's own blueprint.
   explicit Serializer(Recording& recording)
       : recording_(recording), blueprint_(recording.segment().blueprint) {}
+  // Into an exit of the last tensor call, which borrows or keeps whatever is real.
+  Serializer(Recording& recording, NodeExit& node_exit)
+      : recording_(recording), blueprint_(node_exit.blueprint), node_exit_(&node_exit) {}
   // Into a snapshot. Whatever is real once `built` has been built is added to `carried`, and
   // becomes an input.
   Serializer(Serializer& built, Blueprint& blueprint, std::vector<Operand>& carried,
@@ -31,10 +34,13 @@ class Serializer {
  private:
   Operand enter(const Val& value);
   Operand leaf(const Val& value);
+  Operand leaf_of_node_exit(const Val& value);
+  Operand add_constant(Ref object);
   void describe(const Val& value, int32_t index);
 
   Recording& recording_;
   Blueprint& blueprint_;
+  NodeExit* node_exit_ = nullptr;
   Serializer* built_ = nullptr;
   std::vector<Operand>* carried_ = nullptr;
   bool scalars_are_inputs_ = false;

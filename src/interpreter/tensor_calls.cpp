@@ -159,6 +159,7 @@ bool Interpreter::call_tensor_op(const Call& call) {
   const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Call recorded = call_on(scan.tensors, call, arguments);
   recorded.numbers = std::move(scan.numbers);
+  recorded.may_have_exit = may_have_node_exit();
   recorded.may_do_nothing = may_do_nothing;
 
   GraphRecorder::Outcome outcome;
@@ -167,8 +168,10 @@ bool Interpreter::call_tensor_op(const Call& call) {
     outcome = heap.graph().record(recorded);
   }
   next_poll_ = instructions_;  // An op may take long.
-  if (outcome.left_out == nullptr)
+  if (outcome.left_out == nullptr) {
+    if (outcome.exit != GraphRecorder::ExitKind::None) add_node_exit(call, outcome.exit);
     return give(adopt_result(heap, outcome.result.get(), scan.tensors, outcome.flexible));
+  }
   if (outcome.sizes_may_vary) result_sizes_ = ResultSizes::MayVary;
   if (outcome.flexible) result_sizes_ = ResultSizes::Vary;
   const bool raised = !outcome.result;

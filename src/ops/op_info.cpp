@@ -111,6 +111,11 @@ c10::OperatorHandle find_op(std::string_view name) {
 
 c10::OperatorHandle join_op() { return own_op("firesteel::join_autograd"); }
 
+c10::OperatorHandle exit_mark_op() {
+  static const c10::OperatorHandle op = own_op("firesteel::exit_mark");
+  return op;
+}
+
 std::string_view name_of(const Node& node) {
   const std::string_view name = node.op.schema().name();
   return name.substr(name.find("::") + 2);

@@ -56,6 +56,10 @@ c10::OperatorHandle find_op(std::string_view name);
 // The op of the nodes that have a region.
 c10::OperatorHandle join_op();
 
+// A mark says which exit holds from there on, or -1 for none. Its operands are what that keeps.
+c10::OperatorHandle exit_mark_op();
+inline bool is_exit_mark(const Node& node) { return node.op == exit_mark_op(); }
+
 // Without its namespace and its overload.
 std::string_view name_of(const Node& node);
 

@@ -63,7 +63,9 @@ c10::OperatorHandle own_op(std::string_view name) {
   static const torch::Library* const library = [] {
     auto* made =
         new torch::Library(torch::Library::FRAGMENT, "firesteel", std::nullopt, __FILE__, __LINE__);
-    made->def("join_autograd(Tensor[] values) -> ()");  // Only a plan can run it.
+    // Only a plan can run these two.
+    made->def("join_autograd(Tensor[] values) -> ()");
+    made->def("exit_mark(Tensor[] kept, int exit) -> ()");
     made->def(
         "attention_backward(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Tensor out, "
         "Tensor gradient, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)",
@@ -81,7 +83,7 @@ c10::OperatorHandle own_op(std::string_view name) {
 }
 
 void add_own_ops(OpTable& table) {
-  table.add("firesteel::join_autograd", {.op_class = OpClass::Checked});
+  table.add("firesteel::join_autograd firesteel::exit_mark", {.op_class = OpClass::Checked});
   table.add("firesteel::outlined", {});
   table.add("firesteel::collective firesteel::outlined_with_effects", {.foreign = true});
 }

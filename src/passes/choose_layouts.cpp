@@ -2,6 +2,7 @@
 
 #include "ops/convolutions.h"
 #include "ops/op_info.h"
+#include "passes/usage.h"
 
 namespace firesteel {
 namespace {
@@ -34,8 +35,7 @@ bool follows_its_operand(const Node& node) {
 Graph choose_layouts(Graph graph) {
   const auto has_kernel = [](const Node& node) { return op_info(node.op).convolution != nullptr; };
   if (std::ranges::none_of(graph.nodes, has_kernel)) return graph;
-  std::vector<bool> pinned(graph.values.size()), moved(graph.values.size());
-  for (const ValueId output : graph.outputs) pinned[output] = true;
+  std::vector<bool> pinned = escaping_values(graph), moved(graph.values.size());
   for (const Node& node : graph.nodes) {
     if (!ignores_strides(op_info(node.op)) || gives_view(graph, node))
       node.for_each_operand([&](ValueId value) { pinned[value] = true; });

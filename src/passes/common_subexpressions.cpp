@@ -50,12 +50,11 @@ size_t hash_of(const Node& node) {
 
 Graph merge_common_subexpressions(Graph graph) {
   const Usage usage(graph);
-  std::vector<bool> is_output(graph.values.size());
-  for (const ValueId output : graph.outputs) is_output[output] = true;
+  const std::vector<bool> escapes = escaping_values(graph);
   const auto is_mergeable = [&](const Node& node) {
     const OpInfo& info = op_info(node.op);
     if (node.taped || info.op_class == OpClass::Unknown || info.seeded ||
-        node.results.size() != 1 || node.results[0] == kNoValue || is_output[node.results[0]]) {
+        node.results.size() != 1 || node.results[0] == kNoValue || escapes[node.results[0]]) {
       return false;
     }
     const ValueId result = node.results[0];

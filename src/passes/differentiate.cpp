@@ -22,10 +22,9 @@ class Differentiator {
       : graph_(std::move(graph)),
         tape_{functionalize(graph_), std::vector(graph_.nodes.size(), kNobody), Usage(graph_)},
         user_(graph_.values.size(), kNobody),
-        needs_history_(graph_.values.size()) {}
+        needs_history_(escaping_values(graph_)) {}
 
   Graph run() {
-    for (const ValueId output : graph_.outputs) needs_history_[output] = true;
     std::vector<bool> stays_taped(graph_.nodes.size());
     for (auto index = static_cast<int32_t>(graph_.nodes.size()) - 1; index >= 0; --index)
       stays_taped[index] = !place(index) && leave_to_torch(graph_.nodes[index]);

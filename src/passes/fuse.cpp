@@ -74,7 +74,7 @@ class Scheduler {
       for (const int32_t index : nodes_[position]) {
         const Node& node = graph_.nodes[index];
         const bool is_dispatched = std::holds_alternative<DispatchedNode>(steps_[position].work);
-        if (!node.region && !is_view(graph_, node))
+        if (!node.region && !is_exit_mark(node) && !is_view(graph_, node))
           ++(is_dispatched ? plan.dispatched_ops : plan.fused_ops);
         plan.notes->ops.push_back({&node.op.schema().name(),
                                    node.results.empty() ? kNoValue : node.results[0],
@@ -143,7 +143,10 @@ class Scheduler {
     // An unknown op may write anything.
     const bool barrier = op_info(node.op).op_class == OpClass::Unknown;
     for (auto group = open_.begin(); group != open_.end();) {
-      bool needed = barrier;
+      // Every write before an exit has to show if that is taken.
+      bool needed =
+          barrier || (is_exit_mark(node) &&
+                      !std::ranges::all_of(group->definitions, &Group::Definition::fresh));
       node.for_each_operand([&](ValueId value) {
         const bool writes = std::ranges::find(effects.writes, value) != effects.writes.end();
         needed = needed || contact(*group, value, writes) != Contact::None;

@@ -15,6 +15,7 @@
 #include "passes/differentiate.h"
 #include "passes/fold_constants.h"
 #include "passes/fuse.h"
+#include "passes/mark_exits.h"
 #include "passes/outline.h"
 #include "passes/plan.h"
 #include "passes/plan_memory.h"
@@ -138,6 +139,7 @@ Plan make_plan(Graph graph, Direction direction) {
   plan.graph = std::move(graph);
   Pipeline passes(plan);
 
+  if (!plan.graph.exits.empty()) passes.run("mark_exits", mark_exits);
   const bool as_recorded = direction == Direction::Forward && needs_eager_ops(plan.graph);
   const KernelChoice choice =
       as_recorded ? dispatch_all(plan.graph) : optimize(plan, passes, direction);

@@ -1,6 +1,7 @@
 #include <sstream>
 
 #include "graph/call_out.h"
+#include "ops/op_info.h"
 #include "passes/build_backward.h"
 #include "passes/plan.h"
 
@@ -57,6 +58,8 @@ std::string to_string(const Plan& plan) {
       const Node& node = plan.graph.nodes[dispatched->node];
       if (node.region) {
         print_region(out, *node.region);
+      } else if (is_exit_mark(node)) {
+        out << "  exit";
       } else if (const CallOut* callee = CallOut::of(node)) {
         out << "  call " << callee->name();
       } else {

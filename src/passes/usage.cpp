@@ -19,6 +19,7 @@ Usage::Usage(const Graph& graph)
       ++reads[value];
       last_reader[value] = index;
       if (is_unknown) opaque[graph.storage(value)] = true;
+      if (is_exit_mark(node)) reachable[graph.storage(value)] = true;
     });
     if (!is_unknown && !info.updates_statistics && !node.op.schema().is_mutable()) continue;
     for (const ValueId value : effects_of(graph, node).writes)
@@ -29,6 +30,16 @@ Usage::Usage(const Graph& graph)
     ++reads[output];
     reachable[graph.storage(output)] = true;
   }
+}
+
+std::vector<bool> escaping_values(const Graph& graph) {
+  std::vector<bool> escapes(graph.values.size());
+  const auto escape = [&](ValueId value) { escapes[value] = true; };
+  std::ranges::for_each(graph.outputs, escape);
+  for (const Node& node : graph.nodes) {
+    if (is_exit_mark(node)) node.for_each_operand(escape);
+  }
+  return escapes;
 }
 
 }  // namespace firesteel

@@ -4,10 +4,10 @@
 
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "bridge/python_call_out.h"
 #include "bytecode/internals.h"
 #include "policy/policy.h"
 #include "python/building.h"
-#include "trace/python_call_out.h"
 
 namespace firesteel {
 namespace {

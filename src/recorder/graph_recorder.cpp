@@ -4,6 +4,8 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "bridge/storages.h"
+#include "bridge/tensor_guard.h"
 #include "ops/effects.h"
 #include "ops/op_info.h"
 #include "passes/resize.h"
@@ -13,8 +15,6 @@
 #include "recorder/number_links.h"
 #include "recorder/saving_watch.h"
 #include "trace/notes.h"
-#include "trace/storages.h"
-#include "trace/tensor_guard.h"
 
 namespace firesteel {
 namespace {
@@ -54,6 +54,11 @@ Ref invoke(const GraphRecorder::Call& call) {
   return call_python(call.callable, as_arguments(call.arguments.data()), positional, call.keywords);
 }
 
+bool has_varying(const GraphRecorder::Call& call) {
+  return std::ranges::any_of(call.numbers,
+                             [](const GraphRecorder::Number& n) { return n.in_register >= 0; });
+}
+
 size_t count_requiring_grad(std::span<const Ref> arguments) {
   return std::ranges::count_if(arguments, [](const Ref& argument) {
     return is_graph_tensor(argument.get()) && THPVariable_Unpack(argument.get()).requires_grad();
@@ -89,8 +94,10 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     } else if (nodes.empty() && count_requiring_grad(call.arguments) != requiring_grad) {
       leave_out("it sets requires_grad");
     } else if (left_out_ == nullptr) {
-      let_vary(call, nodes);
+      outcome.exit = give_exit(call, nodes, was_irreversible);
+      if (left_out_ == nullptr) let_vary(call, nodes);
     }
+    if (left_out_ == nullptr && outcome.exit != ExitKind::None) graph_.exits.emplace_back();
     if (left_out_ != nullptr) {
       graph_.nodes.erase(graph_.nodes.begin() + static_cast<ptrdiff_t>(nodes_before),
                          graph_.nodes.end());
@@ -150,9 +157,6 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       leave_out(kReadsValues);
     } else if (!has_static_results(graph_, node) || has_unstable_layout(op.schema().name())) {
       leave_out(kDataDecides);
-    } else if (effects.may_raise && (irreversible_ || effects.irreversible)) {
-      // After an error the interpreter starts the segment again, so nothing may show of it yet.
-      leave_out("it may raise after work that cannot be repeated");
     }
     pending_irreversible_ = effects.irreversible;
     if (node.taped && !op.schema().is_mutable()) saving_.emplace(arguments);
@@ -197,6 +201,10 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     homes_.outputs.push_back(to_register);
   }
 
+  void keep_for_exit(PyObject* tensor) {
+    graph_.exits.back().push_back(tensors_.find(THPVariable_Unpack(tensor).unsafeGetTensorImpl()));
+  }
+
   int32_t add_query(PyObject* tensor, int64_t dim) {
     freedoms_.queries.push_back({tensors_.find(THPVariable_Unpack(tensor).unsafeGetTensorImpl()),
                                  static_cast<int32_t>(dim),
@@ -205,11 +213,12 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
   [[nodiscard]] bool irreversible() const { return irreversible_; }
+  [[nodiscard]] size_t input_count() const { return graph_.inputs.size(); }
   [[nodiscard]] size_t size() const { return graph_.nodes.size(); }
 
   std::unique_ptr<Program> finish(const GraphSettings& settings, std::span<const Site> sites) {
     if (graph_.nodes.empty()) return nullptr;
-    graph_.packed_weights = settings.packed_weights;
+    graph_.frozen_weights = settings.frozen_weights;
     graph_.backend = settings.backend;
     static uint64_t graphs = 0;
     graph_.name = "graph " + std::to_string(++graphs);
@@ -337,11 +346,40 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     homes_.variables.push_back(in_register);
   }
 
+  // Whether the call changes what a later check may read: a history, or what a sparse tensor
+  // stores.
+  [[nodiscard]] bool changes_more_than_data(const Node& node, const Effects& effects) const {
+    return std::ranges::any_of(effects.writes, [&](ValueId written) {
+      return graph_.layout(written).is_sparse() ||
+             (node.taped && graph_.is_external(written) && !op_info(node.op).updates_statistics);
+    });
+  }
+
+  // After an error the interpreter starts the segment again, unless something shows of it already.
+  // From then on a node that may raise needs an exit, or its call is left out.
+  ExitKind give_exit(const Call& call, std::span<Node> nodes, bool has_shown) {
+    bool needs_exit = false, is_unknown = false, can_repeat = true, is_allowed = call.may_have_exit;
+    for (Node& node : nodes) {
+      const OpInfo& info = op_info(node.op);
+      const Effects effects = effects_of(graph_, node);
+      has_shown |= effects.irreversible && !is_view(graph_, node);
+      can_repeat &= effects.writes.empty() && !effects.irreversible;
+      if (!has_shown || !(effects.may_raise || (info.raises_on_numbers && has_varying(call))))
+        continue;
+      node.exit = static_cast<int32_t>(graph_.exits.size());
+      needs_exit = true;
+      is_unknown |= info.op_class == OpClass::Unknown;
+      is_allowed &= !changes_more_than_data(node, effects);
+    }
+    if (!needs_exit) return ExitKind::None;
+    if (!is_allowed || (is_unknown && !can_repeat))
+      leave_out("it may raise after work that cannot be repeated");
+    return is_unknown ? ExitKind::RepeatsCall : ExitKind::Raises;
+  }
+
   // Makes the call's nodes follow its varying numbers and sizes, or leaves the call out.
   void let_vary(const Call& call, std::span<Node> nodes) {
-    const bool has_varying =
-        std::ranges::any_of(call.numbers, [](const Number& n) { return n.in_register >= 0; });
-    if (!has_varying && (!call.has_flexible_tensor || nodes.empty())) return;
+    if (!has_varying(call) && (!call.has_flexible_tensor || nodes.empty())) return;
     // A binding that dispatches several ops may have chosen them by the sizes.
     const auto links = nodes.size() == 1 ? link_numbers(call, nodes[0]) : std::nullopt;
     if (!links) return leave_out(kNumberDecides);
@@ -349,10 +387,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     for (const NumberLink& link : *links) {
       if (link.is_operand) {
         // A plan is not run for a number that its dtypes cannot hold.
-        if (!number_range(graph_, nodes[0]).holds(PyFloat_AsDouble(link.number->object)) ||
-            (irreversible_ && op_info(nodes[0].op).raises_on_numbers)) {
+        if (!number_range(graph_, nodes[0]).holds(PyFloat_AsDouble(link.number->object)))
           return leave_out("it may raise for a number that changes");
-        }
         continue;
       }
       // Each value of such a number costs a plan. Sizes come again; counters and rates do not.
@@ -412,6 +448,8 @@ int32_t GraphRecorder::add_query(PyObject* tensor, int64_t dim) {
   return state_->add_query(tensor, dim);
 }
 bool GraphRecorder::has_irreversible_work() const { return state_->irreversible(); }
+void GraphRecorder::keep_for_exit(PyObject* tensor) { state_->keep_for_exit(tensor); }
+size_t GraphRecorder::input_count() const { return state_->input_count(); }
 size_t GraphRecorder::size() const { return state_->size(); }
 std::unique_ptr<Program> GraphRecorder::finish(const GraphSettings& settings,
                                                std::span<const Site> sites) {

@@ -36,7 +36,14 @@ class GraphRecorder {
     bool has_flexible_tensor = false;
     uint16_t site = 0;
     bool has_own_site = false;  // Then a value that it writes takes the site too.
+    bool may_have_exit = false;
     bool (*may_do_nothing)(PyObject* callable) = nullptr;
+  };
+  // The way out of a call that may fail where the graph cannot be run again.
+  enum class ExitKind : uint8_t {
+    None,
+    Raises,       // Its error is eager's, and is raised from there.
+    RepeatsCall,  // Its results might only have other layouts, so it is made again for real.
   };
   struct Outcome {
     Ref result;  // Null if the call raised; the error indicator is then set.
@@ -44,6 +51,7 @@ class GraphRecorder {
     const char* left_out = nullptr;
     bool sizes_may_vary = false;  // Although the operands' layouts stay.
     bool flexible = false;        // The results' sizes follow sizes that change.
+    ExitKind exit = ExitKind::None;
   };
 
   GraphRecorder();
@@ -62,7 +70,10 @@ class GraphRecorder {
   // Lets the checks read a size of a tensor that the graph gives. Returns the query's index.
   int32_t add_query(PyObject* tensor, int64_t dim);
   void add_output(PyObject* tensor, int32_t to_register);
+  // Has the last call's exit keep a tensor that the graph gives.
+  void keep_for_exit(PyObject* tensor);
   [[nodiscard]] bool has_irreversible_work() const;
+  [[nodiscard]] size_t input_count() const;
   [[nodiscard]] size_t size() const;
   // Null if there is no tensor work.
   std::unique_ptr<Program> finish(const GraphSettings& settings, std::span<const Site> sites);

@@ -106,28 +106,28 @@ Ref Walk::run() {
 
 Ref Walk::follow_trace() {
   while (true) {
-    const Segment* segment = interruption_ ? nullptr : replay();
-    if (segment == nullptr) {
+    const Ending* ending = interruption_ ? nullptr : replay();
+    if (ending == nullptr) {
       const bool at_entry = junction_->snapshot.frames.empty() && !interruption_;
       if (const char* limit =
               function_.gave_up_.empty() ? trace_->exceeded_limit(*junction_) : nullptr)
         give_up_at_junction(limit);
       if (const char* mode = at_entry ? Modes::current().intercepted_by : nullptr)
         return fall_back("it was called under " + std::string(mode));
-      if (!at_entry || function_.gave_up_.empty()) segment = record();
-      if (segment == nullptr)
+      if (!at_entry || function_.gave_up_.empty()) ending = record();
+      if (ending == nullptr)
         return fall_back(function_.gave_up_.empty() ? "memory ran out" : function_.gave_up_);
     }
-    Builder builder(segment->blueprint, registers_);
-    apply_effects(*segment, builder);
-    const Exit& exit = segment->exit;
+    Builder builder(ending->blueprint, registers_);
+    apply_effects(*ending, builder);
+    const Exit& exit = ending->exit;
     if (exit.kind == Exit::Kind::Return || exit.kind == Exit::Kind::Raise)
       return finish(exit, builder);
     pass_exit(exit, builder);
   }
 }
 
-const Segment* Walk::replay() {
+const Ending* Walk::replay() {
   const size_t inputs = registers_.size();
   const Modes modes = Modes::current();
   if (!grad_at_entry_) grad_at_entry_ = modes.grad;
@@ -144,9 +144,9 @@ const Segment* Walk::replay() {
     } catch (const std::exception& error) {
       give_up_in_checks(error);
     }
-    if (passed && run_program(*segment, attempt)) {
+    if (const Ending* ending = passed ? run_program(*segment, attempt) : nullptr) {
       ++segment->notes.replays;
-      return segment;
+      return ending;
     }
     registers_.resize(inputs);
     if (passed) break;
@@ -154,19 +154,20 @@ const Segment* Walk::replay() {
   return nullptr;
 }
 
-// False if the interpreter has to do the segment's work.
-bool Walk::run_program(const Segment& segment, Program::Attempt& attempt) {
+// Null if the interpreter has to do the segment's work.
+const Ending* Walk::run_program(const Segment& segment, Program::Attempt& attempt) {
   const Timing& timing = segment.timing;
-  if (!segment.program) return true;
+  if (!segment.program) return &segment;
   if (!timing.updates.empty() && has_other_threads() && attempt.may_let_threads_run()) {
     // The next recording keeps those reads and writes apart from the tensor work.
     trace_->cuts.insert(timing.updates.begin(), timing.updates.end());
     retire(segment, "no other thread could come between a read and a write");
-    return false;
+    return nullptr;
   }
   const CountingOps counting(function_.op_counts());
   switch (attempt.run({!timing.updates.empty(), !timing.moments.empty()})) {
-    case Program::Outcome::Done: return true;
+    case Program::Outcome::Done: return &segment;
+    case Program::Outcome::Exited: return take_node_exit(segment, attempt.failure());
     case Program::Outcome::Raised:
       interruption_ = {take_exception(), timing.moments.empty() ? 0 : timing.first_irreversible};
       break;
@@ -184,7 +185,15 @@ bool Walk::run_program(const Segment& segment, Program::Attempt& attempt) {
       retire(segment, "no op of the graph raises");
       break;
   }
-  return false;
+  return nullptr;
+}
+
+const Ending* Walk::take_node_exit(const Segment& segment, Program::Failure& failure) {
+  const NodeExit& node_exit = segment.node_exits[failure.exit];
+  if (failure.has_changed_layout) Trace::retire(*junction_, raised_, segment);
+  registers_ = node_exit.registers_from(registers_, std::move(failure.kept));
+  if (node_exit.exit.kind != Exit::Kind::Call) recorded_.outcome = {std::move(failure.error), true};
+  return &node_exit;
 }
 
 void Walk::retire(const Segment& segment, const char* assumption) {

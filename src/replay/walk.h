@@ -22,8 +22,9 @@ class Walk {
 
   // walk.cpp
   Ref follow_trace();
-  const Segment* replay();
-  bool run_program(const Segment& segment, Program::Attempt& attempt);
+  const Ending* replay();
+  const Ending* run_program(const Segment& segment, Program::Attempt& attempt);
+  const Ending* take_node_exit(const Segment& segment, Program::Failure& failure);
   void retire(const Segment& segment, const char* assumption);
   const Segment* record();
   void count(const Exit& exit);

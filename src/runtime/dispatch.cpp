@@ -65,6 +65,13 @@ void run(const DispatchedNode& step, Workspace& workspace) {
   const Graph& graph = workspace.plan().graph;
   const Node& node = graph.nodes[step.node];
   if (node.region) return join_autograd(node.region, workspace);
+  if (is_exit_mark(node)) {
+    workspace.overseer->exit = static_cast<int32_t>(node.arguments[1].constant.toInt());
+    workspace.overseer->kept.clear();
+    node.for_each_operand(
+        [&](ValueId value) { workspace.overseer->kept.push_back(workspace.tensor(value)); });
+    return;
+  }
   const size_t count = dispatch(graph, node, workspace, [&](size_t position, at::Tensor result) {
     keep_result(step.node, position, std::move(result), workspace);
   });

@@ -29,13 +29,13 @@ namespace {
 }
 
 // Times the steps, and shows them to torch's profiler.
-void run_observed(Workspace& workspace, Interrupter* interrupter) {
+void run_observed(Workspace& workspace, Overseer* overseer) {
   const Plan& plan = workspace.plan();
   const std::vector<c10::IValue> no_inputs;
   RECORD_FUNCTION("firesteel::" + plan.graph.name, no_inputs);
   std::vector<float> seconds;
   for (const PlanStep& step : plan.steps) {
-    if (interrupter != nullptr) interrupter->poll();
+    if (overseer != nullptr) overseer->poll();
     at::RecordFunction range(at::RecordScope::FUNCTION);
     // A dispatched op names itself.
     if (range.isActive() && !std::holds_alternative<DispatchedNode>(step.work))
@@ -54,18 +54,19 @@ void run_observed(Workspace& workspace, Interrupter* interrupter) {
 }
 
 void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
-               Interrupter* interrupter) {
+               Overseer* overseer) {
   Workspace workspace(plan, inputs);
+  workspace.overseer = overseer;
   for (const auto& [value, constant] : plan.graph.constants)
     workspace.owned_slot(plan.slots[value]) = constant;
   // Threads may lose a count, which only moves the next timed run.
   const uint64_t runs = plan.notes->runs.load(std::memory_order_relaxed) + 1;
   plan.notes->runs.store(runs, std::memory_order_relaxed);
   if (std::has_single_bit(runs) || at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
-    run_observed(workspace, interrupter);
+    run_observed(workspace, overseer);
   } else {
     for (const PlanStep& step : plan.steps) {
-      if (interrupter != nullptr) interrupter->poll();
+      if (overseer != nullptr) overseer->poll();
       run_step(step, workspace);
     }
   }
@@ -76,11 +77,11 @@ void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at
 }  // namespace
 
 void run_plan(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
-              Interrupter* interrupter) {
+              Overseer* overseer) {
   const std::optional<Graph>& reference = plan.notes->reference;
-  if (!reference) return run_steps(plan, inputs, outputs, interrupter);
+  if (!reference) return run_steps(plan, inputs, outputs, overseer);
   const CrossCheck check(*reference, inputs);
-  run_steps(plan, inputs, outputs, interrupter);
+  run_steps(plan, inputs, outputs, overseer);
   check.compare(outputs);
 }
 

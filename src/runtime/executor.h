@@ -23,16 +23,21 @@ struct LayoutChanged : std::runtime_error {
   c10::OperatorHandle op;
 };
 
-// Called between steps. It stops the run by throwing.
-class Interrupter {
+// Follows one run of a plan.
+class Overseer {
  public:
-  virtual ~Interrupter() = default;
+  virtual ~Overseer() = default;
+  // Called before each step. It stops the run by throwing.
   virtual void poll() = 0;
+
+  // The exit of the node that is running, if that has one, and the tensors that it keeps.
+  int32_t exit = -1;
+  std::vector<at::Tensor> kept;
 };
 
 // The inputs must have the graph's layouts, apart from their storage offsets.
 void run_plan(const Plan& plan, std::span<const PlanInput> inputs, std::span<at::Tensor> outputs,
-              Interrupter* interrupter = nullptr);
+              Overseer* overseer = nullptr);
 
 // Runs each node through the dispatcher, on tensors of any kind.
 void run_unfused(const Graph& graph, std::span<const PlanInput> inputs,

@@ -3,6 +3,7 @@
 #include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/accumulate.h>
 
+#include "graph/frozen_weights.h"
 #include "graph/per_thread.h"
 #include "runtime/packed_weights.h"
 #include "runtime/threads.h"
@@ -94,11 +95,12 @@ at::Tensor use_packed(Product& product, ValueId right, const Workspace& workspac
   const ValueId weight = graph.storage(right);
   // One row reads each weight once, as it lies.
   const bool pays = product.m > 1 || product.right_k != 1;
-  if (!graph.packed_weights || !graph.values[weight].is_weight || !pays ||
+  if (!graph.frozen_weights || !graph.values[weight].is_weight || !pays ||
       workspace.plan().places[right].slot != workspace.plan().slots[weight]) {
     return {};
   }
-  at::Tensor packed = graph.packed_weights->get(workspace.tensor(weight), product);
+  at::Tensor packed =
+      graph.frozen_weights->copies<PackedWeights>()->get(workspace.tensor(weight), product);
   if (packed.defined()) product.packed = packed.const_data_ptr<float>();
   return packed;
 }

@@ -45,6 +45,7 @@ class Workspace {
   }
 
   std::shared_ptr<JoinedRegions> joined;
+  Overseer* overseer = nullptr;
 
  private:
   [[nodiscard]] const at::Tensor& in_slot(int32_t slot) const {

@@ -2,11 +2,11 @@
 // no effects, so after a failure another segment can be tried.
 #pragma once
 
+#include "bridge/modes.h"
+#include "bridge/tensor_guard.h"
 #include "bytecode/stamps.h"
 #include "trace/blueprint.h"
-#include "trace/modes.h"
 #include "trace/program.h"
-#include "trace/tensor_guard.h"
 
 namespace firesteel {
 

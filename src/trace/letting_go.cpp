@@ -1,7 +1,7 @@
 #include "trace/letting_go.h"
 
+#include "bridge/tensor_guard.h"
 #include "bytecode/internals.h"
-#include "trace/tensor_guard.h"
 
 namespace firesteel {
 namespace {

@@ -18,6 +18,12 @@ inline constexpr size_t kSnapshotsWithContainers = 64;
 // After giving up, the data in a snapshot with more values than this is built.
 inline constexpr size_t kValuesInLooseSnapshot = 256;
 
+// An op that would need an exit is called directly once those of its segment hold so many objects.
+inline constexpr size_t kSizeOfNodeExits = 100'000;
+// The same in a loop that reads no new tensor, and so runs over time and not over layers: after so
+// many turns, or so many nodes. It can then close into a cycle.
+inline constexpr size_t kTurnsWithNodeExits = 32, kNodesInTurnsWithExits = 1000;
+
 // A built-in that reads all of a container is called for real if that holds more numbers or strings
 // than this, or has had so many lengths.
 inline constexpr size_t kElementsToGuard = 256;

@@ -6,13 +6,12 @@
 #include <chrono>
 #include <unordered_set>
 
+#include "bridge/python_call_out.h"
+#include "bridge/storages.h"
 #include "bytecode/eval_loop.h"
 #include "ops/effects.h"
 #include "runtime/executor.h"
-#include "runtime/packed_weights.h"
 #include "trace/plan_cache.h"
-#include "trace/python_call_out.h"
-#include "trace/storages.h"
 
 namespace firesteel {
 namespace {
@@ -68,7 +67,7 @@ struct Abandoned : std::exception {};
 
 // Counts steps, and watches for signals. A handler may do anything, so it never runs in the middle
 // of a plan: the plan is abandoned if nothing shows of it yet, and else finished.
-class Progress : public Interrupter {
+class Progress : public Overseer {
  public:
   Progress(const Plan& plan, bool is_prompt) : plan_(plan), is_prompt_(is_prompt) {}
 
@@ -95,6 +94,15 @@ class Progress : public Interrupter {
   std::optional<Clock::time_point> noticed_;
   bool is_prompt_, must_finish_ = false;
 };
+
+// Takes the exception that is being handled.
+Program::Failure failure_of(Overseer& run, bool has_changed_layout) {
+  torch::translate_exception_to_python(std::current_exception());
+  Program::Failure failure = {run.exit, {}, take_exception(), has_changed_layout};
+  for (at::Tensor& tensor : run.kept)
+    failure.kept.push_back(checked(THPVariable_Wrap(std::move(tensor))));
+  return failure;
+}
 
 std::vector<uint16_t> sites_of_step(const Plan& plan, size_t step) {
   std::vector<uint16_t> sites;
@@ -209,8 +217,8 @@ Program::Outcome Program::Attempt::run(Conduct conduct) {
   }
   c10::SmallVector<at::Tensor, 4> outputs(homes.outputs.size());
   Progress progress(plan, conduct.heeds_signals_at_once);
+  WarningCollector warnings(plan.dispatches);
   try {
-    WarningCollector warnings(plan.dispatches);
     {
       std::optional<WithoutGil> unlocked;
       if (plan.cost >= kCostToReleaseGil && !conduct.keeps_gil) unlocked.emplace();
@@ -227,8 +235,13 @@ Program::Outcome Program::Attempt::run(Conduct conduct) {
     error.restore();
     return Outcome::Raised;
   } catch (const std::exception& error) {
-    if (const auto* changed = dynamic_cast<const LayoutChanged*>(&error))
-      unstable_ops().insert(changed->op.schema().name());
+    const auto* changed = dynamic_cast<const LayoutChanged*>(&error);
+    if (changed != nullptr) unstable_ops().insert(changed->op.schema().name());
+    if (progress.exit >= 0) {
+      warnings.issue();
+      failure_ = failure_of(progress, changed != nullptr);
+      return Outcome::Exited;
+    }
     if (!has_irreversible_step(plan, std::max<size_t>(progress.started, 1) - 1))
       return Outcome::Refused;
     torch::translate_exception_to_python(std::current_exception());
@@ -246,8 +259,6 @@ std::string Program::describe() const {
 std::shared_ptr<const Plan> Program::plan() const { return plan_ ? plan_ : plans_->some_plan(); }
 
 size_t Program::size() const { return plan_ ? plan_->graph.nodes.size() : plans_->size(); }
-
-std::shared_ptr<PackedWeights> make_packed_weights() { return std::make_shared<PackedWeights>(); }
 
 bool is_graph_number(PyObject* number) {
   // Some ops raise for a finite number that float32 cannot hold, and fused steps would not.

@@ -13,7 +13,7 @@ struct Freedoms;
 struct Graph;
 struct Plan;
 class Backend;
-class PackedWeights;
+class FrozenWeights;
 class PlanCache;
 
 class Program {
@@ -22,7 +22,15 @@ class Program {
     Done,
     Refused,    // It failed and left no trace, so the interpreter can do the work again.
     Raised,     // The error indicator is set, and part of the work may have happened.
+    Exited,     // A node with an exit has failed, and all before it is done. See `failure`.
     Signalled,  // It was abandoned, and left no trace, so that a signal's handler can run.
+  };
+
+  struct Failure {
+    int32_t exit = -1;
+    std::vector<Ref> kept;  // The tensors that the exit keeps alive.
+    Ref error;
+    bool has_changed_layout = false;  // Then the op has not raised, and the error is ours.
   };
 
   struct Conduct {
@@ -52,6 +60,7 @@ class Program {
     Outcome run(Conduct conduct);
     // The sites of the ops that were under way when the signal came.
     [[nodiscard]] const std::vector<uint16_t>& signalled_at() const { return signalled_at_; }
+    Failure& failure() { return *failure_; }
 
    private:
     struct Sizes;
@@ -60,6 +69,7 @@ class Program {
     std::unique_ptr<Sizes> sizes_;
     const Plan* plan_ = nullptr;
     std::vector<uint16_t> signalled_at_;
+    std::optional<Failure> failure_;
   };
 
   Program(Graph graph, Freedoms freedoms, Homes homes);
@@ -85,12 +95,9 @@ class Program {
 
 // What all graphs of one trace share. Either may be null.
 struct GraphSettings {
-  std::shared_ptr<PackedWeights> packed_weights;
+  std::shared_ptr<FrozenWeights> frozen_weights;
   std::shared_ptr<const Backend> backend;
 };
-
-std::shared_ptr<PackedWeights> make_packed_weights();
-std::shared_ptr<const Backend> make_backend(Ref compiler);
 
 // Whether a graph can take the Python number as an input.
 bool is_graph_number(PyObject* number);

@@ -2,8 +2,21 @@
 
 namespace firesteel {
 
-void apply_effects(const Segment& segment, Builder& builder) {
-  for (const Effect& effect : segment.effects) {
+Registers NodeExit::registers_from(const Registers& of_segment, std::vector<Ref> tensors) const {
+  Registers registers(register_count);
+  for (const Move& move : borrowed) registers[move.to] = of_segment[move.from];
+  for (size_t i = 0; i < kept.size(); ++i) registers[kept[i]] = std::move(tensors[i]);
+  return registers;
+}
+
+size_t Segment::size() const {
+  size_t size = checks.steps.size() + effects.size() + (program ? program->size() : 0);
+  for (const NodeExit& node_exit : node_exits) size += node_exit.size();
+  return size;
+}
+
+void apply_effects(const Ending& ending, Builder& builder) {
+  for (const Effect& effect : ending.effects) {
     const std::vector<Operand>& operands = effect.operands.arguments;
     const auto operand = [&](size_t index) { return builder.get(operands[index]); };
     switch (effect.kind) {
@@ -21,7 +34,7 @@ void apply_effects(const Segment& segment, Builder& builder) {
         checked(Py_TYPE(operand(0))->tp_descr_set(operand(0), operand(1), operand(2)));
         break;
       case Effect::Kind::FillGenerator:
-        builder.fill_generator(operand(0), segment.blueprint.objects[operands[1].index]);
+        builder.fill_generator(operand(0), ending.blueprint.objects[operands[1].index]);
         break;
     }
   }
@@ -49,6 +62,9 @@ std::vector<bool> registers_read(const Segment& segment) {
   }
   for (const VisibleFrame& frame : exit.frames) {
     for (const auto& operands : {frame.variables, {frame.globals}}) mark(operands);
+  }
+  for (const NodeExit& node_exit : segment.node_exits) {
+    for (const NodeExit::Move& move : node_exit.borrowed) read[move.from] = true;
   }
   if (segment.program) {
     for (const int32_t input : segment.program->homes().inputs) read[input] = true;

@@ -70,25 +70,44 @@ struct Timing {
   uint32_t first_irreversible = 0;
 };
 
-struct Segment {
+// All that follows the tensor work.
+struct Ending {
   Blueprint blueprint;
   int32_t register_count = 0;
-  Checks checks;
-  std::unique_ptr<Program> program;
   std::vector<Effect> effects;
   Exit exit;
+};
+
+// The ending that is taken in place of the segment's when a node fails in the middle of the plan.
+// It has registers of its own, so that a replay pays nothing for them.
+struct NodeExit : Ending {
+  struct Move {
+    int32_t from, to;
+  };
+  std::vector<Move> borrowed;  // From the segment's registers.
+  std::vector<int32_t> kept;   // For the tensors that the plan hands over.
+
+  [[nodiscard]] Registers registers_from(const Registers& of_segment,
+                                         std::vector<Ref> tensors) const;
+  [[nodiscard]] size_t size() const {
+    return register_count + blueprint.constants.size() + effects.size();
+  }
+};
+
+struct Segment : Ending {
+  Checks checks;
+  std::unique_ptr<Program> program;
+  std::vector<NodeExit> node_exits;
   Timing timing;
   SegmentNotes notes;
 
   // What it counts against the limit on a trace's size.
-  [[nodiscard]] size_t size() const {
-    return checks.steps.size() + effects.size() + (program ? program->size() : 0);
-  }
+  [[nodiscard]] size_t size() const;
 };
 
-void apply_effects(const Segment& segment, Builder& builder);
+void apply_effects(const Ending& ending, Builder& builder);
 
-// Which registers the program, the effects, the exit and the blueprint read.
+// Which registers the program, the effects, the exits and the blueprint read.
 std::vector<bool> registers_read(const Segment& segment);
 
 std::string to_string(const Segment& segment);

@@ -2,8 +2,8 @@
 
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "bridge/tensor_guard.h"
 #include "trace/snapshot.h"
-#include "trace/tensor_guard.h"
 
 namespace firesteel {
 namespace {

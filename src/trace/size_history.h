@@ -5,15 +5,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "bridge/dim_set.h"
 #include "python/ref.h"
 #include "trace/options.h"
 
 namespace firesteel {
-
-// A bit for each dimension; the last one stands for all further ones.
-using DimSet = uint64_t;
-inline constexpr DimSet kAllDims = ~DimSet{0};
-inline DimSet dim_bit(size_t dim) { return DimSet{1} << std::min<size_t>(dim, 63); }
 
 // What the recordings at one junction saw of tensors, by the route to each.
 class SizeHistory {

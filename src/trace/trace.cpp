@@ -86,6 +86,9 @@ const char* Trace::exceeded_limit(const Junction& junction) const {
 int Trace::traverse(visitproc visit, void* arg) const {
   for (const auto& segment : segments_) {
     for (const Ref& constant : segment->blueprint.constants) Py_VISIT(constant.get());
+    for (const NodeExit& node_exit : segment->node_exits) {
+      for (const Ref& constant : node_exit.blueprint.constants) Py_VISIT(constant.get());
+    }
   }
   for (const Junction& junction : junctions_) {
     for (const Ref& constant : junction.snapshot.blueprint.constants) Py_VISIT(constant.get());

@@ -8,7 +8,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "bridge/backend.h"
+#include "graph/frozen_weights.h"
+#include "trace/options.h"
 #include "trace/segment.h"
+#include "trace/size_history.h"
 #include "trace/snapshot.h"
 
 namespace firesteel {
@@ -52,7 +56,7 @@ class Trace {
   explicit Trace(const Options& options)
       : dynamic(options.dynamic),
         fullgraph(options.fullgraph),
-        settings{options.freeze ? make_packed_weights() : nullptr,
+        settings{options.freeze ? std::make_shared<FrozenWeights>() : nullptr,
                  options.backend ? make_backend(options.backend) : nullptr} {}
 
   const Dynamic dynamic;

@@ -3,10 +3,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
-#include "trace/facts.h"
-#include "trace/size_history.h"
+#include "bridge/dim_set.h"
+#include "bridge/facts.h"
+#include "python/ref.h"
 
 namespace firesteel {
 

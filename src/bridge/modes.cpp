@@ -1,4 +1,4 @@
-#include "trace/modes.h"
+#include "bridge/modes.h"
 
 #include <ATen/Context.h>
 #include <ATen/PythonTorchFunctionTLS.h>

@@ -1,4 +1,4 @@
-#include "trace/tensor_guard.h"
+#include "bridge/tensor_guard.h"
 
 #include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/autograd/python_variable.h>

@@ -1,4 +1,4 @@
-#include "trace/export_graph.h"
+#include "bridge/export_graph.h"
 
 #include <torch/csrc/Device.h>
 #include <torch/csrc/DynamicTypes.h>

@@ -1,7 +1,7 @@
 // This header needs none of torch's.
 #pragma once
 
-#include "trace/facts.h"
+#include "bridge/facts.h"
 
 namespace firesteel {
 

@@ -1,10 +1,10 @@
-// A back end that follows torch.compile's contract. python/firesteel/_backends.py speaks to it.
+#include "bridge/backend.h"
+
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "bridge/export_graph.h"
+#include "bridge/python_call_out.h"
 #include "python/building.h"
-#include "trace/export_graph.h"
-#include "trace/program.h"
-#include "trace/python_call_out.h"
 
 namespace firesteel {
 namespace {
