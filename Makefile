@@ -46,9 +46,9 @@ test: build
 	$(BIN)/pytest --quiet
 
 test-long: build
-	cd tests && $(BIN)/python -m trust.databases
-	cd tests && $(BIN)/python -m trust.raising
-	FIRESTEEL_TEST_PROGRAMS=50000 $(BIN)/pytest --quiet -s tests/trust -k test_generated
+	$(BIN)/python -m tests.ops.databases
+	$(BIN)/python -m tests.ops.raising
+	FIRESTEEL_TEST_PROGRAMS=50000 $(BIN)/pytest --quiet -s tests/programs -k test_generated
 
 test-sanitized: build
 	scripts/test_sanitized.sh

@@ -10,7 +10,7 @@ cmake -G Ninja -S . -B "$build" -DPython_EXECUTABLE="$PWD/.venv/bin/python" -DFI
   -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
 cmake --build "$build" --parallel "$(nproc)" --target _native firesteel_tests
 
-# CPython and torch free little at exit. tests/trust/test_growth.py looks for leaks instead.
+# CPython and torch free little at exit. tests/replay/test_growth.py looks for leaks instead.
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_size_mb=64
 export UBSAN_OPTIONS=print_stacktrace=1
 "$build/tests/cpp/firesteel_tests" --gtest_brief=1
@@ -25,4 +25,4 @@ sed "1s|.*|#!$build/env/bin/python|" .venv/bin/firesteel | install /dev/stdin "$
 
 # Python's objects then come from malloc, where the sanitizer sees them. Chromium cannot start with it.
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
-  "$build/env/bin/python" -m pytest --quiet --capture=sys --ignore tests/test_page.py "$@"
+  "$build/env/bin/python" -m pytest --quiet --capture=sys --ignore tests/report/test_page.py "$@"

@@ -9,7 +9,7 @@ import firesteel
 import pytest
 import torch
 import torch.nn.functional as F
-from replaying import description, steps
+from replaying import assert_replays, description, randn, steps
 from torch import nn
 from torch.profiler import profile
 from torch.utils.checkpoint import checkpoint
@@ -336,3 +336,50 @@ def test_random_programs(seed):
         return seen
 
     agree(outcome, scope["f"], calls=4, rtol=2e-3, atol=2e-3)
+
+
+def test_a_custom_function_is_inlined_where_it_needs_no_gradient():
+    class Pair(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, gain):
+            ctx.save_for_backward(x)
+            ctx.gain = gain
+            return x * gain + ctx.needs_input_grad[0], x
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad * 7, None
+
+    def f(x):
+        scaled, same = Pair.apply(x, 2)
+        return scaled, same, same is x, same.requires_grad
+
+    assert_replays(f, randn(3))
+    with torch.no_grad():
+        assert_replays(f, lambda: [torch.randn(3, requires_grad=True)])
+    compiled = firesteel.compile(f)
+    for x in (torch.ones(1), *[torch.ones(1, requires_grad=True) for _ in range(2)]):
+        scaled = compiled(x)[0]
+    scaled.backward()
+    assert x.grad == 7
+
+
+def test_a_factory_keeps_requires_grad():
+    compiled = assert_replays(lambda x: torch.zeros(3, requires_grad=True) + x, randn(3))
+    assert compiled(torch.ones(3)).requires_grad
+
+
+def test_a_write_of_a_tensor_by_itself_has_no_backward():
+    compiled = firesteel.compile(lambda x: (y := x + 1).mul_(y).sum())
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            compiled(torch.randn(3, requires_grad=True)).backward()
+    assert firesteel.stats(compiled).replays == 1
+
+
+def test_a_view_shaped_like_a_tensor_that_requires_grad_can_be_written():
+    compiled = firesteel.compile(lambda x, like: x.expand_as(like))
+    for _ in range(2):
+        like = torch.randn(3, requires_grad=True)
+        assert compiled(torch.ones(3), like).mul_(like).requires_grad
+    assert firesteel.stats(compiled).replays == 1

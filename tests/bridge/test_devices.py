@@ -61,3 +61,9 @@ def test_reading_a_meta_tensor_raises_as_in_eager():
         with pytest.raises(RuntimeError, match="meta tensors"):
             compiled(torch.ones((), device="meta"))
     assert firesteel.stats(compiled).replays == 1
+
+
+def test_meta_tensors_go_through_the_dispatcher():
+    compiled = firesteel.compile(lambda x: (x * 2 + 1).softmax(-1), fullgraph=True)
+    assert all(compiled(torch.empty(3, 4, device="meta")).is_meta for _ in range(2))
+    assert firesteel.stats(compiled).replays == 1

@@ -1,4 +1,4 @@
-"""Our convolution kernels, their gradients and their epilogues, and frozen weights."""
+"""Our convolution kernels, their gradients and their epilogues."""
 
 import copy
 import random
@@ -8,7 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from replaying import assert_replays, description, randn, steps
-from torch import nn
+
+from tests.cpu.network import Network
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -43,26 +44,6 @@ def test_every_geometry_and_its_gradients(seed):
     assert steps(compiled).count("convolution") == (3 if groups == 1 else 1)
 
 
-class Network(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 24, 3, 2), nn.BatchNorm2d(24), nn.ReLU(inplace=True))
-        self.by_channel = nn.Sequential(
-            nn.Conv2d(24, 24, 3, groups=24), nn.BatchNorm2d(24), nn.ReLU6()
-        )
-        self.mix = nn.Sequential(nn.Conv2d(24, 24, 1, bias=False), nn.BatchNorm2d(24))
-        self.last = nn.Sequential(
-            nn.Conv2d(24, 70, 3, padding=1), nn.SiLU(), nn.AdaptiveAvgPool2d(1)
-        )
-        self.head = nn.Linear(70, 5)
-
-    def forward(self, x):
-        x = F.max_pool2d(self.stem(x), 3, 2, 1, ceil_mode=True)
-        y = self.mix(self.by_channel(F.pad(x, (1, 1, 0, 2))))
-        y += x
-        return self.head(self.last(y.relu_()).flatten(1)).tanh()
-
-
 def test_a_network_runs_as_kernels_with_their_epilogues():
     model = Network()
     model(torch.randn(4, 3, 20, 20))
@@ -93,54 +74,3 @@ def test_a_network_trains_with_several_forwards_before_backward():
     assert firesteel.stats(compiled).replays == 2
     assert description(compiled).count("segment:") == 1
     assert "dispatch aten::native_batch_norm" not in description(compiled)
-
-
-def scale_in_place(model):
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.mul_(1.5)
-
-
-def replace_data(model):
-    for parameter in model.parameters():
-        parameter.data = parameter.data * 0.5
-
-
-def step_without_a_version(model):
-    for parameter in model.parameters():
-        parameter.grad = torch.randn_like(parameter)
-    torch.optim.SGD(model.parameters(), 0.01, fused=True).step()
-
-
-CHANGES = {
-    "in place": scale_in_place,
-    "data replaced": replace_data,
-    "fused optimizer": step_without_a_version,
-    "loaded": lambda model: model.load_state_dict(Network().state_dict()),
-    "assigned": lambda model: model.load_state_dict(Network().state_dict(), assign=True),
-    "converted": lambda model: model.bfloat16().float(),
-    "statistics": lambda model: model.stem[1].running_mean.data.add_(1),
-}
-
-
-@pytest.mark.parametrize("change", CHANGES)
-def test_frozen_weights_follow_every_change_that_can_be_seen(change):
-    model = Network().eval()
-    compiled = firesteel.compile(model, freeze=True, fullgraph=True)
-    with torch.no_grad():
-        for count in range(6):
-            if count in (2, 4):
-                CHANGES[change](model)
-            x = torch.randn(2, 3, 20, 20)
-            torch.testing.assert_close(compiled(x), model(x), **CLOSE)
-    assert firesteel.stats(compiled).replays == 5
-
-
-@pytest.mark.parametrize("freeze", [False, True])
-def test_only_freezing_misses_a_write_through_data(freeze):
-    model, x = nn.Linear(40, 100, bias=False), torch.randn(30, 40)
-    compiled = firesteel.compile(model, freeze=freeze)
-    with torch.no_grad():
-        before = [compiled(x) for _ in range(2)][1]
-        model.weight.data[0, 1] += 1
-        assert torch.equal(compiled(x), before) == freeze

@@ -1,10 +1,14 @@
-"""`freeze=True` and the ops that write a weight without raising its version."""
+"""`freeze=True` and the ways to change a weight, some of which raise no version."""
 
 import firesteel
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+
+from tests.cpu.network import Network
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
 def assert_follows(change):
@@ -51,3 +55,54 @@ def test_a_collective_that_writes_one_row():
         assert_follows(change)
     finally:
         dist.destroy_process_group()
+
+
+def scale_in_place(model):
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.mul_(1.5)
+
+
+def replace_data(model):
+    for parameter in model.parameters():
+        parameter.data = parameter.data * 0.5
+
+
+def step_without_a_version(model):
+    for parameter in model.parameters():
+        parameter.grad = torch.randn_like(parameter)
+    torch.optim.SGD(model.parameters(), 0.01, fused=True).step()
+
+
+CHANGES = {
+    "in place": scale_in_place,
+    "data replaced": replace_data,
+    "fused optimizer": step_without_a_version,
+    "loaded": lambda model: model.load_state_dict(Network().state_dict()),
+    "assigned": lambda model: model.load_state_dict(Network().state_dict(), assign=True),
+    "converted": lambda model: model.bfloat16().float(),
+    "statistics": lambda model: model.stem[1].running_mean.data.add_(1),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_frozen_weights_follow_every_change_that_can_be_seen(change):
+    model = Network().eval()
+    compiled = firesteel.compile(model, freeze=True, fullgraph=True)
+    with torch.no_grad():
+        for count in range(6):
+            if count in (2, 4):
+                CHANGES[change](model)
+            x = torch.randn(2, 3, 20, 20)
+            torch.testing.assert_close(compiled(x), model(x), **CLOSE)
+    assert firesteel.stats(compiled).replays == 5
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_only_freezing_misses_a_write_through_data(freeze):
+    model, x = nn.Linear(40, 100, bias=False), torch.randn(30, 40)
+    compiled = firesteel.compile(model, freeze=freeze)
+    with torch.no_grad():
+        before = [compiled(x) for _ in range(2)][1]
+        model.weight.data[0, 1] += 1
+        assert torch.equal(compiled(x), before) == freeze

@@ -325,3 +325,10 @@ def case_generator_from_outside_is_closed_at_its_end_whole(jit):
     for _ in range(3):
         source = (i for i in (1, 2))
         yield f(torch.randn(3), source), source.gi_frame is None
+
+
+def case_generator_argument(jit):
+    f = jit(lambda x, g: x * sum(g) + next(g, 0))
+    for n in (2, 3, 2):
+        for _ in range(3):
+            yield f(torch.randn(2), (i for i in range(n)))

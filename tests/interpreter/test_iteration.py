@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import traceback
 
 import firesteel
 import pytest
@@ -118,3 +119,15 @@ def test_a_generator_from_outside_goes_on_where_it_was():
         torch.testing.assert_close((f if turn == 2 else compiled)(sources[0], x), f(sources[1], x))
         assert logs[0] == logs[1]
     assert firesteel.stats(compiled).replays >= 2
+
+
+def test_a_generator_that_has_not_started_raises_at_its_def():
+    def numbers():
+        yield 1
+
+    compiled = firesteel.compile(lambda: numbers().throw(KeyError))
+    for _ in range(2):
+        with pytest.raises(KeyError) as caught:
+            compiled()
+        assert traceback.extract_tb(caught.tb)[-1].line == "def numbers():"
+    assert firesteel.stats(compiled).replays == 1

@@ -16,6 +16,7 @@ import warnings
 import firesteel
 import pytest
 from firesteel import _native
+from replaying import assert_replays
 
 CALLS_PER_MODEL = int(os.environ.get("FIRESTEEL_TEST_PROGRAMS", 1000)) // 25
 
@@ -223,3 +224,7 @@ def test_each_model_is_cpythons(part):
             replays += firesteel.stats(compiled).replays
     assert not wrong, f"{len(wrong)} differ:\n" + "\n".join(wrong[:30])
     assert replays > 1000
+
+
+def test_an_empty_dict_pops_an_unhashable_key():
+    assert_replays(lambda: {}.pop([], 1), list, fullgraph=False)

@@ -4,6 +4,7 @@ import math
 import warnings
 
 import torch
+import torch.nn.functional as F
 from cases.calling import attempt, thrice
 
 
@@ -106,3 +107,43 @@ def case_warn_always_repeats_a_warning(jit):
     finally:
         torch.set_warn_always(False)
     yield result
+
+
+def case_rng_then_error_whole(jit):
+    def f(x, i):
+        y = F.dropout(x, 0.5)
+        x.add_(1)
+        z = y[i]
+        x.add_(torch.rand(4))
+        return z
+
+    f = jit(f)
+    for i in (1, 1, 1, 9, 9, 1, 9, 1):
+        x = torch.randn(4)
+        yield attempt(f, x, torch.tensor([i])), x, torch.rand(1)
+
+
+def case_error_then_write_whole(jit):
+    def f(x, i, out):
+        z = x.index_select(0, i)
+        out.add_(1)
+        return z
+
+    f = jit(f)
+    out = torch.zeros(2)
+    for i in (1, 1, 1, 9, 9, 1, 9, 1):
+        yield attempt(f, torch.randn(4), torch.tensor([i]), out), out
+
+
+def case_private_error_whole(jit):
+    def f(x, i):
+        y = x * 2
+        try:
+            y.index_add_(0, i, torch.ones(2))
+        except Exception:
+            y = y + 1
+        return y
+
+    f = jit(f)
+    for i in (1, 1, 1, 9, 9, 1, 9, 1):
+        yield f(torch.randn(4), torch.tensor([0, i]))

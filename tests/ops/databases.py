@@ -1,6 +1,6 @@
 """torch's own op and module databases, compiled, against eager.
 
-    python -m trust.databases [--sample | NAME...]    (in tests/; by default all entries)
+    python -m tests.ops.databases [--sample | NAME...]    (by default all entries)
 
 The first call is eager's own, so each sample is drawn again, and compared once that is a replay.
 """
@@ -20,11 +20,12 @@ from concurrent import futures
 import firesteel
 import numpy as np
 import torch
-from replaying import description
 from torch.testing._internal import common_methods_invocations as invocations
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_utils import noncontiguous_like
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tests.replaying import description
 
 # Both sides are seeded here, outside the compiled function.
 invocations.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)

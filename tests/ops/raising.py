@@ -1,6 +1,6 @@
 """Every op that the tables call unable to raise, on data and numbers that might make it.
 
-    python -m trust.raising [--sample]    (in tests/)
+    python -m tests.ops.raising [--sample]
 
 Layouts are guarded, so only values can turn a call that once succeeded into an error. Calls come
 from each overload's schema and from torch's op database. Where eager raises for other values, a
@@ -17,7 +17,8 @@ import warnings
 import firesteel
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
-from trust.databases import invocations
+
+from tests.ops.databases import invocations
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 DTYPES = [*FLOATS, torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool, torch.complex64]

@@ -10,12 +10,12 @@ from pathlib import Path
 
 
 def run(*arguments):
-    folder = Path(__file__).parent.parent
+    folder = Path(__file__).parents[2]
     return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
 
 
 def test_a_sample():
-    done = run("-m", "trust.databases", "--sample")
+    done = run("-m", "tests.ops.databases", "--sample")
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"samples: .*'one graph': (\d+)", done.stdout)[1]) > 1000
 
@@ -23,7 +23,7 @@ def test_a_sample():
 def test_a_mismatch_would_show():
     script = """
 import firesteel
-from trust import databases
+from tests.ops import databases
 compile = firesteel.compile
 firesteel.compile = lambda f: compile(lambda *arguments: f(*arguments) * 1.01)
 print(*databases.check("op:sin")[1])

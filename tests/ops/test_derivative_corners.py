@@ -304,3 +304,12 @@ def test_strides(name, operation, shapes):
             if ours != eager:
                 wrong.append((orders, ours, eager))
     assert not wrong
+
+
+def test_the_slope_of_hardsigmoid_has_eagers_rounding():
+    compiled = firesteel.compile(F.hardsigmoid)
+    for _ in range(2):
+        x = torch.rand(4, dtype=torch.float64, requires_grad=True)
+        ours, eager = (torch.autograd.grad(f(x).sum(), x)[0] for f in (compiled, F.hardsigmoid))
+        assert ours.equal(eager)
+    assert firesteel.stats(compiled).replays == 1

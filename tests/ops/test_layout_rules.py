@@ -1,49 +1,11 @@
-"""Walks the tables of ops. test_derivative_corners.py does so for the derivative rules."""
+"""Walks the table of layout rules. test_derivative_corners.py does so for the derivative rules."""
 
 import itertools
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import firesteel
 import pytest
 import torch
-
-TESTS = Path(__file__).parent
-TENSOR_FOLDERS = ["graph", "kernels", "ops", "passes", "runtime"]
-
-
-def lines_matching(pattern):
-    files = [
-        path for name in TENSOR_FOLDERS for path in (TESTS.parent / "src" / name).rglob("*.[ch]*")
-    ]
-    assert files
-    return [
-        f"{path.name}: {line}"
-        for path in files
-        for line in path.read_text().splitlines()
-        if re.search(pattern, line.split("//")[0])
-    ]
-
-
-def test_no_switch_has_a_default():
-    """Without one, the compiler names each enumerator that a switch has missed."""
-    assert not lines_matching(r"\bdefault\s*:")
-
-
-def test_the_only_threads_are_torchs():
-    assert not lines_matching(r"at::parallel_(for|reduce)|pragma omp (?!simd)|<omp\.h>")
-    extension = Path(firesteel._native.__file__).read_bytes()
-    assert not re.findall(rb"GOMP_\w+|__kmpc_\w+|lib[gi]?omp[\w-]*\.so", extension)
-
-
-def test_ops_that_cannot_raise():
-    # In another process, because importing the op database patches torch.
-    command = [sys.executable, "-m", "trust.raising", "--sample"]
-    done = subprocess.run(command, cwd=TESTS, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"'refused for some values': (\d+)", done.stdout)[1]) > 100
 
 
 def elementwise_overloads():

@@ -182,3 +182,21 @@ def test_forbid_in_graph():
     for _ in range(2):
         with pytest.raises(firesteel.CaptureError, match="test_policy.py.*is forbidden"):
             compiled(1, True)
+
+
+def test_custom_op_runs_on_every_call():
+    calls = []
+
+    @torch.library.custom_op("firesteel_tests::positives", mutates_args=())
+    def positives(x: torch.Tensor) -> torch.Tensor:
+        calls.append(1)
+        return torch.from_numpy(x.numpy().clip(0))
+
+    def f(x):
+        return positives(x + 1) * torch.ops.firesteel_tests.positives(torch.ops.aten.sin.default(x))
+
+    compiled = assert_replays(f, randn(6))
+    assert firesteel.stats(compiled).residual_calls == 6 and len(calls) == 10
+    breaks = firesteel.explain(compiled).breaks
+    assert [each.kind for each in breaks] == ["residual"] * 2
+    assert all("positives, whose kernel is Python" in each.reason for each in breaks)

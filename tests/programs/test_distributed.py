@@ -1,4 +1,4 @@
-"""Two ranks under torchrun, with gloo on loopback. distributed/ranks.py has the scenarios."""
+"""Two ranks under torchrun, with gloo on loopback. ranks.py has the scenarios."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parent / "distributed" / "ranks.py"
+SCRIPT = Path(__file__).parent / "ranks.py"
 
 
 @pytest.fixture(scope="module")

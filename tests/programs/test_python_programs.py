@@ -6,8 +6,9 @@ import re
 import firesteel
 import pytest
 from hypothesis import given, note
-from test_interpreter import PREAMBLE, describe
-from trust.choices import Choices, alternatives, seeded, statement, statements
+
+from tests.interpreter.test_interpreter import PREAMBLE, describe
+from tests.programs.choices import Choices, alternatives, seeded, statement, statements
 
 # V stands for a variable, A for an atom and E for an expression.
 VARIABLES = ["x", "y", "a", "b"]

@@ -8,7 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, note
-from trust.choices import Choices, alternatives, seeded, statement, statements
+
+from tests.programs.choices import Choices, alternatives, seeded, statement, statements
 
 # T stands for a tensor, D for a dimension, K for a number and I for an index.
 EXPRESSIONS = alternatives("""

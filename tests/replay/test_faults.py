@@ -9,8 +9,9 @@ import firesteel
 import pytest
 import torch
 from firesteel import _native
-from test_interpreter import BODIES, define, observe
 from torch import nn
+
+from tests.interpreter.test_interpreter import BODIES, define, observe
 
 
 class Net(nn.Module):

@@ -248,3 +248,18 @@ def test_ctrl_c_interrupts_a_long_replay():
     assert 0 < progress < 1000 and log == ["cleanup"] * 2
     assert torch.equal(f(torch.eye(400), progress), torch.eye(400))
     assert firesteel.stats(f).replays == 1
+
+
+def test_a_class_that_is_made_and_not_used_takes_no_new_path():
+    def f(x, uses):
+        class Local:
+            scale = 3
+
+        y = x + 1
+        firesteel.graph_break()
+        return y * Local.scale if uses else y
+
+    compiled = firesteel.compile(f)
+    for step in range(8):
+        assert compiled(torch.tensor(step), step > 5) == (step + 1) * (3 if step > 5 else 1)
+    assert firesteel.stats(compiled).replays == 5

@@ -1,0 +1,51 @@
+"""Matrix products and attention run on our kernels, and give eager's results."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from replaying import assert_replays, randn, steps
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+@pytest.mark.parametrize("m", [1, 2, 7, 20, 21, 131])
+@pytest.mark.parametrize(("k", "n"), [(1, 1), (5, 3), (64, 64), (300, 70), (17, 200)])
+def test_products(m, k, n):
+    def f(x, w, b, v):
+        return F.linear(x, w, b), torch.addmm(b, x, v), x.t().contiguous().t() @ v, x[None] @ w.t()
+
+    compiled = assert_replays(f, randn((m, k), (n, k), n, (k, n)), **CLOSE)
+    assert steps(compiled).count("product") == 4
+
+
+def test_batched_products_broadcast():
+    compiled = assert_replays(lambda a, b: a @ b.mT, randn((3, 1, 9, 20), (4, 30, 20)), **CLOSE)
+    assert steps(compiled) == ["product"]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 9), (7, 7), (200, 400)])
+@pytest.mark.parametrize("masking", ["none", "causal", "bool", "float"])
+def test_attention(queries, keys, masking):
+    def f(q, k, v, noise):
+        mask = {"bool": noise > 0.5, "float": noise}.get(masking)
+        q, causal = q.transpose(1, 2), masking == "causal"
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=True)
+
+    shapes = (2, queries, 4, 24), (2, 2, keys, 24), (2, 2, keys, 24), (2, 1, queries, keys)
+    assert "attention" in steps(assert_replays(f, randn(*shapes), **CLOSE))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_the_fast_paths_of_torch_run_on_our_kernels(norm_first, activation):
+    layer = torch.nn.TransformerEncoderLayer(
+        16, 2, 32, activation=activation, batch_first=True, norm_first=norm_first
+    ).eval()
+
+    def function(x):
+        return layer(layer.self_attn(x, x, x, need_weights=False)[0])
+
+    with torch.no_grad():
+        compiled = assert_replays(function, randn((3, 5, 16)))
+    assert steps(compiled).count("attention") == 2
+    assert "dispatch" not in steps(compiled)
