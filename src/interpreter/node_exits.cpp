@@ -75,8 +75,8 @@ Snapshot Interpreter::snapshot_for_node_exit(Serializer& serializer, Exit& exit,
   for (Frame& frame : frames_) {
     if (!frame.hidden) globals_of(frame);
     const bool is_whole = snapshot.frames.size() < whole_frames;
-    std::vector<Operand> slots =
-        state.operands(std::span(frame.slots).first(is_whole ? frame.slots.size() : kFrameHeader));
+    std::vector<Operand> slots = state.operands(
+        std::span(frame.slots).first(is_whole ? frame.slots.size() : size_t{kFrameHeader}));
     if (!is_whole) slots.resize(kFrameHeader + frame.code->variables.size());
     snapshot.frames.push_back({std::move(slots), frame.next_instruction, frame.discards_result});
   }

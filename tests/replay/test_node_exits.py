@@ -176,7 +176,7 @@ def test_cleanups_run_and_the_error_has_its_context():
                         log.append(x + 1)
             return x
 
-        return f, lambda: sorted(map(str, log))
+        return f, lambda: [each for each in log if torch.is_tensor(each)] + [len(log)]
 
     _, errors = compare(make, labelled(0, 1, 7, 2, 7))
     assert "first" in errors[-1][3]
