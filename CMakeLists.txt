@@ -46,13 +46,13 @@ function(sources_of result)
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
-add_subdirectory(src/kernels)
+add_subdirectory(src/cpu/simd)
 
 # The rooms that know tensors and no Python.
-sources_of(tensor_sources graph ops ops/derivatives passes runtime)
+sources_of(tensor_sources graph ops ops/families passes autodiff plan runtime cpu)
 add_library(firesteel_tensors STATIC ${tensor_sources})
-# No OpenMP: a second runtime beside torch's crashes. runtime/threads.cpp borrows torch's threads.
-target_link_libraries(firesteel_tensors PUBLIC firesteel_kernels torch_core Threads::Threads ${CMAKE_DL_LIBS})
+# No OpenMP: a second runtime beside torch's crashes. cpu/threads.cpp borrows torch's threads.
+target_link_libraries(firesteel_tensors PUBLIC firesteel_simd torch_core Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(firesteel_tensors PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>)
 
 if(FIRESTEEL_TESTS)

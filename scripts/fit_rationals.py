@@ -1,4 +1,4 @@
-"""Print the coefficients of the odd rational functions in src/kernels/vector_math.h."""
+"""Print the coefficients of the odd rational functions in src/cpu/simd/vector_math.h."""
 
 import math
 from collections.abc import Callable

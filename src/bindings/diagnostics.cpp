@@ -1,12 +1,12 @@
-#include "passes/diagnostics.h"
+#include "plan/diagnostics.h"
 
 #include "bindings/compiled_type.h"
 #include "bindings/diagnostics.h"
+#include "cpu/failing_allocator.h"
 #include "graph/faults.h"
 #include "interpreter/models/models.h"
 #include "policy/policy.h"
 #include "python/building.h"
-#include "runtime/failing_allocator.h"
 
 namespace firesteel {
 namespace {
@@ -52,7 +52,7 @@ PyObject* inject(PyObject* /*module*/, PyObject* arguments) {
   if (found == std::end(kKinds))
     return PyErr_Format(PyExc_ValueError, "there is no fault '%s'", name);
   const auto kind = Fault(found - kKinds);
-  if (kind == Fault::Allocation) let_tensor_allocations_fail();
+  if (kind == Fault::Allocation) cpu::let_tensor_allocations_fail();
   armed_fault.occasions_left = after;
   return PyBool_FromLong(armed_fault.kind.exchange(kind) == Fault::None ? 1 : 0);
 }

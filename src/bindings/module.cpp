@@ -1,10 +1,11 @@
 // The extension module firesteel._native. python/firesteel/_native.pyi describes it.
 #include "bindings/compiled_type.h"
 #include "bindings/diagnostics.h"
-#include "kernels/kernels.h"
+#include "cpu/install.h"
+#include "cpu/simd/routines.h"
+#include "plan/coverage.h"
 #include "policy/marks.h"
 #include "python/building.h"
-#include "runtime/forks.h"
 
 namespace firesteel {
 namespace {
@@ -86,9 +87,10 @@ Ref make_module() {
   Ref module = checked(PyModule_Create(&definition));
   checked(PyModule_AddObjectRef(module.get(), "Compiled", make_compiled_type().get()));
   add_diagnostics(module.get());
-  make_threads_safe_to_fork();
+  cpu::install();
+  publish_coverage();
   try {
-    checked(PyModule_AddStringConstant(module.get(), "INSTRUCTION_SET", kernels::active().name));
+    checked(PyModule_AddStringConstant(module.get(), "INSTRUCTION_SET", simd::active().name));
   } catch (const std::invalid_argument& error) {
     PyErr_SetString(PyExc_ImportError, error.what());
     throw PythonError();

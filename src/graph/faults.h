@@ -29,7 +29,7 @@ inline void may_fail(Fault kind) {
   if (fault_among(kind, 1) == 0) throw std::logic_error("an injected fault");
 }
 
-// The CPU's allocator has no class of its own for this.
+// Not every allocator has a class of its own for this.
 inline bool is_out_of_memory(const std::exception& error) {
   const std::string_view text = error.what();
   return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||

@@ -1,51 +1,8 @@
 #include "graph/graph.h"
 
-#include <c10/core/Contiguity.h>
-#include <c10/util/accumulate.h>
-#include <c10/util/strides.h>
-
 #include <stdexcept>
 
 namespace firesteel {
-
-Layout Layout::of(const at::Tensor& tensor) {
-  Layout layout;
-  layout.sizes.assign(tensor.sizes().begin(), tensor.sizes().end());
-  layout.dtype = tensor.scalar_type();
-  layout.device = tensor.device();
-  if (tensor.layout() == c10::kStrided) {
-    layout.strides.assign(tensor.strides().begin(), tensor.strides().end());
-    layout.offset = tensor.storage_offset();
-    layout.plain = tensor.is_cpu() && tensor.has_storage() && !tensor.is_conj() &&
-                   !tensor.is_neg() && !tensor.is_quantized() && !tensor._is_zerotensor();
-  }
-  return layout;
-}
-
-Layout Layout::contiguous(c10::IntArrayRef sizes, c10::ScalarType dtype) {
-  return {c10::DimVector(sizes), c10::contiguous_strides(sizes), 0, dtype, true};
-}
-
-int64_t Layout::numel() const { return c10::multiply_integers(sizes); }
-
-int64_t Layout::item_bytes() const { return static_cast<int64_t>(c10::elementSize(dtype)); }
-
-bool Layout::dense() const {
-  return strides.size() == sizes.size() &&
-         c10::_compute_non_overlapping_and_dense<int64_t>(sizes, strides);
-}
-
-bool Layout::is_contiguous() const {
-  return strides.size() == sizes.size() && matches(sizes, c10::contiguous_strides(sizes));
-}
-
-bool Layout::matches(c10::IntArrayRef other_sizes, c10::IntArrayRef other_strides) const {
-  if (other_sizes != c10::IntArrayRef(sizes)) return false;
-  for (size_t dim = 0; dim < strides.size(); ++dim) {
-    if (other_strides[dim] != strides[dim] && sizes[dim] > 1) return numel() == 0;
-  }
-  return true;
-}
 
 void Graph::append(Node node) {
   for (const ValueId result : node.results) {
@@ -68,7 +25,7 @@ ValueId Graph::add_input(Layout layout, ValueId storage) {
 }
 
 ValueId Graph::add_number_input(c10::ScalarType dtype) {
-  const ValueId id = add_input({.dtype = dtype});
+  const ValueId id = add_input(Layout::of_number(dtype));
   values[id].is_number = true;
   return id;
 }

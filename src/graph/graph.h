@@ -1,43 +1,19 @@
 // A straight-line program of ATen ops, with the layout of every tensor as a real run showed it.
 #pragma once
 
-#include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/util/DimVector.h>
 
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "graph/layout.h"
+
 namespace firesteel {
 
 using ValueId = int32_t;
 inline constexpr ValueId kNoValue = -1;
-
-struct Layout {
-  c10::DimVector sizes;
-  c10::DimVector strides;  // Empty where the tensor has none.
-  int64_t offset = 0;      // In elements from the start of the storage.
-  c10::ScalarType dtype = c10::ScalarType::Undefined;
-  // Strided CPU memory whose bytes are its values: the only kind that our kernels touch.
-  bool plain = false;
-  c10::Device device = c10::kCPU;
-
-  static Layout of(const at::Tensor& tensor);
-  // Of a new tensor on the CPU.
-  static Layout contiguous(c10::IntArrayRef sizes, c10::ScalarType dtype);
-  [[nodiscard]] int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
-  [[nodiscard]] bool is_sparse() const { return strides.size() != sizes.size(); }
-  [[nodiscard]] int64_t numel() const;
-  [[nodiscard]] int64_t item_bytes() const;
-  // Whether the elements fill their memory with no gap and no overlap, in any order.
-  [[nodiscard]] bool dense() const;
-  [[nodiscard]] bool is_contiguous() const;
-  // Whether these sizes and strides address the same elements in the same order.
-  [[nodiscard]] bool matches(c10::IntArrayRef other_sizes, c10::IntArrayRef other_strides) const;
-  bool operator==(const Layout&) const = default;
-};
 
 // A tensor, or a Python number that changes from call to call. An op that returns one of its
 // operands, as in-place ops do, gives that operand's value again.
@@ -48,7 +24,7 @@ struct GraphValue {
   ValueId storage = kNoValue;  // The first of the values that may share this one's memory.
   bool requires_grad = false;  // After the last write to it.
   bool is_weight = false;      // An input that is an nn.Parameter.
-  bool reordered = false;      // Its strides are our choice, and not eager's.
+  bool reordered = false;      // Its strides are a target's choice, and not eager's.
   uint16_t site = 0;           // The line that it comes from, among those of its segment.
 };
 
@@ -84,6 +60,7 @@ struct Node {
   bool grad_enabled = false;
   bool taped = false;          // Autograd records this op.
   bool keeps_version = false;  // It writes as batch norm does, without telling autograd.
+  bool is_opened = false;      // A composite op that its target has left whole.
   // A bit for each argument, and the highest for the first result: the real run showed that
   // autograd did not keep that tensor's memory. It may have kept a copy.
   uint32_t unsaved = 0;
@@ -134,12 +111,25 @@ struct Graph {
   void append(Node node);
 
   [[nodiscard]] const Layout& layout(ValueId value) const { return values[value].layout; }
+  // Null for an argument that is no single tensor of the graph.
+  [[nodiscard]] const Layout* layout(const Argument& argument) const {
+    const ValueId value = argument.value();
+    return value == kNoValue || values[value].is_number ? nullptr : &values[value].layout;
+  }
+  // That of the node's first result that is defined; null if there is none.
+  [[nodiscard]] const Layout* result_layout(const Node& node) const {
+    const auto first = std::ranges::find_if(node.results, [](ValueId v) { return v != kNoValue; });
+    return first == node.results.end() ? nullptr : &layout(*first);
+  }
   [[nodiscard]] ValueId storage(ValueId value) const { return values[value].storage; }
   // Whether the value's memory existed before the graph ran.
   [[nodiscard]] bool is_external(ValueId value) const {
     return values[values[value].storage].producer < 0;
   }
 };
+
+// What a pass asks of a device, which it knows nothing else of: whether it has kernels of ours.
+using HasKernels = bool (*)(c10::Device device);
 
 std::string to_string(const Graph& graph);
 

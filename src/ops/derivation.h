@@ -59,7 +59,7 @@ class Derivation {
   }
 
   // As `give`, where eager's gradient has the strides of `order` whatever those of its operands.
-  // No program sees the gradient of an operand that we have reordered.
+  // No program sees the gradient of an operand that a target has reordered.
   template <typename Make>
   bool give_in(size_t position, const Layout& order, Make make) {
     return give(position, [&] {
@@ -73,6 +73,14 @@ class Derivation {
   }
   [[nodiscard]] bool is_reordered(size_t position) const {
     return forward.values[node.arguments[position].value()].reordered;
+  }
+
+  // For an op of ATen's that takes the gradient, the first arguments of the forward op, and `last`.
+  Expr by_backward_op(const char* op, size_t count, const Layout& result, const Expr& last = {}) {
+    std::vector<Expr> arguments = {gradient()};
+    for (size_t i = 0; i < count; ++i) arguments.push_back(operand(i));
+    if (last) arguments.push_back(last);
+    return builder.call_giving(op, arguments, {result})[0];
   }
 
   // None where a result of several has no gradient.
@@ -98,7 +106,7 @@ class Derivation {
 
 // The layout of a fresh gradient for a tensor, as ATen's backward ops give it.
 inline Layout gradient_layout(const Layout& layout) {
-  return layout.dense() ? layout : Layout::contiguous(layout.sizes, layout.dtype);
+  return layout.dense() ? layout : layout.contiguous();
 }
 
 }  // namespace firesteel

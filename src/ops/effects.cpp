@@ -123,16 +123,9 @@ Effects effects_of(const Graph& graph, const Node& node) {
 bool has_static_results(const Graph& graph, const Node& node) {
   const OpInfo& info = op_info(node.op);
   if (info.foreign || info.changes_layout) return false;
-  if (node.op.schema().name() == "aten::index") {
-    return std::ranges::none_of(node.arguments[1].values, [&](ValueId index) {
-      return index != kNoValue && graph.layout(index).item_bytes() == 1;  // A mask.
-    });
-  }
-  // How many elements a sparse tensor stores, and whether `coalesce` has work to do, is no part of
-  // its layout.
-  if ((info.op_class == OpClass::Unknown || name_of(node) == "coalesce") &&
-      reads_sparse(graph, node))
-    return false;
+  if (info.data_decides_if != nullptr) return !info.data_decides_if(graph, node);
+  // How many elements a sparse tensor stores is no part of its layout.
+  if (info.op_class == OpClass::Unknown && reads_sparse(graph, node)) return false;
   return !node.op.hasTag(at::Tag::dynamic_output_shape);
 }
 
@@ -143,9 +136,9 @@ bool is_view(const Graph& graph, const Node& node) {
   const ValueId base = node.arguments[0].value();
   if (base == kNoValue) return false;
   return std::ranges::all_of(node.results, [&](ValueId result) {
-    return result == base ||
-           (result != kNoValue && graph.layout(base).plain && graph.layout(result).plain &&
-            graph.values[result].storage == graph.values[base].storage);
+    return result == base || (result != kNoValue && graph.layout(base).is_readable() &&
+                              graph.layout(result).is_readable() &&
+                              graph.values[result].storage == graph.values[base].storage);
   });
 }
 

@@ -32,7 +32,7 @@ struct NumberRange {
 NumberRange number_range(const Graph& graph, const Node& node);
 
 // Whether the layouts of the operands are taken to decide those of the results, and stay as they
-// are. For an op that no family lists, each run verifies this.
+// are. For an op without a row, each run verifies this.
 bool has_static_results(const Graph& graph, const Node& node);
 
 // Whether the node only describes other layouts of its first operand's memory.

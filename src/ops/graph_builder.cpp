@@ -90,7 +90,7 @@ Expr Expr::converted() const { return converted(builder_->dtype); }
 Expr Expr::converted(c10::ScalarType dtype) const {
   const Layout source = layout();
   if (source.dtype == dtype) return *this;
-  Layout result = Layout::contiguous(source.sizes, dtype);
+  Layout result = Layout::contiguous(source.sizes, dtype, source.device);
   if (source.dense()) result.strides = source.strides;
   return builder_->call_giving("_to_copy", {*this, of_constant(result.dtype)}, {result})[0];
 }
@@ -106,7 +106,7 @@ Expr Expr::laid_out(const Layout& order) const {
   return layout().matches(order.sizes, order.strides) ? *this : copied(order);
 }
 
-Expr Expr::contiguous() const { return laid_out(Layout::contiguous(sizes(), builder_->dtype)); }
+Expr Expr::contiguous() const { return laid_out(layout().contiguous()); }
 
 Expr operator+(const Expr& a, const Expr& b) {
   return builder_of(a, b).call("add.Tensor", {is_tensor(a) ? a : b, is_tensor(a) ? b : a});
@@ -171,7 +171,7 @@ Expr GraphBuilder::call(std::string_view op, const std::vector<Expr>& arguments)
 Expr GraphBuilder::call(std::string_view op, const std::vector<Expr>& arguments,
                         c10::ScalarType result_dtype) {
   Node node = node_of(op, arguments);
-  std::optional<InferredResults> results = infer_by_rule(graph, node, result_dtype);
+  std::optional<InferredResults> results = infer_by_rule(graph, node, result_dtype, device);
   if (!results) results = infer_by_trial(graph, node);
   TORCH_INTERNAL_ASSERT(results && results->size() == 1, "cannot infer the result of ", op);
   InferredResult& result = results->front();
@@ -209,19 +209,28 @@ void GraphBuilder::rename_last_result(ValueId value) {
   result = value;
 }
 
+std::vector<Expr> GraphBuilder::first_operands(const Node& node, size_t count) {
+  std::vector<Expr> found;
+  found.reserve(count);
+  for (size_t i = 0; i < count; ++i) found.push_back(operand(node, i));
+  return found;
+}
+
+Expr GraphBuilder::make(std::string_view factory, std::vector<Expr> arguments,
+                        const Layout& layout) {
+  arguments.insert(arguments.end(),
+                   {Expr::of_constant(layout.dtype), Expr(), Expr::of_constant(layout.device)});
+  return call_giving(factory, arguments, {layout})[0];
+}
+
 Expr GraphBuilder::empty(const Layout& layout) {
-  return call_giving("empty_strided",
-                     {layout.sizes, layout.strides, Expr::of_constant(layout.dtype)}, {layout})[0];
+  return make("empty_strided", {layout.sizes, layout.strides}, layout);
 }
 
 Expr GraphBuilder::zeros(c10::IntArrayRef sizes) {
-  return call_giving("zeros", {sizes, Expr::of_constant(dtype)},
-                     {Layout::contiguous(sizes, dtype)})[0];
+  return make("zeros", {sizes}, contiguous(sizes));
 }
 
-Expr GraphBuilder::arange(int64_t end) {
-  return call_giving("arange", {end, Expr::of_constant(dtype)},
-                     {Layout::contiguous({end}, dtype)})[0];
-}
+Expr GraphBuilder::arange(int64_t end) { return make("arange", {end}, contiguous({end})); }
 
 }  // namespace firesteel

@@ -67,12 +67,21 @@ Expr where(const Expr& condition, const Expr& a, const Expr& b);
 
 class GraphBuilder {
  public:
-  // With `grad_enabled`, autograd will record the new nodes.
-  explicit GraphBuilder(Graph& graph, bool grad_enabled = false)
-      : graph(graph), grad_enabled(grad_enabled) {}
+  // It makes tensors with the dtype and on the device of `like`. With `grad_enabled`, autograd will
+  // record the new nodes.
+  GraphBuilder(Graph& graph, const Layout& like, bool grad_enabled = false)
+      : graph(graph), grad_enabled(grad_enabled), dtype(like.dtype), device(like.device) {}
+  void work_like(const Layout& like) {
+    dtype = like.dtype;
+    device = like.device;
+  }
+  [[nodiscard]] Layout contiguous(c10::IntArrayRef sizes) const {
+    return Layout::contiguous(sizes, dtype, device);
+  }
 
   Expr value(ValueId value) { return {*this, Argument::of_value(value)}; }
   Expr operand(const Node& node, size_t position) { return {*this, node.arguments[position]}; }
+  std::vector<Expr> first_operands(const Node& node, size_t count);
 
   // Missing arguments take their defaults. A result of an op with a layout rule has `dtype`.
   Expr call(std::string_view op, const std::vector<Expr>& arguments);
@@ -94,10 +103,12 @@ class GraphBuilder {
 
   Graph& graph;
   bool grad_enabled;
-  c10::ScalarType dtype = c10::kFloat;
+  c10::ScalarType dtype;
+  c10::Device device;
 
  private:
   [[nodiscard]] Node node_of(std::string_view op, const std::vector<Expr>& arguments) const;
+  Expr make(std::string_view factory, std::vector<Expr> arguments, const Layout& layout);
   Expr finish(Node node);
 };
 

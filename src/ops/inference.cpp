@@ -1,12 +1,11 @@
 #include "ops/inference.h"
 
-#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/zeros.h>
 
 #include "graph/boxing.h"
-#include "ops/effects.h"
 #include "ops/op_info.h"
+#include "ops/random_state.h"
 
 namespace firesteel {
 namespace {
@@ -15,7 +14,7 @@ at::Tensor zeros_in(const Layout& layout, bool is_read) {
   const auto item_bytes = static_cast<size_t>(layout.item_bytes());
   const size_t bytes =
       at::detail::computeStorageNbytes(layout.sizes, layout.strides, item_bytes, layout.offset);
-  if (!layout.plain) {
+  if (!layout.device.is_cpu()) {
     return at::zeros({static_cast<int64_t>(bytes / item_bytes)},
                      at::dtype(layout.dtype).device(layout.device))
         .as_strided_(layout.sizes, layout.strides, layout.offset);
@@ -41,7 +40,7 @@ class StandIns {
       if (known == value) return tensor;
     }
     const Layout& layout = graph_.layout(value);
-    TORCH_CHECK(layout.strides.size() == layout.sizes.size(), "no stand-in for a sparse tensor");
+    TORCH_CHECK(!layout.is_sparse(), "no stand-in for a sparse tensor");
     const bool is_view = op_info(node_.op).op_class == OpClass::View;
     at::Tensor tensor = zeros_in(layout, !is_view);
     // LAPACK counts pivots from one, and given a zero it writes outside the matrix.
@@ -77,33 +76,17 @@ struct WarningFlag : c10::WarningHandler {
   bool raised = false;
 };
 
-c10::Device device_of(const Graph& graph, const Node& node) {
-  c10::Device device = c10::kCPU;
-  for (const ValueId result : node.results) {
-    if (result != kNoValue) device = graph.layout(result).device;
-  }
-  return device.is_meta() ? c10::kCPU : device;
-}
-
 }  // namespace
 
-at::Tensor tensor_on(c10::Storage storage, int64_t offset, const Layout& layout) {
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
-      c10::scalarTypeToTypeMeta(layout.dtype));
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, offset);
-  return tensor;
-}
-
 std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& node,
-                                             c10::ScalarType dtype) {
+                                             c10::ScalarType dtype, c10::Device device) {
   const auto rule = op_info(node.op).layout;
   bool ordinary = rule != nullptr;
   node.for_each_operand([&](ValueId operand) {
     const GraphValue& value = graph.values[operand];
-    ordinary &= value.is_number || (value.layout.plain && value.layout.numel() > 0);
+    ordinary &= value.is_number || (value.layout.is_readable() && value.layout.numel() > 0);
   });
-  Layout layout = {.dtype = dtype, .plain = true};
+  Layout layout({}, {}, dtype, device);
   try {
     if (!ordinary || !rule(graph, node, layout)) return std::nullopt;
   } catch (const c10::IndexError&) {
@@ -117,12 +100,7 @@ std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& nod
 }
 
 std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& node) {
-  at::Generator generator;
-  at::Tensor state;
-  if (op_info(node.op).seeded && effects_of(graph, node).draws_random) {
-    generator = at::globalContext().defaultGenerator(device_of(graph, node));
-    state = generator.get_state();
-  }
+  const KeptRandomState random_state(graph, {&node, 1});
   WarningFlag warning;
   const c10::WarningUtils::WarningHandlerGuard guard(&warning);
   StandIns stand_ins(graph, node);
@@ -134,7 +112,6 @@ std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& no
   } catch (const std::exception&) {
     results.reset();
   }
-  if (state.defined()) generator.set_state(state);
   if (warning.raised) return std::nullopt;
   return results;
 }

@@ -16,12 +16,9 @@ using InferredResults = c10::SmallVector<InferredResult, 1>;
 
 // From the op's own rule, which is quick. Empty if it has none that applies.
 std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& node,
-                                             c10::ScalarType dtype);
+                                             c10::ScalarType dtype, c10::Device device);
 
 // From running the op on zeros, which nothing outside can notice. Empty if it raises or warns.
 std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& node);
-
-// A tensor on the CPU, over the given memory.
-at::Tensor tensor_on(c10::Storage storage, int64_t offset, const Layout& layout);
 
 }  // namespace firesteel

@@ -1,92 +1,64 @@
 #include "ops/op_info.h"
 
+#include <c10/util/StringUtil.h>
+
 #include "graph/per_thread.h"
-#include "ops/families.h"
+#include "ops/family.h"
 
 namespace firesteel {
 namespace {
 
 constexpr std::string_view kPrefix = "aten::", kOwnPrefix = "firesteel::";
 
-const OpTable& table() {
-  static const OpTable table = [] {
-    OpTable ops;
-    add_pointwise_ops(ops);
-    add_reduction_ops(ops);
-    add_product_ops(ops);
-    add_convolution_ops(ops);
-    add_group_norm(ops);
-    add_transformer_layers(ops);
-    add_layout_ops(ops);
-    add_factory_ops(ops);
-    add_own_ops(ops);
-    add_layout_rules(ops);
-    add_exposing_rules(ops);
-    add_lowering_rules(ops);
-    add_pointwise_derivatives(ops);
-    add_reduction_derivatives(ops);
-    add_product_derivatives(ops);
-    add_layout_derivatives(ops);
-    return ops;
+const OpRow* find_row(std::string_view name) {
+  static const auto by_name = [] {
+    std::unordered_map<std::string_view, const OpRow*> rows;
+    for (const Family& family : families()) {
+      for (const OpRow& row : family.rows) {
+        for (const std::string_view word : row.each_name()) {
+          const bool is_new = rows.emplace(word, &row).second;
+          TORCH_INTERNAL_ASSERT(is_new, "an op has two rows: ", word);
+        }
+      }
+    }
+    return rows;
   }();
-  return table;
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? nullptr : found->second;
 }
 
 OpInfo describe(const c10::OperatorHandle& op) {
-  std::string_view name = op.schema().name();
-  name.remove_prefix(kPrefix.size());
+  std::string_view name = name_of(op);
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
+  const OpRow* row = find_row(name);
+  if (row != nullptr && row->covers != nullptr && !row->covers(op.schema())) row = nullptr;
 
-  const auto& arguments = op.schema().arguments();
-  const bool has_out = std::ranges::any_of(arguments, &c10::Argument::is_out);
   const bool changes_layout =
+      std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out) ||
       op.hasTag(at::Tag::inplace_view) || name == "requires_grad" || name == "set_data";
-  // Only a mask makes the shape of an indexed result follow the data, and graphs hold none.
-  const bool data_decides = op.hasTag(at::Tag::dynamic_output_shape) && name != "index";
+  const bool data_decides = op.hasTag(at::Tag::dynamic_output_shape) &&
+                            (row == nullptr || row->data_decides_if == nullptr);
   OpInfo info;
-  if (has_out || changes_layout || data_decides) {
-    info.op_class = OpClass::Unknown;
-  } else if (const OpInfo* listed = table().find(name)) {
-    info = *listed;
-  } else if (op.hasTag(at::Tag::pointwise)) {
-    info.op_class = OpClass::Checked;
+  if (!changes_layout && !data_decides) {
+    if (op.hasTag(at::Tag::pointwise)) info.op_class = OpClass::Checked;
+    if (row != nullptr) info = {*row};
   }
-  // Some overloads read a size or a position out of a tensor.
-  const auto is_tensor = [](const c10::Argument& a) {
-    return a.type()->kind() == c10::TypeKind::TensorType;
-  };
-  const bool lone_condition = name == "where" && arguments.size() == 1;
-  const bool reads_position = (name == "narrow" || name == "tensor_split") &&
-                              std::ranges::count_if(arguments, is_tensor) > 1;
-  if (lone_condition || reads_position) info = {};
-
-  info.pointwise = op.hasTag(at::Tag::pointwise) || (info.pointwise && !has_out);
+  info.pointwise |= op.hasTag(at::Tag::pointwise);
   info.seeded = op.hasTag(at::Tag::nondeterministic_seeded);
-  info.changes_layout = has_out || changes_layout;
+  info.changes_layout = changes_layout;
+  info.leaves_uninitialized = name.find("empty") != std::string_view::npos;
   return info;
 }
 
 }  // namespace
 
-std::vector<std::string_view> OpTable::split(std::string_view names) {
-  std::vector<std::string_view> words;
-  while (!names.empty()) {
-    words.push_back(names.substr(0, names.find(' ')));
-    names.remove_prefix(std::min(words.back().size() + 1, names.size()));
-  }
-  return words;
-}
+std::vector<std::string_view> OpRow::each_name() const { return c10::split(names, ' '); }
 
-void OpTable::add(std::string_view names, const OpInfo& info) {
-  for (const std::string_view name : split(names)) {
-    const bool is_new = by_name_.emplace(name, info).second;
-    TORCH_INTERNAL_ASSERT(is_new, "op listed twice: ", name);
-  }
-}
-
-const OpInfo* OpTable::find(std::string_view name) const {
-  const auto found = by_name_.find(name);
-  return found == by_name_.end() ? nullptr : &found->second;
+std::span<const Family> families() {
+#define FIRESTEEL_LIST(family) {#family, family##_rows()},
+  static const auto& all = *new std::vector<Family>{FIRESTEEL_FAMILIES(FIRESTEEL_LIST)};
+#undef FIRESTEEL_LIST
+  return all;
 }
 
 const OpInfo& op_info(const c10::OperatorHandle& op) {
@@ -94,11 +66,11 @@ const OpInfo& op_info(const c10::OperatorHandle& op) {
   auto& known = by_thread.get();
   if (const auto found = known.find(op); found != known.end()) return found->second;
   // Other ops can be unregistered, and their handles reused.
-  static const OpInfo kForeign = {.foreign = true};
+  static const OpInfo kForeign = {{.foreign = true}};
   if (op.schema().name().starts_with(kPrefix)) return known.emplace(op, describe(op)).first->second;
   if (!op.schema().name().starts_with(kOwnPrefix)) return kForeign;
-  const OpInfo* own = table().find(op.schema().name());
-  return own == nullptr ? kForeign : known.emplace(op, *own).first->second;
+  const OpRow* own = find_row(op.schema().name());
+  return own == nullptr ? kForeign : known.emplace(op, OpInfo{*own}).first->second;
 }
 
 c10::OperatorHandle find_op(std::string_view name) {
@@ -116,8 +88,8 @@ c10::OperatorHandle exit_mark_op() {
   return op;
 }
 
-std::string_view name_of(const Node& node) {
-  const std::string_view name = node.op.schema().name();
+std::string_view name_of(const c10::OperatorHandle& op) {
+  const std::string_view name = op.schema().name();
   return name.substr(name.find("::") + 2);
 }
 

@@ -1,9 +1,9 @@
-// What is known of each ATen op. An op that no family lists may write, alias, keep or raise.
+// What is known of each op: one row, in its family's file under families/. An op without a row may
+// write, alias, keep or raise, and torch runs and differentiates it.
 #pragma once
 
 #include <optional>
 
-#include "graph/graph.h"
 #include "ops/forms.h"
 
 namespace firesteel {
@@ -15,38 +15,78 @@ enum class OpClass : uint8_t {
   Checked,  // As Total, but the op may raise on its data.
 };
 
-class Derivation;
-class FormBuilder;
-class GraphBuilder;
+// The nodes that an op's loop is for.
+enum class LoopTypes : uint8_t {
+  Floats,      // Those that give floats, from operands of any dtype.
+  Comparison,  // Those that give bools from float32 or float64.
+  Logic,       // Those that have only bools.
+};
 
-struct OpInfo {
+class Derivation;
+class GraphBuilder;
+class LoopBuilder;
+
+// It sees no results.
+using NodeTest = bool (*)(const Graph&, const Node&);
+// Sets the sizes and strides of the one result. False if it cannot tell, or if the op would raise.
+using LayoutRule = bool (*)(const Graph&, const Node&, Layout& result);
+// False, before it has looked at a gradient, if it does not cover the node.
+using DerivativeRule = bool (*)(Derivation&);
+// Gives the term of the result, or an invalid one if it does not cover the node.
+using LoopRule = Term (*)(LoopBuilder&);
+template <typename SomeForm>
+using FormRule = std::optional<SomeForm> (*)(const Graph&, const Node&);
+// Appends nodes that replace the given one, or appends nothing and returns false.
+using Rewrite = bool (*)(GraphBuilder&, const Node&);
+
+struct OpRow {
+  // ATen's, separated by spaces and without overloads. `add` also stands for `add_`.
+  std::string_view names;
+  bool (*covers)(const c10::FunctionSchema&) = nullptr;  // Where it is not for every overload.
+
+  // Effects.
   OpClass op_class = OpClass::Unknown;
   bool raises_on_integers = false;  // Division by zero, or a negative power.
   bool raises_on_numbers = false;   // That its dtype can hold, such as bounds in the wrong order.
+  NodeTest raises_if = nullptr;     // Picks the nodes of a View or a Total op that may raise.
   bool updates_statistics = false;  // Writes `running_mean` and `running_var`, unlike its schema.
-  // Picks the nodes of a View or a Total op that may raise after all. It sees no results.
-  bool (*raises_if)(const Graph&, const Node&) = nullptr;
-  bool (*fuse)(FormBuilder&) = nullptr;
-  std::optional<ProductForm> (*product)(const Graph&, const Node&) = nullptr;
-  std::optional<AttentionForm> (*attention)(const Graph&, const Node&) = nullptr;
-  std::optional<ConvolutionForm> (*convolution)(const Graph&, const Node&) = nullptr;
+  bool foreign = false;             // It may run any code.
 
-  // The sizes and strides of the one result. False if it cannot tell, or if the op would raise.
-  bool (*layout)(const Graph&, const Node&, Layout& result) = nullptr;
-  // False, before it has looked at a gradient, if it does not cover the node.
-  bool (*derive)(Derivation&) = nullptr;
-  // These append nodes that replace the given one, or append nothing and return false. The first
-  // brings out what a derivative needs; the second is for the sake of fusion.
-  bool (*expose)(GraphBuilder&, const Node&) = nullptr;
-  bool (*lower)(GraphBuilder&, const Node&) = nullptr;
+  // Layouts.
+  NodeTest data_decides_if = nullptr;  // Picks the nodes whose operands' layouts do not tell them.
+  bool pointwise = false;              // So its number operands decide no layout.
+  bool keeps_order = false;            // Its result has its channels last if its operand has.
+  LayoutRule layout = nullptr;
 
-  bool pointwise = false;  // So its number operands decide no layout.
+  // Its derivative.
+  DerivativeRule derive = nullptr;
+  bool is_composite = false;  // Devices differ in what it saves, so the rule waits for a target.
+  bool converts = false;      // The rule is for an operand of another dtype too.
 
-  // Read from the schema and the tags.
-  bool seeded = false;
-  bool foreign = false;         // Not ATen's: it may run any code.
-  bool changes_layout = false;  // Of an operand.
+  // Its forms: at most one kind, or else a restatement as ops that have forms.
+  LoopRule loop = nullptr;
+  LoopRule second_loop = nullptr;  // For a node that the first, or a target, declines.
+  LoopTypes loop_types = LoopTypes::Floats;
+  FormRule<ProductForm> product = nullptr;
+  FormRule<AttentionForm> attention = nullptr;
+  FormRule<ConvolutionForm> convolution = nullptr;
+  Rewrite lower = nullptr;
+
+  [[nodiscard]] std::vector<std::string_view> each_name() const;
 };
+
+// An overload's row, if it has one, and what its schema and its tags say.
+struct OpInfo : OpRow {
+  bool seeded = false;
+  bool changes_layout = false;  // Of an operand.
+  bool leaves_uninitialized = false;
+};
+
+struct Family {
+  std::string_view name;
+  std::vector<OpRow> rows;
+};
+std::span<const Family> families();
 
 const OpInfo& op_info(const c10::OperatorHandle& op);
 
@@ -61,7 +101,8 @@ c10::OperatorHandle exit_mark_op();
 inline bool is_exit_mark(const Node& node) { return node.op == exit_mark_op(); }
 
 // Without its namespace and its overload.
-std::string_view name_of(const Node& node);
+std::string_view name_of(const c10::OperatorHandle& op);
+inline std::string_view name_of(const Node& node) { return name_of(node.op); }
 
 // The argument that the op's schema calls `name`, if any.
 const Argument* find_argument(const Node& node, std::string_view name);

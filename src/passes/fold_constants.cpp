@@ -12,7 +12,8 @@ constexpr int64_t kMostBytes = 1 << 18;
 
 class Folder {
  public:
-  explicit Folder(Graph& graph) : graph_(graph), usage_(graph), tensors_(graph.values.size()) {}
+  Folder(Graph& graph, HasKernels has_kernels)
+      : graph_(graph), has_kernels_(has_kernels), usage_(graph), tensors_(graph.values.size()) {}
 
   void run() {
     // By value: it depends on no input; and on the way to it lies an op that would be dispatched.
@@ -29,7 +30,7 @@ class Folder {
       if (all_known && is_foldable(node, info)) {
         known[node.results[0]] = true;
         pays[node.results[0]] =
-            any_pays || (info.fuse == nullptr && info.op_class != OpClass::View);
+            any_pays || (info.loop == nullptr && info.op_class != OpClass::View);
         continue;
       }
       node.for_each_operand([&](ValueId value) {
@@ -71,19 +72,20 @@ class Folder {
     constexpr int kMostNodes = 512;  // Also bounds the depth of the recursion above.
     const bool is_total = info.op_class == OpClass::Total || info.op_class == OpClass::View;
     if (!is_total || info.seeded || info.raises_on_integers || node.results.size() != 1 ||
-        node.results[0] == kNoValue || name_of(node).find("empty") != std::string_view::npos) {
+        node.results[0] == kNoValue || info.leaves_uninitialized) {
       return false;
     }
     const Layout& layout = graph_.layout(node.results[0]);
     const ValueId storage = graph_.storage(node.results[0]);
     const bool is_small =
         storage != node.results[0] || layout.numel() * layout.item_bytes() <= kMostBytes;
-    return layout.plain && is_small && !node.op.schema().is_mutable() &&
-           !usage_.reachable[storage] && !usage_.opaque[storage] &&
-           usage_.last_write[storage] < 0 && ++count_ <= kMostNodes;
+    return layout.is_readable() && has_kernels_(layout.device) && is_small &&
+           !node.op.schema().is_mutable() && !usage_.reachable[storage] &&
+           !usage_.opaque[storage] && usage_.last_write[storage] < 0 && ++count_ <= kMostNodes;
   }
 
   Graph& graph_;
+  HasKernels has_kernels_;
   Usage usage_;
   std::vector<at::Tensor> tensors_;
   int count_ = 0;
@@ -91,8 +93,8 @@ class Folder {
 
 }  // namespace
 
-Graph fold_constants(Graph graph) {
-  Folder(graph).run();
+Graph fold_constants(Graph graph, HasKernels has_kernels) {
+  Folder(graph, has_kernels).run();
   return graph;
 }
 

@@ -46,11 +46,13 @@ class Outliner {
       if (argument.kind != Argument::Kind::WrappedNumber ||
           (dtype != c10::kFloat && dtype != c10::kDouble))
         continue;
-      GraphBuilder builder(graph_);
+      // Where a Python number is wrapped, whatever the device of the other operands.
+      const Layout wrapped = Layout::contiguous({}, dtype, c10::kCPU);
+      GraphBuilder builder(graph_, wrapped);
       argument = builder
                      .call_giving("scalar_tensor",
                                   {builder.value(argument.value()), Expr::of_constant(dtype)},
-                                  {Layout::contiguous({}, dtype)})[0]
+                                  {wrapped})[0]
                      .argument();
     }
   }

@@ -20,7 +20,8 @@ bool fits(const Graph& graph, int32_t index, ValueId result, const InferredResul
                                : value.storage == graph.storage(inferred.view_of);
   return same_memory && !inferred.is_operand && inferred.layout.dtype == value.layout.dtype &&
          inferred.layout.rank() == value.layout.rank() &&
-         inferred.layout.plain == value.layout.plain;
+         inferred.layout.memory == value.layout.memory &&
+         inferred.layout.device == value.layout.device;
 }
 
 // Whether the dimensions lie in memory in an order that the recording has seen.
@@ -45,8 +46,8 @@ bool keeps_order(const Layout& now, const Layout& then) {
 bool rule_holds(const Graph& graph, const Node& node) {
   if (node.results.size() != 1 || node.results[0] == kNoValue) return false;
   const Layout& seen = graph.layout(node.results[0]);
-  const auto results = infer_by_rule(graph, node, seen.dtype);
-  return results && seen.plain &&
+  const auto results = infer_by_rule(graph, node, seen.dtype, seen.device);
+  return results && seen.is_readable() &&
          seen.matches((*results)[0].layout.sizes, (*results)[0].layout.strides) &&
          fits(graph, static_cast<int32_t>(&node - graph.nodes.data()), node.results[0],
               (*results)[0]);
@@ -62,10 +63,10 @@ bool is_floating(const Graph& graph, const Freedoms::Variable& number) {
 
 bool can_resize(const Graph& graph, const Node& node) {
   const OpClass op_class = op_info(node.op).op_class;
-  bool plain = true;
+  bool readable = true;
   node.for_each_operand(
-      [&](ValueId v) { plain &= graph.values[v].is_number || graph.layout(v).plain; });
-  return (plain && (op_class == OpClass::Total || op_class == OpClass::View)) ||
+      [&](ValueId v) { readable &= graph.values[v].is_number || graph.layout(v).is_readable(); });
+  return (readable && (op_class == OpClass::Total || op_class == OpClass::View)) ||
          rule_holds(graph, node) || infer_by_trial(graph, node);
 }
 
@@ -118,8 +119,10 @@ bool Resizer::infer(size_t index) {
   node.for_each_operand([&](ValueId v) {
     is_familiar &= !changed_[v] || keeps_order(graph_.layout(v), recorded_.layout(v));
   });
-  if (is_familiar && rule_holds(recorded_, recorded_.nodes[index]))
-    results = infer_by_rule(graph_, node, graph_.layout(node.results[0]).dtype);
+  if (is_familiar && rule_holds(recorded_, recorded_.nodes[index])) {
+    const Layout& seen = graph_.layout(node.results[0]);
+    results = infer_by_rule(graph_, node, seen.dtype, seen.device);
+  }
   if (!results) results = infer_by_trial(graph_, node);
   if (!results || results->size() != node.results.size()) return false;
   for (size_t i = 0; i < node.results.size(); ++i) {

@@ -1,17 +1,15 @@
-// Passes that replace single nodes by the rules in the op tables.
+// Replaces single nodes by others.
 #pragma once
 
-#include "graph/graph.h"
+#include "ops/op_info.h"
 
 namespace firesteel {
 
-// Before differentiation: brings out masks, statistics and indices that derivatives read.
-Graph expose(Graph graph);
+// `rule_for` gives null for a node that stays. A rule is tried only where there is a working dtype.
+Graph rewrite(Graph graph, c10::function_ref<Rewrite(const Graph&, const Node&)> rule_for);
 
-// After it: restates ops as ones that fuse.
-Graph lower(Graph graph);
-
-// The one floating dtype of a node whose tensors are all plain and not empty; else Undefined.
+// The one floating dtype of a node whose tensors are readable, not empty and on one device; else
+// Undefined.
 c10::ScalarType working_dtype(const Graph& graph, const Node& node);
 
 }  // namespace firesteel

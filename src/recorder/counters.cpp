@@ -11,7 +11,7 @@ bool can_be_counter(PyObject* tensor) {
   const Layout layout = Layout::of(THPVariable_Unpack(tensor));
   const bool readable =
       layout.dtype == c10::kFloat || layout.dtype == c10::kDouble || layout.dtype == c10::kLong;
-  return layout.plain && layout.numel() == 1 && readable &&
+  return layout.is_readable() && layout.device.is_cpu() && layout.numel() == 1 && readable &&
          !THPVariable_Unpack(tensor).requires_grad();
 }
 

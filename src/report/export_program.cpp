@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "graph/call_out.h"
-#include "passes/build_backward.h"
+#include "plan/compiled_backward.h"
 #include "python/building.h"
 #include "report/export.h"
 
@@ -12,8 +12,8 @@ namespace firesteel {
 namespace {
 
 std::shared_ptr<const Region> region_of(const Plan& plan, const PlanStep& step) {
-  const auto* dispatched = std::get_if<DispatchedNode>(&step.work);
-  return dispatched == nullptr ? nullptr : plan.graph.nodes[dispatched->node].region;
+  const Node* node = plan.dispatched_by(step);
+  return node == nullptr ? nullptr : node->region;
 }
 
 Ref export_value(const Graph& graph, ValueId value) {
@@ -65,17 +65,22 @@ Ref export_plan(const Plan& plan, const char* phase, bool sizes_change) {
     const std::scoped_lock lock(plan.notes->mutex);
     seconds = plan.notes->step_seconds;
   }
-  const auto export_step = [&](const PlanStep& step) {
-    const auto index = static_cast<int32_t>(&step - plan.steps.data());
-    c10::SmallVector<ValueId, 8> used = values_of_kernel(step);
+  std::vector<int32_t> shown;
+  for (int32_t index = 0; index < std::ssize(plan.steps); ++index) {
+    const Node* node = plan.dispatched_by(plan.steps[index]);
+    if (node == nullptr || !is_exit_mark(*node)) shown.push_back(index);
+  }
+  const auto export_step = [&](int32_t index) {
+    const PlanStep& step = plan.steps[index];
+    Values used, results;
     const CallOut* callee = nullptr;
-    c10::SmallVector<ValueId, 1> results;
-    if (const auto* dispatched = std::get_if<DispatchedNode>(&step.work)) {
-      const Node& node = graph.nodes[dispatched->node];
-      node.for_each_operand([&](ValueId value) { used.push_back(value); });
-      callee = CallOut::of(node);
-      std::ranges::copy_if(node.results, std::back_inserter(results),
+    if (const Node* node = plan.dispatched_by(step)) {
+      node->for_each_operand([&](ValueId value) { used.push_back(value); });
+      callee = CallOut::of(*node);
+      std::ranges::copy_if(node->results, std::back_inserter(results),
                            [](ValueId v) { return v != kNoValue; });
+    } else {
+      used = std::get<KernelLaunch>(step.work).values;
     }
     const auto storage = [&](ValueId value) { return graph.storage(value); };
     const auto export_op = [&](const PlanNotes::Op& op) {
@@ -91,7 +96,7 @@ Ref export_plan(const Plan& plan, const char* phase, bool sizes_change) {
   };
   return dict_of("name", graph.name, "phase", phase, "sizes_change", sizes_change, "inputs",
                  export_values(graph.inputs), "outputs", export_values(graph.outputs), "steps",
-                 list_of(plan.steps, export_step), "arena_bytes", plan.arena_bytes, "saved_bytes",
+                 list_of(shown, export_step), "arena_bytes", plan.arena_bytes(), "saved_bytes",
                  saved_bytes(plan), "runs", plan.notes->runs.load(), "passes",
                  list_of(plan.notes->pass_seconds,
                          [](const auto& pass) { return tuple_of(pass.first, pass.second); }));

@@ -9,8 +9,7 @@
 
 #include "graph/faults.h"
 #include "ops/derivation.h"
-#include "ops/inference.h"
-#include "passes/build_backward.h"
+#include "plan/compiled_backward.h"
 #include "runtime/op_counts.h"
 #include "runtime/torch_versions.h"
 #include "runtime/workspace.h"
@@ -74,9 +73,15 @@ void prepare_followers(const Region& first, const BackwardRequest& like) {
   }
 }
 
+std::optional<c10::ScalarType> autocast_on(c10::DeviceType type) {
+  if (!at::autocast::is_autocast_available(type) || !at::autocast::is_autocast_enabled(type))
+    return std::nullopt;
+  return at::autocast::get_autocast_dtype(type);
+}
+
 // vmap, a mode or a subclass has to see each op.
 bool needs_dispatcher(const at::Tensor& gradient) {
-  return at::isTensorSubclassLike(gradient) || !Layout::of(gradient).plain ||
+  return at::isTensorSubclassLike(gradient) || !Layout::of(gradient).is_readable() ||
          autograd::isFwGradDefined(gradient);
 }
 
@@ -108,7 +113,10 @@ void check_for_nan(const Graph& forward, std::span<const int32_t> nodes,
 // With the same strides, even if elements overlap or lie apart.
 at::Tensor copy_of(const at::Tensor& tensor, const Layout& layout) {
   at::Tensor copy = at::empty_strided(layout.sizes, layout.strides, tensor.options());
-  std::memcpy(copy.mutable_data_ptr(), tensor.const_data_ptr(), copy.storage().nbytes());
+  const Layout flat =
+      layout.contiguous({static_cast<int64_t>(copy.storage().nbytes()) / layout.item_bytes()});
+  tensor_on(copy.storage(), 0, flat)
+      .copy_(tensor_on(tensor.storage(), tensor.storage_offset(), flat));
   return copy;
 }
 
@@ -158,8 +166,7 @@ class RegionNode : public AutogradNode {
         autograd::AnomalyMode::is_enabled() && autograd::AnomalyMode::should_check_nan();
     request.unfused =
         request.shows_gradients || at::SavedTensorDefaultHooks::get_hooks().has_value();
-    if (at::autocast::is_autocast_enabled(c10::kCPU))
-      request.autocast = at::autocast::get_autocast_dtype(c10::kCPU);
+    request.autocast = autocast_on(region_->forward->layout(region_->root).device.type());
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) continue;
       at::Tensor& gradient = tensors.emplace_back(std::move(gradients[i]));
@@ -185,7 +192,7 @@ class RegionNode : public AutogradNode {
       inputs[i] = tensors[i].defined() ? PlanInput{&tensors[i], {}, &tensors[i]}
                                        : PlanInput{nullptr, numbers_[backward.saved[i - seeds]]};
     }
-    std::vector<at::Tensor> outputs(backward.targets.size() + backward.shown.size());
+    std::vector<at::Tensor> outputs(backward.receivers.size() + backward.shown.size());
     const c10::impl::ExcludeDispatchKeyGuard without_autocast(c10::autocast_dispatch_keyset);
     if (!compiled->plan) {
       run_op_by_op(backward.graph, std::span(tensors).first(seeds), inputs, outputs);
@@ -196,9 +203,9 @@ class RegionNode : public AutogradNode {
       run_plan(*compiled->plan, inputs, outputs);
     }
     check_for_nan(*region_->forward, backward.shown,
-                  std::span(outputs).subspan(backward.targets.size()));
-    for (size_t i = 0; i < backward.targets.size(); ++i)
-      results[backward.targets[i]] = std::move(outputs[i]);
+                  std::span(outputs).subspan(backward.receivers.size()));
+    for (size_t i = 0; i < backward.receivers.size(); ++i)
+      results[backward.receivers[i]] = std::move(outputs[i]);
     return results;
   }
 
@@ -219,8 +226,9 @@ class RegionNode : public AutogradNode {
     if (const Saved& saved = tensors_[position];
         saved.storage && !saved.storage.is_alias_of(tensor.storage()))
       tensor = tensor_on(saved.storage, saved.offset, layout);
-    TORCH_CHECK(tensor.sizes() == c10::IntArrayRef(layout.sizes) && tensor.is_cpu() &&
-                    tensor.scalar_type() == layout.dtype && tensor.storage().nbytes() > 0,
+    TORCH_CHECK(tensor.sizes() == c10::IntArrayRef(layout.sizes) &&
+                    tensor.device() == layout.device && tensor.scalar_type() == layout.dtype &&
+                    tensor.storage().nbytes() > 0,
                 "a tensor of shape ", c10::IntArrayRef(layout.sizes),
                 " that was saved for backward has had its data replaced or freed");
     if (layout.matches(tensor.sizes(), tensor.strides())) return tensor;
@@ -279,8 +287,8 @@ void join_autograd(const std::shared_ptr<const Region>& region, Workspace& works
     autograd::set_history(workspace.tensor(region->root), node);
   } else {
     const Layout& layout = graph.layout(region->root);
-    node->add_input_metadata(at::dtype(layout.dtype), c10::fromIntArrayRefSlow(layout.sizes), false,
-                             false, layout.dtype);
+    node->add_input_metadata(at::dtype(layout.dtype).device(layout.device),
+                             c10::fromIntArrayRefSlow(layout.sizes), false, false, layout.dtype);
   }
   for (size_t i = 0; i < region->saved.size(); ++i) {
     const ValueId value = region->saved[i];

@@ -1,11 +1,8 @@
 #include "runtime/cross_check.h"
 
-#include <ATen/CPUGeneratorImpl.h>
-
-#include "ops/inference.h"
-#include "ops/op_info.h"
-#include "passes/diagnostics.h"
+#include "ops/random_state.h"
 #include "passes/usage.h"
+#include "plan/diagnostics.h"
 
 namespace firesteel {
 namespace {
@@ -21,7 +18,7 @@ at::Tensor widened(const at::Tensor& tensor) {
 }
 
 double magnitude_of(const at::Tensor& tensor) {
-  if (!Layout::of(tensor).plain || tensor.numel() == 0) return 0;
+  if (!Layout::of(tensor).is_readable() || tensor.numel() == 0) return 0;
   return widened(tensor).abs().nan_to_num(0, 0, 0).max().item<double>();
 }
 
@@ -35,7 +32,7 @@ struct Doubt {
 std::vector<Doubt> doubts_of(const Graph& graph) {
   std::vector<Doubt> doubts(graph.values.size());
   for (const Node& node : graph.nodes) {
-    Doubt doubt = {.holds_garbage = name_of(node).find("empty") != std::string_view::npos};
+    Doubt doubt = {.holds_garbage = op_info(node.op).leaves_uninitialized};
     const bool overwrites = node.op.schema().is_mutable() && !op_info(node.op).pointwise;
     node.for_each_operand([&](ValueId value) {
       const Doubt& own = doubts[graph.storage(value)];
@@ -73,10 +70,11 @@ std::string describe(const Graph& graph, ValueId value) {
 }  // namespace
 
 CrossCheck::CrossCheck(const Graph& graph, std::span<const PlanInput> inputs) : graph_(graph) {
-  // A collective cannot be run twice, and only the CPU's generator is put back.
+  // A collective cannot be run twice.
   if (std::ranges::any_of(graph.nodes, [](const Node& node) { return op_info(node.op).foreign; }) ||
-      std::ranges::any_of(graph.values,
-                          [](const GraphValue& v) { return !v.layout.device.is_cpu(); }))
+      std::ranges::any_of(graph.values, [](const GraphValue& v) {
+        return !v.is_number && !has_kernels(v.layout.device);
+      }))
     return;
   const Usage usage(graph);
   std::vector<at::Tensor> tensors(inputs.size());
@@ -87,19 +85,19 @@ CrossCheck::CrossCheck(const Graph& graph, std::span<const PlanInput> inputs) : 
     stand_ins[i] = {&(tensors[i] = inputs[i].tensor->detach())};
     if (usage.last_write[graph.storage(graph.inputs[i])] < 0) continue;
     const Layout layout = Layout::of(tensors[i]);
-    if (!layout.plain) return;
+    if (!layout.is_readable()) return;
     const c10::Storage& storage = tensors[i].storage();
     c10::Storage& copy = copies[storage.unsafeGetStorageImpl()];
     if (!copy)
       copy = tensor_on(storage, 0,
-                       Layout::contiguous({static_cast<int64_t>(storage.nbytes())}, c10::kByte))
+                       Layout::contiguous({static_cast<int64_t>(storage.nbytes())}, c10::kByte,
+                                          layout.device))
                  .clone()
                  .storage();
     tensors[i] = tensor_on(copy, layout.offset, layout);
     written_.push_back({graph.inputs[i], *inputs[i].tensor, tensors[i]});
   }
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
-  const at::Tensor state = generator.get_state();
+  const KeptRandomState random_state(graph, graph.nodes);
   // A sum in which everything cancels is only as exact as its terms, so those are looked at too.
   Graph extended = graph;
   std::vector<ValueId> owners;
@@ -114,13 +112,7 @@ CrossCheck::CrossCheck(const Graph& graph, std::span<const PlanInput> inputs) : 
     });
   }
   expected_.resize(extended.outputs.size());
-  try {
-    run_unfused(extended, stand_ins, expected_);
-  } catch (const std::exception&) {
-    generator.set_state(state);
-    throw;
-  }
-  generator.set_state(state);
+  run_unfused(extended, stand_ins, expected_);
   for (; !owners.empty(); owners.pop_back(), expected_.pop_back())
     terms_[owners.back()] = std::max(terms_[owners.back()], magnitude_of(expected_.back()));
   has_run_ = true;
@@ -133,7 +125,8 @@ void CrossCheck::compare(std::span<const at::Tensor> outputs) const {
     pairs.push_back({graph_.outputs[i], outputs[i], expected_[i]});
   const std::vector<Doubt> doubts = doubts_of(graph_);
   std::erase_if(pairs, [&](const Written& pair) {
-    return doubts[graph_.storage(pair.value)].holds_garbage || !Layout::of(pair.expected).plain;
+    return doubts[graph_.storage(pair.value)].holds_garbage ||
+           !Layout::of(pair.expected).is_readable();
   });
   std::ranges::sort(pairs, {}, &Written::value);
   // A result in which everything cancels, as some gradients do, holds only its neighbours'

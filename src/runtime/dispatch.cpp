@@ -45,7 +45,7 @@ void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& w
   if (CallOut::of(node) == nullptr && !keeps_aliasing(index, result, tensor, workspace))
     throw LayoutChanged(node.op);
   if (value.producer != index) return;
-  if (value.layout.plain && !value.layout.matches(tensor.sizes(), tensor.strides())) {
+  if (value.layout.is_readable() && !value.layout.matches(tensor.sizes(), tensor.strides())) {
     // A backend's setting can change a fresh result's memory format.
     if (value.storage != result || !value.layout.dense()) throw LayoutChanged(node.op);
     const c10::AutoGradMode grad_mode(node.grad_enabled);

@@ -1,6 +1,5 @@
 #include "runtime/executor.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/record_function.h>
 
 #include <bit>
@@ -17,10 +16,13 @@ namespace {
   const Plan& plan = workspace.plan();
   for (const ValueId value : step.allocate) {
     const Layout& layout = plan.graph.layout(value);
-    workspace.owned_slot(plan.slots[value]) =
-        at::detail::empty_strided_cpu(layout.sizes, layout.strides, layout.dtype);
+    workspace.owned_slot(plan.slots[value]) = target_for(layout.device)->allocate(layout);
   }
-  std::visit([&](const auto& work) { run(work, workspace); }, step.work);
+  if (const auto* launch = std::get_if<KernelLaunch>(&step.work)) {
+    launch->kernel->run(workspace);
+  } else {
+    run(std::get<DispatchedNode>(step.work), workspace);
+  }
   for (const ValueId value : step.modified) {
     if (plan.slots[value] < 0 || workspace.tensor(value).is_inference()) continue;
     workspace.tensor(value).unsafeGetTensorImpl()->bump_version();

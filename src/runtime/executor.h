@@ -4,7 +4,7 @@
 #include <span>
 #include <stdexcept>
 
-#include "passes/plan.h"
+#include "plan/plan.h"
 
 namespace firesteel {
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "runtime/buffer.h"
 #include "runtime/executor.h"
 
 namespace firesteel {
@@ -11,10 +10,10 @@ struct JoinedRegions;
 class Workspace {
  public:
   Workspace(const Plan& plan, std::span<const PlanInput> inputs)
-      : plan_(plan),
-        inputs_(inputs),
-        owned_(plan.slot_count - inputs.size()),
-        arena_(plan.arena_bytes) {}
+      : plan_(plan), inputs_(inputs), owned_(plan.slot_count - inputs.size()) {
+    for (const auto& [device, bytes] : plan.arenas)
+      arenas_.push_back(target_for(device)->allocate_arena(device, bytes));
+  }
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const c10::Scalar& number(ValueId value) const {
@@ -31,17 +30,16 @@ class Workspace {
 
   [[nodiscard]] const void* read(ValueId value) const {
     const Place place = plan_.places[value];
-    const void* base = place.slot < 0 ? arena_.bytes() : in_slot(place.slot).const_data_ptr();
+    const void* base =
+        place.slot < 0 ? arenas_[place.arena].get() : in_slot(place.slot).const_data_ptr();
     return static_cast<const char*>(base) + place.byte_offset;
   }
   // Memory that is shared copy-on-write moves here, so ask for it before any address to read.
   [[nodiscard]] void* write(ValueId value) const {
     const Place place = plan_.places[value];
-    void* base = place.slot < 0 ? arena_.bytes() : in_slot(place.slot).mutable_data_ptr();
+    void* base =
+        place.slot < 0 ? arenas_[place.arena].get() : in_slot(place.slot).mutable_data_ptr();
     return static_cast<char*>(base) + place.byte_offset;
-  }
-  [[nodiscard]] const float* floats(ValueId value) const {
-    return value == kNoValue ? nullptr : static_cast<const float*>(read(value));
   }
 
   std::shared_ptr<JoinedRegions> joined;
@@ -55,14 +53,10 @@ class Workspace {
   const Plan& plan_;
   std::span<const PlanInput> inputs_;
   c10::SmallVector<at::Tensor, 8> owned_;
-  Buffer arena_;
+  c10::SmallVector<c10::DataPtr, 1> arenas_;
 };
 
 void join_autograd(const std::shared_ptr<const Region>& region, Workspace& workspace);
 void run(const DispatchedNode& step, Workspace& workspace);
-void run(const FusedLoop& loop, Workspace& workspace);
-void run(const ProductForm& product, Workspace& workspace);
-void run(const ConvolutionForm& convolution, Workspace& workspace);
-void run(const AttentionForm& attention, Workspace& workspace);
 
 }  // namespace firesteel

@@ -4,8 +4,8 @@
 // that later nodes take. So a call's sizes become known in stages, and so does its plan.
 #pragma once
 
-#include "passes/plan.h"
 #include "passes/resize.h"
+#include "plan/plan.h"
 #include "trace/blueprint.h"
 
 namespace firesteel {

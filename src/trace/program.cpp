@@ -52,15 +52,14 @@ class WarningCollector : public c10::WarningHandler {
 };
 
 bool has_irreversible_step(const Plan& plan, size_t steps) {
-  return std::any_of(
-      plan.steps.begin(), plan.steps.begin() + static_cast<ptrdiff_t>(steps),
-      [&](const PlanStep& step) {
-        if (const auto* dispatched = std::get_if<DispatchedNode>(&step.work)) {
-          return effects_of(plan.graph, plan.graph.nodes[dispatched->node]).irreversible;
-        }
-        return std::ranges::any_of(step.modified,
-                                   [&](ValueId value) { return plan.graph.is_external(value); });
-      });
+  return std::any_of(plan.steps.begin(), plan.steps.begin() + static_cast<ptrdiff_t>(steps),
+                     [&](const PlanStep& step) {
+                       if (const Node* node = plan.dispatched_by(step))
+                         return effects_of(plan.graph, *node).irreversible;
+                       return std::ranges::any_of(step.modified, [&](ValueId value) {
+                         return plan.graph.is_external(value);
+                       });
+                     });
 }
 
 struct Abandoned : std::exception {};
@@ -261,7 +260,7 @@ std::shared_ptr<const Plan> Program::plan() const { return plan_ ? plan_ : plans
 size_t Program::size() const { return plan_ ? plan_->graph.nodes.size() : plans_->size(); }
 
 bool is_graph_number(PyObject* number) {
-  // Some ops raise for a finite number that float32 cannot hold, and fused steps would not.
+  // Some ops raise for a finite number that float32 cannot hold, and a loop would not.
   if (PyFloat_Check(number))
     return !std::isfinite(PyFloat_AS_DOUBLE(number)) ||
            std::abs(PyFloat_AS_DOUBLE(number)) <= FLT_MAX;

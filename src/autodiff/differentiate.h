@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace firesteel {
+
+// Takes the nodes that have derivative rules off torch's tape, so that they can be fused. They are
+// cut into regions, and a node after each region joins it to autograd. The rest stay taped.
+Graph differentiate(Graph graph, HasKernels has_kernels);
+
+}  // namespace firesteel

@@ -1,0 +1,41 @@
+#include "cpu/kernels.h"
+#include "cpu/select_routines.h"
+#include "cpu/tuning.h"
+
+namespace firesteel::cpu {
+namespace {
+
+bool calls_library(const Assignment& assignment) {
+  using enum Primitive;
+  constexpr Primitive kCalling[] = {Exp,      Log, Tanh, Sigmoid, Silu,        Erf,       Gelu,
+                                    GeluTanh, Sin, Cos,  Softmax, SafeSoftmax, LogSoftmax};
+  return std::ranges::find(kCalling, assignment.primitive) != std::end(kCalling);
+}
+
+// At NaN, two of ATen's kernels give one thing in their vector loop and another for the elements
+// that it leaves over. Formulas follow the former, so where any are left the op stays ATen's.
+bool differs_at_nan(const Graph& graph, const Node& node) {
+  if (name_of(node) != "hardtanh_backward" && name_of(node) != "hardswish_backward") return false;
+  constexpr int64_t kAtensWidestStride = 32;
+  const Layout* x = graph.layout(node.arguments[1]);
+  return x == nullptr || !x->dense() || x->numel() % kAtensWidestStride != 0 ||
+         graph.result_layout(node)->dtype == c10::kBFloat16;
+}
+
+}  // namespace
+
+bool has_kernel(const Graph& graph, const Node& node, const LoopForm& form) {
+  bool readable = true;
+  form.formula.for_each_value([&](ValueId value) {
+    readable &= graph.values[value].is_number || element_of(graph.layout(value).dtype);
+  });
+  if (!readable || differs_at_nan(graph, node)) return false;
+  if (form.needs_rows &&
+      (form.domain.back() > kLongestRow || graph.layout(node.arguments[0])->strides.back() != 1))
+    return false;
+  if (form.sum_factor && graph.result_layout(node)->numel() > kMostSums) return false;
+  return form.precision != c10::kDouble || c10::multiply_integers(form.domain) <= kMostForLibrary ||
+         std::ranges::none_of(form.formula.assignments, calls_library);
+}
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,65 @@
+#include "cpu/install.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include "cpu/buffer.h"
+#include "cpu/forks.h"
+#include "cpu/kernels.h"
+#include "cpu/rewrites.h"
+
+namespace firesteel::cpu {
+namespace {
+
+class CpuTarget final : public Target {
+ public:
+  [[nodiscard]] c10::ArrayRef<c10::ScalarType> dtypes_for(const OpRow& row) const override {
+    static constexpr std::array kFloats = {c10::kFloat, c10::kDouble, c10::kBFloat16};
+    static constexpr std::array kBools = {c10::kBool};
+    const c10::ArrayRef<c10::ScalarType> floats = kFloats;
+    if (row.loop != nullptr) {
+      switch (row.loop_types) {
+        case LoopTypes::Floats: return floats;
+        case LoopTypes::Comparison: return floats.slice(0, 2);
+        case LoopTypes::Logic: return kBools;
+      }
+    }
+    const bool has_rule = row.product != nullptr || row.attention != nullptr ||
+                          row.convolution != nullptr || row.lower != nullptr;
+    return floats.slice(0, has_rule ? 1 : 0);
+  }
+
+  [[nodiscard]] bool accepts(const Graph& graph, const Node& node,
+                             const Form& form) const override {
+    if (const auto* loop = std::get_if<LoopForm>(&form)) return has_kernel(graph, node, *loop);
+    if (const auto* product = std::get_if<ProductForm>(&form)) return has_kernel(graph, *product);
+    if (const auto* attention = std::get_if<AttentionForm>(&form)) return has_kernel(*attention);
+    return has_kernel(graph, std::get<ConvolutionForm>(form));
+  }
+
+  [[nodiscard]] std::unique_ptr<const Kernel> build(const Graph& graph, Work work) const override {
+    return std::visit([&](auto& each) { return kernel_for(graph, std::move(each)); }, work);
+  }
+
+  [[nodiscard]] Graph choose_layouts(Graph graph) const override {
+    return put_channels_last(std::move(graph));
+  }
+  [[nodiscard]] Rewrite opening_of(std::string_view op) const override { return opening_rule(op); }
+  [[nodiscard]] Rewrite lowering_of(const OpRow& row) const override { return lowering_rule(row); }
+
+  [[nodiscard]] at::Tensor allocate(const Layout& layout) const override {
+    return at::detail::empty_strided_cpu(layout.sizes, layout.strides, layout.dtype);
+  }
+  [[nodiscard]] c10::DataPtr allocate_arena(c10::Device /*device*/, int64_t bytes) const override {
+    return borrow_memory(bytes);
+  }
+};
+
+}  // namespace
+
+void install() {
+  if (has_kernels(c10::kCPU)) return;
+  register_target(c10::kCPU, new CpuTarget());
+  make_threads_safe_to_fork();
+}
+
+}  // namespace firesteel::cpu

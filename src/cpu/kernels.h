@@ -1,0 +1,24 @@
+// For each kind of form: whether a kernel of ours can take it and would be quick, and that kernel.
+#pragma once
+
+#include "plan/target.h"
+
+namespace firesteel::cpu {
+
+bool has_kernel(const Graph& graph, const Node& node, const LoopForm& form);
+bool has_kernel(const Graph& graph, const ProductForm& form);
+bool has_kernel(const AttentionForm& form);
+bool has_kernel(const Graph& graph, const ConvolutionForm& form);
+
+std::unique_ptr<const Kernel> kernel_for(const Graph& graph, Group group);
+std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ProductForm form);
+std::unique_ptr<const Kernel> kernel_for(const Graph& graph, AttentionForm form);
+std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ConvolutionForm form);
+
+// Whether there would be one if the images had their channels last.
+bool has_kernel_once_reordered(const Graph& graph, const ConvolutionForm& form);
+
+// Depthwise convolution or pooling: each channel looks only at its own windows.
+bool is_by_channel(const Graph& graph, const ConvolutionForm& form);
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,85 @@
+// Which ops the CPU restates as others, so that its kernels can take them.
+#include "cpu/kernels.h"
+#include "cpu/rewrites.h"
+#include "cpu/tuning.h"
+#include "ops/graph_builder.h"
+#include "ops/images.h"
+
+namespace firesteel::cpu {
+namespace {
+
+bool by_row(GraphBuilder& b, const Node& node) {
+  if (b.dtype != c10::kFloat) return false;
+  if (name_of(node).find("batch_norm") != std::string_view::npos) {
+    const Layout& input = *b.graph.layout(*find_argument(node, "input"));
+    if (input.strides[1] != 1 && input.numel() / input.sizes[0] / input.sizes[1] < kShortestPlane)
+      return false;
+  }
+  return op_info(node.op).lower(b, node);
+}
+
+bool attention_without_kernel(GraphBuilder& b, const Node& node) {
+  const OpInfo& info = op_info(node.op);
+  const std::optional<AttentionForm> form = info.attention(b.graph, node);
+  return !(form && has_kernel(*form)) && info.lower(b, node);
+}
+
+Expr with_channels_last(const Expr& images) {
+  if (images.layout().is_channels_last()) return images;
+  return images.builder()->call_giving("clone",
+                                       {images, Expr::of_constant(c10::MemoryFormat::ChannelsLast)},
+                                       {images.layout().channels_last()})[0];
+}
+
+// Appends the node with that result in the given order, and a copy where it has to be in another.
+void append_in_order(GraphBuilder& b, Node node, size_t position, const Layout& order) {
+  const ValueId result = node.results[position];
+  const bool copies = !b.graph.layout(result).matches(order.sizes, order.strides);
+  const ValueId written = node.results[position] = copies ? b.new_result(order) : result;
+  b.graph.append(std::move(node));
+  if (copies)
+    b.define("clone", {b.value(written), Expr::of_constant(c10::MemoryFormat::Contiguous)}, result);
+}
+
+// One node for each gradient.
+void split_gradients(GraphBuilder& b, const Node& node) {
+  const Expr gradient = with_channels_last(b.operand(node, 0));
+  if (node.results[2] != kNoValue)
+    b.define("sum.dim_IntList", {gradient, c10::DimVector{0, 2, 3}}, node.results[2]);
+  for (const size_t index : {1, 0}) {
+    if (node.results[index] == kNoValue) continue;
+    Node one = node;
+    one.arguments[0] = gradient.argument();
+    one.arguments.back().constant = std::vector{index == 0, index == 1, false};
+    one.results.assign(3, kNoValue);
+    const Layout& layout = b.graph.layout(one.results[index] = node.results[index]);
+    append_in_order(b, std::move(one), index,
+                    index == 0 ? layout.channels_last() : layout.contiguous());
+  }
+}
+
+bool convolution(GraphBuilder& b, const Node& node) {
+  const std::optional<ConvolutionForm> form = window_geometry(b.graph, node);
+  // Pooling alone does not repay two copies.
+  if (!form || form->weight == kNoValue || !has_kernel_once_reordered(b.graph, *form)) return false;
+  const bool by_channel = is_by_channel(b.graph, *form);
+  if (node.results.size() > 1) {
+    if (by_channel || form->groups != 1) return false;
+    split_gradients(b, node);
+    return true;
+  }
+  Node own = node;
+  if (by_channel) own.arguments[0] = with_channels_last(b.operand(node, 0)).argument();
+  append_in_order(b, std::move(own), 0, b.graph.layout(node.results[0]).channels_last());
+  return true;
+}
+
+}  // namespace
+
+Rewrite lowering_rule(const OpRow& row) {
+  if (row.convolution != nullptr) return convolution;
+  if (row.lower == nullptr) return nullptr;
+  return row.attention != nullptr ? attention_without_kernel : by_row;
+}
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,136 @@
+// Composite ops restated as ATen restates them on the CPU, so that derivatives can read their
+// masks, statistics and indices.
+#include <ATen/Context.h>
+#include <ATen/core/Reduction.h>
+
+#include "cpu/kernels.h"
+#include "cpu/rewrites.h"
+#include "cpu/tuning.h"
+#include "ops/attention.h"
+
+namespace firesteel::cpu {
+namespace {
+
+// The draws are eager's: the same op, over memory in the same order.
+Expr dropout_factors(GraphBuilder& b, Layout layout, double dropped) {
+  const double kept = 1 - dropped;
+  layout.dtype = c10::kBool;
+  const Expr mask = b.empty(layout);
+  b.define("bernoulli_.float", {mask, kept}, mask.value());
+  return mask.converted() * (b.dtype == c10::kFloat ? 1 / static_cast<float>(kept) : 1 / kept);
+}
+
+bool dropout(GraphBuilder& b, const Node& node) {
+  const Expr input = b.operand(node, 0);
+  const double dropped = node.arguments[1].constant.toDouble();
+  if (dropped >= 1 || node.results[0] == input.value() || !input.layout().dense()) return false;
+  b.define("mul.Tensor", {input, dropout_factors(b, input.layout(), dropped)}, node.results);
+  return true;
+}
+
+bool batch_norm(GraphBuilder& b, const Node& node) {
+  const bool training = node.arguments[5].constant.toBool();
+  const int64_t channels = b.graph.layout(node.results[0]).sizes[1];
+  const Layout statistics = b.contiguous({training ? channels : 0});
+  b.define("native_batch_norm", b.first_operands(node, 8),
+           {node.results[0], b.new_result(statistics), b.new_result(statistics)});
+  return true;
+}
+
+bool max_pool(GraphBuilder& b, const Node& node) {
+  Layout indices = b.graph.layout(node.results[0]);
+  indices.dtype = c10::kLong;
+  b.define("max_pool2d_with_indices", b.first_operands(node, 6),
+           {node.results[0], b.new_result(indices)});
+  return true;
+}
+
+template <bool OfLogits>
+bool likelihood_loss(GraphBuilder& b, const Node& node) {
+  std::vector<Expr> arguments = b.first_operands(node, 5);
+  if (arguments[0].layout().rank() != 2 || arguments[1].layout().dtype != c10::kLong ||
+      (OfLogits && node.arguments[5].constant.toDouble() != 0)) {
+    return false;
+  }
+  if (OfLogits) arguments[0] = arguments[0].call("log_softmax.int", {1});
+  b.define("nll_loss_forward", arguments, {node.results[0], b.new_result(b.contiguous({}))});
+  return true;
+}
+
+bool l1_loss(GraphBuilder& b, const Node& node) {
+  const int64_t reduction = node.arguments[2].constant.toInt();
+  const Expr error = b.operand(node, 0) - b.operand(node, 1);
+  if (reduction == at::Reduction::None) {
+    b.define("abs", {error}, node.results);
+  } else {
+    b.define(reduction == at::Reduction::Mean ? "mean" : "sum", {error.call("abs")}, node.results);
+  }
+  return true;
+}
+
+// Where eager itself spells attention out: with dropout, with a mask that is learned, or where its
+// kernel is switched off or cannot read an operand.
+bool spell_out_attention(GraphBuilder& b, const Node& node) {
+  const Expr query = b.operand(node, 0), mask = b.operand(node, 3);
+  const c10::DimVector queries = query.sizes(), keys = b.operand(node, 1).sizes();
+  const double dropped = node.arguments[4].constant.toDouble();
+  const bool learns_mask = mask && b.graph.values[mask.value()].requires_grad;
+  bool in_blocks = dropped == 0 && !learns_mask && at::globalContext().userEnabledFlashSDP();
+  for (const size_t i : {0, 1, 2}) in_blocks &= b.operand(node, i).layout().strides.back() == 1;
+  if (in_blocks || dropped >= 1 || queries.size() != 4 || keys.size() != 4 ||
+      keys[0] != queries[0] || keys[1] != queries[1] || keys != b.operand(node, 2).sizes() ||
+      !b.graph.layout(node.results[0]).is_contiguous()) {
+    return false;
+  }
+  // As in eager, it is scaled copies of the queries and keys that are saved.
+  const double scale = attention_scale(b.graph, node), root = std::sqrt(std::abs(scale));
+  const Expr scaled = query * std::copysign(root, scale);
+  const Expr scores = scaled.call("matmul", {(b.operand(node, 1) * root).transposed()});
+  Expr weights = attention_weights(node, scores, mask, false);
+  if (dropped > 0) {
+    const Expr factors = dropout_factors(b, weights.layout(), dropped);
+    weights = weights * factors;
+  }
+  b.define("matmul", {weights, b.operand(node, 2)}, node.results);
+  return true;
+}
+
+bool attention(GraphBuilder& b, const Node& node) {
+  if (spell_out_attention(b, node)) return true;
+  const c10::DimVector queries = b.operand(node, 0).sizes(), keys = b.operand(node, 1).sizes();
+  if (queries.size() != 4 || keys.size() != 4) return false;
+  const std::optional<AttentionForm> form = op_info(node.op).attention(b.graph, node);
+  if (!(form && has_kernel(*form)) &&
+      queries[0] * queries[1] * queries[2] * keys[2] > kMostHeldScores)
+    return false;
+  Node whole = node;
+  whole.is_opened = true;
+  b.graph.append(std::move(whole));
+  return true;
+}
+
+// In half precision ATen keeps some of what it computes on the way in float32.
+template <Rewrite Rule>
+bool in_full_precision(GraphBuilder& b, const Node& node) {
+  return (b.dtype == c10::kFloat || b.dtype == c10::kDouble) && Rule(b, node);
+}
+
+}  // namespace
+
+Rewrite opening_rule(std::string_view op) {
+  constexpr std::pair<std::string_view, Rewrite> kRules[] = {
+      {"dropout", in_full_precision<dropout>},
+      {"batch_norm", in_full_precision<batch_norm>},
+      {"max_pool2d", in_full_precision<max_pool>},
+      {"cross_entropy_loss", in_full_precision<likelihood_loss<true>>},
+      {"nll_loss", in_full_precision<likelihood_loss<false>>},
+      {"nll_loss_nd", in_full_precision<likelihood_loss<false>>},
+      {"l1_loss", in_full_precision<l1_loss>},
+      {"scaled_dot_product_attention", in_full_precision<attention>}};
+  for (const auto& [name, rule] : kRules) {
+    if (name == op) return rule;
+  }
+  return nullptr;
+}
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "cpu/simd/routines.h"
+#include "cpu/simd/vector.h"
+
+namespace firesteel::simd::FIRESTEEL_ISA {
+
+FIRESTEEL_INLINE bool has_only_bias(const Epilogue& e) {
+  return e.scale == nullptr && e.shift == nullptr && e.residual == nullptr && e.low == -kInfinity &&
+         e.high == kInfinity;
+}
+
+// All but the activation, for `count` columns from `column` of the row at `offset` in the result.
+FIRESTEEL_INLINE Floats finish(const Epilogue& e, Floats x, int64_t offset, int64_t column,
+                               int64_t count) {
+  if (e.bias != nullptr) x += load_some(e.bias + column, count);
+  if (e.scale != nullptr) x *= load_some(e.scale + column, count);
+  if (e.shift != nullptr) x += load_some(e.shift + column, count);
+  if (e.residual != nullptr) x += load_some(e.residual + offset + column, count);
+  return at_most(at_least(x, splat(e.low)), splat(e.high));
+}
+
+// On results that have just been stored, and are still in the cache.
+// NOLINTNEXTLINE(readability-non-const-parameter)
+FIRESTEEL_INLINE void activate(const Epilogue& e, float* data, int64_t row_stride, int64_t rows,
+                               int64_t columns) {
+  const Tile tile = {data, row_stride};
+  if (e.activation != nullptr) e.activation(&tile, {}, rows, columns);
+}
+
+}  // namespace firesteel::simd::FIRESTEEL_ISA

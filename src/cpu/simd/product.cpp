@@ -1,0 +1,308 @@
+// Matrix products that need no lasting copy of the weights, because those may be written unseen.
+//
+// A block of the right operand is laid out as panels of columns, in memory that stays in L2. Strips
+// of rows of the left operand then pass over it, each with its results in registers.
+#include "cpu/simd/epilogue.h"
+#include "cpu/simd/families.h"
+#include "cpu/tuning.h"
+
+namespace firesteel::simd::FIRESTEEL_ISA {
+namespace {
+
+using cpu::kCacheLineFloats, cpu::kDeepestBlock, cpu::kGroupRows, cpu::kMostRowsForDots,
+    cpu::kMostRowsForPanels;
+
+// These follow from the registers.
+constexpr int kPanelVectors = kRegisters / 8;
+constexpr int64_t kPanelWidth = int64_t{kPanelVectors} * kLanes;
+constexpr int64_t kBlockFloats = kDeepestBlock * 2 * kPanelWidth;
+constexpr int kStripRows = 6;
+constexpr int64_t kStripPitch = 8;  // In the copy of a transposed left operand.
+static_assert(kBlockFloats + kGroupRows / kStripRows * kStripPitch * kDeepestBlock <=
+              kProductScratch);
+
+// Columns of the right operand, for `depth` values of k from `start`.
+struct Block {
+  int64_t start, depth;
+  int64_t column, width;
+  const float* data = nullptr;
+  int64_t stride = kPanelWidth, panel_stride = 0;
+};
+
+void pack_taps(const Product& p, const Block& panel, float* to) {
+  for (int64_t k = 0; k < panel.depth; k += p.used_taps, to += p.used_taps * kPanelWidth) {
+    const float* from =
+        p.right + (panel.start + k) / p.used_taps * p.right_k + panel.column * p.right_n;
+    for (int64_t j = 0; j < panel.width; j += kLanes) {
+      const int64_t width = smaller(panel.width - j, kLanes);
+      for (int64_t tap = 0; tap < p.right_n; tap += kLanes) {
+        const int64_t count = smaller(p.right_n - tap, kLanes);
+        Floats block[kLanes];
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i)
+          block[i] = load_first(from + (j + smaller(i, width - 1)) * p.right_n + tap, count);
+        transpose(block);
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) {
+          if (i < count && p.taps[tap + i] >= 0)
+            store(to + p.taps[tap + i] * kPanelWidth + j, block[i]);
+        }
+      }
+    }
+  }
+}
+
+void pack_panel(const Product& p, const Block& panel, float* to) {
+  if (p.taps != nullptr) return pack_taps(p, panel, to);
+  const float* from = p.right + panel.start * p.right_k + panel.column * p.right_n;
+  if (p.right_n == 1) {
+    for (int64_t k = 0; k < panel.depth; ++k, from += p.right_k, to += kPanelWidth) {
+      __builtin_prefetch(from + 8 * p.right_k);
+      for (int64_t j = 0; j < panel.width; j += kLanes)
+        store(to + j, load_some(from + j, smaller(panel.width - j, kLanes)));
+    }
+    return;
+  }
+  for (int64_t j = 0; j < panel.width; j += kLanes) {
+    const int64_t width = smaller(panel.width - j, kLanes);
+    int64_t k = 0;
+    for (; p.right_k == 1 && k + kLanes <= panel.depth; k += kLanes) {
+      Floats block[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i)
+        block[i] = load(from + (j + smaller(i, width - 1)) * p.right_n + k);
+      transpose(block);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) store(to + (k + i) * kPanelWidth + j, block[i]);
+    }
+    for (; k < panel.depth; ++k) {
+      float* lanes = to + k * kPanelWidth + j;
+      store(lanes, Floats{});
+      for (int64_t i = 0; i < width; ++i) lanes[i] = from[k * p.right_k + (j + i) * p.right_n];
+    }
+  }
+}
+
+void pack_block(const Product& p, const Block& block, float* to) {
+  for (int64_t j = 0; j < block.width; j += kPanelWidth, to += block.depth * kPanelWidth)
+    pack_panel(
+        p, {block.start, block.depth, block.column + j, smaller(kPanelWidth, block.width - j)}, to);
+}
+
+// Fetches the next block's memory a line at a time while the present one is multiplied.
+struct Lookahead {
+  const float* run = nullptr;
+  int64_t runs = 0, run_stride = 0, run_length = 0, offset = 0;
+
+  FIRESTEEL_INLINE void advance() {
+    if (runs == 0) return;
+    __builtin_prefetch(run + offset, 0, 2);
+    offset += kCacheLineFloats;
+    if (offset >= run_length) {
+      offset = 0;
+      run += run_stride;
+      --runs;
+    }
+  }
+};
+
+Lookahead after(const Product& p, const Block& block) {
+  int64_t start = block.start + block.depth, column = block.column;
+  if (start == p.k) {
+    start = 0;
+    column += block.width;
+  }
+  if (column >= p.n) return {};
+  const int64_t depth = smaller(block.depth, p.k - start),
+                width = smaller(block.width, p.n - column);
+  if (p.packed != nullptr) {
+    return {p.packed + column * p.k + start * kPanelWidth, (width + kPanelWidth - 1) / kPanelWidth,
+            p.k * kPanelWidth, depth * kPanelWidth};
+  }
+  const float* first = p.right + start / p.used_taps * p.right_k + column * p.right_n;
+  if (p.right_k == 1 && p.taps == nullptr) return {first, width, p.right_n, depth};
+  return {first, depth / p.used_taps, p.right_k, width * p.right_n};
+}
+
+// Rows of the left operand, from the block's first k.
+struct Strip {
+  int64_t row;
+  const float* left;
+  int64_t left_m, left_k;
+};
+
+template <int Rows, int Vectors, bool Listed>
+void multiply_tile(const Product& p, const Block& panel, const Strip& strip, Lookahead& shared) {
+  const float* left[Rows];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i)
+    left[i] = strip.left + (Listed ? p.left_rows[strip.row + i] : i * strip.left_m);
+  const int64_t* depths = Listed ? p.left_depths + panel.start : nullptr;
+  const float* right = panel.data;
+  const int64_t left_k = strip.left_k, stride = panel.stride;
+  int64_t offset = 0;
+  Floats sums[Rows][Vectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 8
+    for (int j = 0; j < Vectors; ++j) sums[i][j] = Floats{};
+  }
+  const auto accumulate = [&]() __attribute__((always_inline)) {
+    if constexpr (Listed) offset = *depths++;
+    Floats weights[Vectors];
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < Vectors; ++j) weights[j] = load(right + j * kLanes);
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const Floats x = splat(left[i][offset]);
+#pragma GCC unroll 8
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = mul_add(x, weights[j], sums[i][j]);
+    }
+    if constexpr (!Listed) offset += left_k;
+    right += stride;
+  };
+  int64_t k = panel.depth;
+  for (; k >= 2 && shared.runs > 0; k -= 2) {
+    shared.advance();
+    accumulate();
+    accumulate();
+  }
+#pragma GCC unroll 2
+  for (; k > 0; --k) accumulate();
+
+  const bool is_first = panel.start == 0, is_last = panel.start + panel.depth == p.k;
+  const Epilogue epilogue = is_last ? p.epilogue : Epilogue();
+  const int64_t column = panel.column, last = panel.width - int64_t{Vectors - 1} * kLanes;
+  const auto store_all = [&](int64_t last_count, auto complete) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const int64_t at =
+          p.out_rows != nullptr ? p.out_rows[strip.row + i] : (strip.row + i) * p.out_m;
+      float* out = p.out + at + column;
+#pragma GCC unroll 8
+      for (int64_t j = 0; j < Vectors; ++j) {
+        const int64_t count = j == Vectors - 1 ? last_count : kLanes;
+        const Floats x = is_first ? sums[i][j] : sums[i][j] + load_some(out + j * kLanes, count);
+        store_some(out + j * kLanes, count, complete(x, at, column + j * kLanes, count));
+      }
+    }
+  };
+  if (last == kLanes && epilogue.bias == nullptr && has_only_bias(epilogue)) {
+    store_all(kLanes, [](Floats x, int64_t, int64_t, int64_t) { return x; });
+  } else {
+    store_all(last,
+              [&](Floats x, int64_t at, int64_t from, int64_t count)
+                  __attribute__((always_inline)) { return finish(epilogue, x, at, from, count); });
+  }
+  activate(epilogue, p.out + strip.row * p.out_m + column, p.out_m, Rows, panel.width);
+}
+
+template <int Rows, bool Listed, int Vectors = kPanelVectors>
+FIRESTEEL_INLINE void multiply_panel(const Product& p, const Block& panel, const Strip& strip,
+                                     Lookahead& lookahead) {
+  if constexpr (Vectors > 1) {
+    if (panel.width <= int64_t{Vectors - 1} * kLanes)
+      return multiply_panel<Rows, Listed, Vectors - 1>(p, panel, strip, lookahead);
+  }
+  multiply_tile<Rows, Vectors, Listed>(p, panel, strip, lookahead);
+}
+
+template <bool Listed, int Rows = kStripRows>
+FIRESTEEL_INLINE void multiply_strip(const Product& p, const Block& block, const Strip& strip,
+                                     int64_t rows, Lookahead& lookahead) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return multiply_strip<Listed, Rows - 1>(p, block, strip, rows, lookahead);
+  }
+  Block panel = block;
+  for (int64_t j = 0; j < block.width; j += kPanelWidth, panel.data += block.panel_stride) {
+    panel.column = block.column + j;
+    panel.width = smaller(kPanelWidth, block.width - j);
+    multiply_panel<Rows, Listed>(p, panel, strip, lookahead);
+  }
+}
+
+// Walking down the columns of a transposed operand would use a fraction of each line that it reads.
+void pack_strips(const Product& p, const Block& block, int64_t row, int64_t rows, float* to) {
+  const float* from = p.left + row + block.start * p.left_k;
+  for (int64_t k = 0; k < block.depth; ++k, from += p.left_k, to += kStripPitch) {
+    for (int64_t i = 0; i < kGroupRows; i += kCacheLineFloats)
+      __builtin_prefetch(from + 6 * p.left_k + i);
+    float* strip = to;
+    int64_t i = 0;
+    for (; i + kStripPitch <= rows; i += kStripRows, strip += block.depth * kStripPitch)
+      __builtin_memcpy(strip, from + i, kStripPitch * sizeof(float));
+    for (; i < rows; i += kStripRows, strip += block.depth * kStripPitch) {
+      for (int64_t j = 0; j < smaller(kStripRows, rows - i); ++j) strip[j] = from[i + j];
+    }
+  }
+}
+
+template <bool Listed>
+void multiply_block(const Product& p, const Block& block, float* strips) {
+  Lookahead lookahead = after(p, block);
+  const bool packs =
+      !Listed && p.left_m == 1 && p.left_k > 2 * kCacheLineFloats && block.width > kPanelWidth;
+  for (int64_t row = 0; row < p.m;) {
+    const int64_t rest = p.m - row, within = row % kGroupRows;
+    // Two short strips are quicker than a full one and a very short one.
+    const int64_t rows =
+        !packs && rest > kStripRows && rest < kStripRows + 3 ? 4 : smaller(rest, kStripRows);
+    Strip strip = {row, p.left, p.left_m, p.left_k};
+    if (packs) {
+      if (within == 0) pack_strips(p, block, row, smaller(rest, kGroupRows), strips);
+      strip = {row, strips + within / kStripRows * block.depth * kStripPitch, 1, kStripPitch};
+    } else if (!Listed) {
+      strip.left += row * p.left_m + block.start * p.left_k;
+    }
+    multiply_strip<Listed>(p, block, strip, rows, lookahead);
+    row += rows;
+  }
+}
+
+void multiply_by_panels(const Product& p, float* scratch) {
+  const int64_t unit = p.taps != nullptr ? p.used_taps : kCacheLineFloats,
+                most = kDeepestBlock / unit * unit;
+  const int64_t chunks = (p.k + most - 1) / most;
+  const int64_t depth = ((p.k + chunks - 1) / chunks + unit - 1) / unit * unit;
+  const bool is_narrow = p.m <= kMostRowsForPanels && p.left_m != 1;
+  const int64_t width = is_narrow ? kPanelWidth : kBlockFloats / depth / kPanelWidth * kPanelWidth;
+  for (int64_t column = 0; column < p.n; column += width) {
+    for (int64_t start = 0; start < p.k; start += depth) {
+      Block block = {start, smaller(depth, p.k - start), column, smaller(width, p.n - column)};
+      if (p.packed != nullptr) {
+        block.data = p.packed + column * p.k + start * kPanelWidth;
+        block.panel_stride = p.k * kPanelWidth;
+      } else if (p.right_n == 1 && p.taps == nullptr && p.m <= kMostRowsForDots &&
+                 block.width % kLanes == 0) {
+        block.data = p.right + start * p.right_k + column;
+        block.stride = p.right_k;
+        block.panel_stride = kPanelWidth;
+      } else {
+        pack_block(p, block, scratch);
+        block.data = scratch;
+        block.panel_stride = block.depth * kPanelWidth;
+      }
+      if (p.left_rows != nullptr) {
+        multiply_block<true>(p, block, nullptr);
+      } else {
+        multiply_block<false>(p, block, scratch + kBlockFloats);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void multiply(const Product& p, float* scratch) {
+  const bool is_simple = p.left_rows == nullptr && p.packed == nullptr && has_only_bias(p.epilogue);
+  const bool along_k = p.left_k == 1 && p.right_k == 1;
+  if (is_simple && along_k && (p.m <= kMostRowsForDots || p.n < kLanes)) {
+    multiply_by_dots(p);
+  } else {
+    multiply_by_panels(p, scratch);
+  }
+}
+
+void pack(const Product& p, float* to) { pack_block(p, {0, p.k, 0, p.n}, to); }
+
+}  // namespace firesteel::simd::FIRESTEEL_ISA

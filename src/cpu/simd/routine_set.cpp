@@ -1,0 +1,20 @@
+#include "cpu/simd/families.h"
+
+namespace firesteel::simd::FIRESTEEL_ISA {
+namespace {
+
+TileFunction routine(Routine kind, unsigned splats) {
+  return info(kind).needs_rows() ? row_routine(kind) : pointwise_routine(kind, splats);
+}
+
+}  // namespace
+
+extern const RoutineSet kRoutines;
+const RoutineSet kRoutines = {{routine, gather, scatter, accumulate},
+                              {wide_routine, wide_gather, wide_scatter, wide_accumulate},
+                              FIRESTEEL_ISA_NAME,
+                              multiply,
+                              pack,
+                              slide};
+
+}  // namespace firesteel::simd::FIRESTEEL_ISA

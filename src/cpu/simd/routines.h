@@ -1,0 +1,121 @@
+// The precompiled SIMD routines that kernels are made of, as one table for each instruction set.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "ops/primitives.h"
+
+namespace firesteel::simd {
+
+// Each maps tiles of one precision to another such tile, in which truth values are 0 and 1. Beside
+// the primitives there is one for a cast, and some for pairs of primitives.
+// clang-format off
+#define FIRESTEEL_POINTWISE_ROUTINES(X)                                                            \
+  FIRESTEEL_ARITHMETIC_PRIMITIVES(X) X(RoundToBFloat16, 1, Floats) X(MulAdd, 3, Floats)            \
+  X(MulMul, 3, Floats) X(AddMul, 3, Floats) X(SubMul, 3, Floats) X(MulSubFrom, 3, Floats)
+// clang-format on
+
+enum class Routine : uint8_t {
+#define FIRESTEEL_ENUMERATE(name, ...) name,
+  FIRESTEEL_POINTWISE_ROUTINES(FIRESTEEL_ENUMERATE) FIRESTEEL_ROW_PRIMITIVES(FIRESTEEL_ENUMERATE)
+#undef FIRESTEEL_ENUMERATE
+};
+
+const PrimitiveInfo& info(Routine kind);
+
+// Rows of adjacent floats or, for the wide routines, doubles. A splat operand has one number for
+// each row.
+struct Tile {
+  float* data;
+  int64_t row_stride;
+};
+
+// Indices into an array of tiles.
+struct TileOperands {
+  uint16_t out;
+  uint16_t in[3];
+};
+
+using TileFunction = void (*)(const Tile* tiles, TileOperands operands, int64_t rows,
+                              int64_t columns);
+
+enum class Element : uint8_t { Float32, Float64, BFloat16, Bool, UInt8, Int32, Int64 };
+
+// A block of memory of any element type, with strides in elements.
+struct Strided {
+  void* data;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+using Transfer = void (*)(Strided memory, Tile tile, int64_t rows, int64_t columns);
+
+// What happens to a result before it is stored, in this order. Null pointers do nothing.
+struct Epilogue {
+  const float *bias = nullptr, *scale = nullptr, *shift = nullptr;  // By column.
+  const float* residual = nullptr;                                  // Laid out as the result is.
+  float low = -__builtin_inff(), high = __builtin_inff();
+  TileFunction activation = nullptr;
+};
+
+// out[m, n] = left[m, k] @ right[k, n], with the operands read in place.
+struct Product {
+  const float* left;
+  int64_t left_m, left_k;
+  const float* right;
+  int64_t right_k, right_n;
+  float* out;
+  int64_t out_m;
+  int64_t m, n, k;
+  Epilogue epilogue = {};
+  // What `pack` made of the right operand, which is then not read.
+  const float* packed = nullptr;
+
+  // Convolutions list offsets in place of strides: both of the left operand's, and the result's.
+  const int64_t *left_rows = nullptr, *left_depths = nullptr, *out_rows = nullptr;
+  // With `taps`, a stride of `right_k` leads to `right_n` adjacent weights, of which `used_taps`
+  // count as values of k. Each has its place among those, or -1.
+  const int64_t* taps = nullptr;
+  int64_t used_taps = 1;
+};
+
+// Splitting a product's columns at multiples of this wastes no lanes on any instruction set.
+inline constexpr int64_t kProductPanel = 64;
+// The floats of working memory that a product needs.
+inline constexpr int64_t kProductScratch = 120'000;
+
+// One row of a result with channels last, in which each channel looks only at its own window.
+struct WindowRow {
+  const float* input;    // The first row that the windows cover, from column 0.
+  const float* weights;  // [rows][columns][channels]. Null to take the maximum.
+  float* out;
+  int64_t channels, width, input_width;
+  int64_t rows, columns;  // Of a window.
+  int64_t row_stride, pixel_stride, out_stride;
+  int64_t stride, dilation, padding;  // Along the row.
+  Epilogue epilogue = {};
+};
+
+struct LoopRoutines {
+  // Bit i of `splats` says that operand i is a splat.
+  TileFunction (*routine)(Routine kind, unsigned splats);
+  Transfer (*gather)(Element element);
+  Transfer (*scatter)(Element element);  // Null for a type that no routine gives.
+  Transfer accumulate;                   // Adds to float64 totals, whose strides may be 0.
+};
+
+struct RoutineSet : LoopRoutines {
+  LoopRoutines wide;  // In float64.
+  const char* name;
+  void (*multiply)(const Product& product, float* scratch);
+  // Lays out the right operand in k floats for each column, with n rounded up to kProductPanel.
+  void (*pack)(const Product& product, float* to);
+  void (*slide)(const WindowRow& row);
+};
+
+// The sets that this processor can run, best first.
+std::span<const RoutineSet* const> available();
+// The best set, or the one that FIRESTEEL_ISA names.
+const RoutineSet& active();
+
+}  // namespace firesteel::simd

@@ -1,0 +1,65 @@
+// Products with few rows: each result is a dot product along the operands' own memory. Of the
+// epilogue, they take only the bias and the activation.
+#include "cpu/simd/epilogue.h"
+#include "cpu/simd/families.h"
+
+namespace firesteel::simd::FIRESTEEL_ISA {
+namespace {
+
+// `Rows` rows against `Columns` columns, both adjacent along k.
+template <int Rows, int Columns>
+FIRESTEEL_INLINE void dot_block(const Product& p, int64_t row, int64_t column) {
+  constexpr int kSums = (Rows * Columns + kLanes - 1) / kLanes * kLanes;
+  const int64_t columns = smaller(Columns, p.n - column);
+  const float* left = p.left + row * p.left_m;
+  const float* right[Columns];
+  // Columns past the edge repeat the last one, and are not stored.
+  for (int j = 0; j < Columns; ++j)
+    right[j] = p.right + (column + smaller(j, columns - 1)) * p.right_n;
+  Floats sums[kSums] = {};
+  const auto accumulate = [&](int64_t k, auto read) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int j = 0; j < Columns; ++j) {
+      const Floats weights = read(right[j] + k);
+      __builtin_prefetch(right[j] + k + Columns * p.right_n);
+#pragma GCC unroll 8
+      for (int i = 0; i < Rows; ++i) {
+        sums[i * Columns + j] =
+            mul_add(read(left + i * p.left_m + k), weights, sums[i * Columns + j]);
+      }
+    }
+  };
+  int64_t k = 0;
+  for (; k + kLanes <= p.k; k += kLanes)
+    accumulate(k, [](const float* from) { return load(from); });
+  if (k < p.k) accumulate(k, [&](const float* from) { return load_first(from, p.k - k); });
+
+  float totals[kSums];
+#pragma GCC unroll 8
+  for (int i = 0; i < kSums; i += kLanes) store(totals + i, sum_each(sums + i));
+  for (int i = 0; i < Rows; ++i) {
+    float* out = p.out + (row + i) * p.out_m + column;
+    for (int64_t j = 0; j < columns; ++j) {
+      out[j] =
+          totals[i * Columns + j] + (p.epilogue.bias != nullptr ? p.epilogue.bias[column + j] : 0);
+    }
+  }
+}
+
+}  // namespace
+
+void multiply_by_dots(const Product& p) {
+  if (p.m == 1) {
+    for (int64_t column = 0; column < p.n; column += 8) dot_block<1, 8>(p, 0, column);
+  }
+  constexpr int kRows = kRegisters / 8;
+  for (int64_t column = 0; column < p.n && p.m > 1; column += 4) {
+    int64_t row = 0;
+    for (; row + kRows <= p.m; row += kRows) dot_block<kRows, 4>(p, row, column);
+    for (; row + 2 <= p.m; row += 2) dot_block<2, 4>(p, row, column);
+    if (row < p.m) dot_block<1, 4>(p, row, column);
+  }
+  activate(p.epilogue, p.out, p.out_m, p.m, p.n);
+}
+
+}  // namespace firesteel::simd::FIRESTEEL_ISA

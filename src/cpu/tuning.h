@@ -1,0 +1,68 @@
+// Every threshold of the CPU target. Each trades speed for speed or memory, and none changes what
+// is computed beyond the order of a sum. This header needs none of torch's.
+#pragma once
+
+#include <cstdint>
+
+namespace firesteel::cpu {
+
+inline constexpr int64_t kCacheLineFloats = 16;
+
+// Threads and memory.
+
+// What repays waking a thread. A unit of work is about one arithmetic operation on one float.
+inline constexpr int64_t kWorkPerThread = 24'000;
+// A thread keeps this many blocks of working memory, each up to this size. They nest: a call's
+// arena, then a step's padded image, then a thread's scratch.
+inline constexpr int kMostSpareBlocks = 4;
+inline constexpr int64_t kLargestSpareBlock = int64_t{32} << 20;
+
+// Loops.
+
+// Small enough for several tiles in L1, large enough to hide the call of a routine.
+inline constexpr int64_t kTileFloats = 512;
+// Longer rows would push a tile out of the cache, and their sums would lose precision.
+inline constexpr int64_t kLongestRow = 1 << 16;
+// Each thread keeps this many running totals.
+inline constexpr int64_t kMostSums = 1 << 15;
+// In float64 some routines call the C library for each element. Past this many, ATen is quicker.
+inline constexpr int64_t kMostForLibrary = 256;
+// A batch norm's loop over shorter planes would spend its time between them.
+inline constexpr int64_t kShortestPlane = 32;
+
+// Products.
+
+// From here on packing is a small share of the work, and torch's BLAS does the rest well.
+inline constexpr int64_t kFewestRowsForBlas = 1025, kNarrowestForBlas = 256;
+// Up to here the right operand is read as it lies, and not packed.
+inline constexpr int64_t kMostRowsForDots = 20;
+// Up to here the weights' way from memory is a large share of the time, so blocks are single
+// panels.
+inline constexpr int64_t kMostRowsForPanels = 200;
+// The depth of a packed block, which has to stay in L2.
+inline constexpr int64_t kDeepestBlock = 576;
+// A transposed left operand is copied this many rows at a time.
+inline constexpr int64_t kGroupRows = 48;
+// What it costs a thread to pack the right operand and to read the left, in rows and in columns.
+inline constexpr int64_t kRowsPerPacking = 16, kColumnsPerReading = 8;
+
+// Attention.
+
+// A block of scores has to stay in the cache.
+inline constexpr int64_t kMostKeys = 4096, kBlockScores = 65'536;
+// Enough to repay packing the keys. A sum over a block's queries has to fit one pass of a product.
+inline constexpr int64_t kFewestBlockQueries = 96, kMostBlockQueries = 288;
+static_assert(kMostBlockQueries <= kDeepestBlock);
+// Without our kernel the backward holds all scores at once, where torch's own would not.
+inline constexpr int64_t kMostHeldScores = 1 << 22;
+
+// Convolutions.
+
+// With fewer channels most lanes would idle; with more taps a window would not fit a block.
+inline constexpr int64_t kFewestChannels = 8, kMostTaps = 256;
+// A pitch that is a multiple of this would put all pixels into a few sets of the cache.
+inline constexpr int64_t kCollidingPitch = 128;
+// Of the block in which a weight's gradient is computed.
+inline constexpr int64_t kMostGradientRows = 576;
+
+}  // namespace firesteel::cpu

@@ -1,0 +1,67 @@
+// The ops that are ours, not ATen's.
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/library.h>
+
+#include "graph/call_out.h"
+#include "ops/family.h"
+
+namespace firesteel {
+namespace {
+
+void call_out(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const size_t count = op.schema().arguments().size();
+  const auto callee = c10::static_intrusive_pointer_cast<CallOut>(stack->back().toCapsule());
+  const std::vector<at::Tensor> tensors = torch::jit::peek(*stack, 0, count).toTensorVector();
+  torch::jit::drop(*stack, count);
+  stack->emplace_back(callee->run(tensors));
+}
+
+// For cross-checks. A plan has a kernel of its own.
+std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward(
+    const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+    const std::optional<at::Tensor>& mask, const at::Tensor& /*out*/, const at::Tensor& gradient,
+    bool is_causal, std::optional<double> scale) {
+  const c10::AutoGradMode grad_mode(true);
+  std::vector<at::Tensor> leaves = {query, key, value};
+  for (at::Tensor& leaf : leaves) leaf = leaf.detach().requires_grad_();
+  const at::Tensor result = at::scaled_dot_product_attention(
+      leaves[0], leaves[1], leaves[2], mask, 0, is_causal, scale, /*enable_gqa=*/true);
+  const std::vector<at::Tensor> gradients = torch::autograd::grad({result}, leaves, {gradient});
+  return {gradients[0], gradients[1], gradients[2]};
+}
+
+}  // namespace
+
+c10::OperatorHandle own_op(std::string_view name) {
+  static const torch::Library* const library = [] {
+    auto* made =
+        new torch::Library(torch::Library::FRAGMENT, "firesteel", std::nullopt, __FILE__, __LINE__);
+    // Only a plan can run these two.
+    made->def("join_autograd(Tensor[] values) -> ()");
+    made->def("exit_mark(Tensor[] kept, int exit) -> ()");
+    made->def(
+        "attention_backward(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Tensor out, "
+        "Tensor gradient, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)",
+        attention_backward);
+    for (const char* schema :
+         {"collective(Tensor(a!)[] tensors, Capsule callee) -> Tensor[]",
+          "outlined(Tensor[] inputs, Capsule callee) -> Tensor[]",
+          "outlined_with_effects(Tensor[] inputs, Capsule callee) -> Tensor[]"}) {
+      made->def(schema, torch::CppFunction::makeFromBoxedFunction<&call_out>());
+    }
+    return made;
+  }();
+  static_cast<void>(library);
+  return c10::Dispatcher::singleton().findSchemaOrThrow(std::string(name).c_str(), "");
+}
+
+Rows own_ops_rows() {
+  return {
+      {.names = "firesteel::join_autograd firesteel::exit_mark", .op_class = OpClass::Checked},
+      {.names = "firesteel::outlined"},
+      {.names = "firesteel::collective firesteel::outlined_with_effects", .foreign = true},
+  };
+}
+
+}  // namespace firesteel
