@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES = $(shell find src tests/cpp benchmarks -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo bench test test-long test-sanitized test-matrix lint format clean
+.PHONY: build demo docs bench test test-long test-sanitized test-matrix lint format clean
 
 .venv/installed: requirements-dev.txt requirements-test.txt
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -21,6 +21,9 @@ build: .venv/installed
 
 demo: build
 	$(BIN)/python examples/demo.py
+
+docs: build
+	$(BIN)/python scripts/write_docs.py
 
 bench: build
 	$(BIN)/pip install --quiet matplotlib

@@ -12,10 +12,9 @@ bool calls_library(const Assignment& assignment) {
   return std::ranges::find(kCalling, assignment.primitive) != std::end(kCalling);
 }
 
-// At NaN, two of ATen's kernels give one thing in their vector loop and another for the elements
-// that it leaves over. Formulas follow the former, so where any are left the op stays ATen's.
+// Where ATen's vector loop would leave elements over, the op stays ATen's.
 bool differs_at_nan(const Graph& graph, const Node& node) {
-  if (name_of(node) != "hardtanh_backward" && name_of(node) != "hardswish_backward") return false;
+  if (!op_info(node.op).differs_at_nan) return false;
   constexpr int64_t kAtensWidestStride = 32;
   const Layout* x = graph.layout(node.arguments[1]);
   return x == nullptr || !x->dense() || x->numel() % kAtensWidestStride != 0 ||

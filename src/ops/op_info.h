@@ -67,6 +67,9 @@ struct OpRow {
   LoopRule loop = nullptr;
   LoopRule second_loop = nullptr;  // For a node that the first, or a target, declines.
   LoopTypes loop_types = LoopTypes::Floats;
+  // At a NaN in the second operand, ATen's vector code and its scalar code differ. The loop
+  // follows the former.
+  bool differs_at_nan = false;
   FormRule<ProductForm> product = nullptr;
   FormRule<AttentionForm> attention = nullptr;
   FormRule<ConvolutionForm> convolution = nullptr;

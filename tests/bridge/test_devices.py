@@ -5,7 +5,7 @@ import copy
 import firesteel
 import pytest
 import torch
-from replaying import steps
+from replaying import description, steps
 from torch import nn
 
 DEVICES = ["meta", *["cuda"] * torch.cuda.is_available()]
@@ -39,6 +39,7 @@ def test_training_over_changing_sizes(make, shape, device):
         assert sides[0] == sides[1]
     assert firesteel.stats(compiled)[:2] == (3, 2)
     assert set(steps(compiled)) == {"dispatch"}
+    assert "  region of" in description(compiled)
 
 
 @pytest.mark.parametrize("device", DEVICES)

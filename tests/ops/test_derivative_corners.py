@@ -1,5 +1,5 @@
 """Each op that the tables give a derivative, against the installed torch: at NaN, infinities, zero
-and thresholds, and by the strides of its gradients."""
+and thresholds, and by the strides of its gradients. The same samples try the loops."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ import firesteel
 import pytest
 import torch
 import torch.nn.functional as F
-from replaying import description
+from replaying import assert_replays, description, steps
 
 aten = torch.ops.aten
 M, V, IMAGE, HEADS = (8, 12), (12,), (2, 4, 6, 6), (2, 4, 5, 8)
@@ -304,6 +304,26 @@ def test_strides(name, operation, shapes):
             if ours != eager:
                 wrong.append((orders, ours, eager))
     assert not wrong
+
+
+LOOPS = {
+    facts["name"][0]: facts["kernels on cpu"]
+    for facts in torch.ops.firesteel.coverage()
+    if "loop" in facts["has"] and facts["name"][0] in ELEMENTWISE
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [(name, each) for name in LOOPS for each in LOOPS[name]]
+)
+def test_loops(name, dtype):
+    draw = drawn_from(FINITE + INFINITE)
+    for i, (operation, shapes) in enumerate(ELEMENTWISE[name]):
+        compiled = assert_replays(
+            operation, lambda: [draw(shape).to(getattr(torch, dtype)) for shape in shapes]
+        )
+        if i == 0 and dtype != "bfloat16":
+            assert steps(compiled) == ["loop"]
 
 
 def test_the_slope_of_hardsigmoid_has_eagers_rounding():

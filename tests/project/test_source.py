@@ -6,12 +6,12 @@ from pathlib import Path
 import firesteel
 
 ROOT = Path(__file__).parents[2]
-TENSOR_FOLDERS = ["graph", "kernels", "ops", "passes", "runtime"]
+TENSOR_FOLDERS = ["graph", "ops", "passes", "autodiff", "plan", "runtime", "cpu"]
 
 
 def lines_matching(pattern):
     files = [path for name in TENSOR_FOLDERS for path in (ROOT / "src" / name).rglob("*.[ch]*")]
-    assert files
+    assert all((ROOT / "src" / name).is_dir() for name in TENSOR_FOLDERS)
     return [
         f"{path.name}: {line}"
         for path in files
