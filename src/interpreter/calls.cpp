@@ -95,10 +95,7 @@ bool Interpreter::call_function(const Call& call) {
     return exit_with_call(call, Exit::Count::Residual, name_of_code(code->object.get()),
                           "inspects its frames", true);
   if (kind == CallKind::Direct) return call_directly(call);
-  if (kind == CallKind::Residual &&
-      name_of_code(code->object.get()) == "DisableContext.__call__.<locals>._fn" &&
-      call_behind_dynamo_patch(*this, call))
-    return true;
+  if (kind == CallKind::Residual && skip_dynamo_patch(*this, call, code->object.get())) return true;
   if (const std::string& unsupported = decode(code->object.get()).unsupported;
       !unsupported.empty()) {
     return call_residual(call, "is not captured, because " + unsupported);

@@ -48,6 +48,9 @@ constexpr Row kRows[] = {
      "_rank_not_in_group _WorldMeta.WORLD _World.default_pg"},
     {Inlined, "torch._dynamo",
      "graph_break is_compiling mark_static_address mark_static mark_dynamic maybe_mark_dynamic"},
+    {Inlined, "torch._dynamo.mutation_guard",
+     "install_generation_tagging_init.<locals>.patched_init "
+     "install_generation_tagging_init.<locals>.patched_setstate"},
     {Inlined, "torch.cuda.amp torch.distributed.tensor", ""},
     {Residual,
      "numpy scipy pandas matplotlib PIL tqdm torch._dynamo torch._inductor torch._functorch "

@@ -1,5 +1,6 @@
 """Under another tracer, whatever is compiled is its original."""
 
+import copy
 import functools
 import inspect
 import io
@@ -166,6 +167,26 @@ def test_dynamo_inlines_any_callable():
     result = dynamo(chain, (x,))(x)
     assert_close(result, chain(x))
     assert not result[0][-2].requires_grad
+
+
+@pytest.mark.parametrize("make", [lambda layers: layers[:2], copy.copy], ids=["slice", "copy"])
+def test_modules_are_made_in_compiled_code_after_dynamo_has_run(make):
+    """Dynamo patches `Module.__init__` and `Module.__setstate__` for good."""
+    layers = nn.ModuleList([nn.Tanh(), nn.ReLU(), nn.Sigmoid()])
+
+    def run(x):
+        for layer in make(layers):
+            x = layer(x)
+        return x, make(layers)
+
+    compiled = whole(run)
+    for x in torch.randn(3, 4):
+        torch.compile(activate, backend="eager")(x)
+        (result, made), (expected, wanted) = compiled(x), run(x)
+        assert_close(result, expected)
+        assert vars(made) == vars(wanted)
+    counts = firesteel.stats(compiled)
+    assert (counts.replays, counts.residual_calls, counts.direct_calls) == (2, 0, 0)
 
 
 def test_as_a_back_end_of_dynamo():

@@ -198,7 +198,8 @@ class Doubling(torch.autograd.Function):
         (lambda x: locals(), "explicitly"),
         (lambda x: (x + 1).tolist(), "Keep the value in a tensor"),
         (lambda x: x.nonzero(), "keep the shape fixed"),
-        (lambda x: torch.rand(3)[torch.zeros(1).long()], "before random draws"),
+        (lambda x: [torch.rand(3)[torch.zeros(1).long()] for _ in range(40)], "In a long loop"),
+        (lambda x: x.detach().index_add_(0, torch.arange(2), x + 1), "before random draws"),
         (lambda x: type("Made", (), {}), "allow_in_graph"),
     ],
 )

@@ -44,7 +44,8 @@ _HINTS = {
     "branches on": "Both sides are compiled. torch.where would keep them in one graph.",
     "reads values": "Keep the value in a tensor, or read it after the tensor work.",
     "decide (a|the) shape": "Use a mask or torch.where, which keep the shape fixed.",
-    "may raise after": "Do the lookup or the check before random draws and in-place writes.",
+    "may raise after": "Put the op before random draws and in-place writes. If it writes itself, "
+    "use its out-of-place variant. In a long loop, compile the body in place of the loop.",
     "may raise for a number": "Pass the number as a tensor.",
     "it raised": "Nothing to do: the error is eager's own.",
     "it warns": "Do what torch's warning asks, and the op joins the graph.",

@@ -72,8 +72,9 @@ bool call_pure(Interpreter& vm, const Call& call);
 bool call_special(Interpreter& vm, const Val& method, Call call);
 bool call_for_constant(Interpreter& vm, const Call& call);
 bool call_numpy(Interpreter& vm, const Call& call);
-// Once Dynamo has run in a process, it has disabled parts of torch's optimizers for itself.
-bool call_behind_dynamo_patch(Interpreter& vm, const Call& call);
+// Once Dynamo has run in a process, parts of torch call into it. The table cannot name those
+// functions, because that would import Dynamo. False for any other `code`.
+bool skip_dynamo_patch(Interpreter& vm, const Call& call, PyObject* code);
 // Guards tensors' layouts and scalars' values. False if an argument is neither, or a mode is
 // active.
 bool guard_arguments(Recording& heap, const Call& call);

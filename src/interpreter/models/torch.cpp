@@ -112,13 +112,27 @@ bool leave_profiler_range(Interpreter& vm, const Call& call) {
   return record && record->is(Py_None) && vm.give(vm.heap.none());
 }
 
-}  // namespace
-
-bool call_behind_dynamo_patch(Interpreter& vm, const Call& call) {
+// The wrapper with which Dynamo disables parts of torch's optimizers for itself.
+bool call_behind_dynamo_wrapper(Interpreter& vm, const Call& call) {
   const Val function = own_attribute(vm.heap, call.callee, "_torchdynamo_orig_callable"_id);
   if (!function || function->type != &PyFunction_Type) return false;
   return !is_users(function_part(vm.heap, function, kCode)->object.get()) &&
          vm.call({function, call.arguments, call.keywords});
+}
+
+// Dynamo tags each new module, to know those that were made during a call of its own. Such a call
+// runs none of our compiled code, so a tag from here would never count.
+bool tag_for_dynamo(Interpreter& vm, const Call& call) {
+  return call.takes(2) &&
+         (call[1]->is_virtual() ? vm.give(vm.heap.none()) : vm.call_directly(call));
+}
+
+}  // namespace
+
+bool skip_dynamo_patch(Interpreter& vm, const Call& call, PyObject* code) {
+  const std::string name = name_of_code(code);
+  if (name == "GenerationTracker.tag") return tag_for_dynamo(vm, call);
+  return name == "DisableContext.__call__.<locals>._fn" && call_behind_dynamo_wrapper(vm, call);
 }
 
 bool query_tensor(Interpreter& vm, const Call& call) {
