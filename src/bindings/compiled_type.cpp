@@ -54,7 +54,7 @@ Ref original_for_tracer(PyObject* object) {
 Ref serve(PyObject* object, PyObject* const* arguments, size_t positional, PyObject* keywords) {
   Compiled* self = self_of(object);
   if (const Ref original = original_for_tracer(object)) {
-    self->function->count_fallback(self->target, "it was called under another tracer");
+    self->function->count_fallback(self->target, Stop("called_under_tracer"_reason));
     return checked(call_python(original.get(), arguments, positional, keywords).release());
   }
   const PyTypeObject* before = Py_TYPE(self->target);

@@ -59,7 +59,12 @@ PyObject* inject(PyObject* /*module*/, PyObject* arguments) {
 
 PyObject* tables(PyObject* /*module*/, PyObject* /*unused*/) {
   return at_boundary([] {
-    return dict_of("pure", list_of(pure_builtins()), "models", list_of(model_table().keys()));
+    const auto export_row = [](const Reason& row) {
+      return dict_of("name", row.name, "kind", name_of(row.kind), "message", row.message, "hint",
+                     row.hint);
+    };
+    return dict_of("pure", list_of(pure_builtins()), "models", list_of(model_table().keys()),
+                   "reasons", list_of(reasons::kTable, export_row));
   });
 }
 

@@ -38,7 +38,7 @@ bool flushes_denormals_now() {
 const char* intercepting_mode(c10::DispatchKeySet included, bool has_function_mode) {
   static const c10::DispatchKeySet kOrdinary = c10::default_included_set;
   if (has_function_mode) return "a torch function mode";
-  if (replaces_builtin_kernel()) return "a kernel that torch.library has replaced";
+  if (replaces_builtin_kernel()) return Modes::kReplacedKernel;
   if (included.has(c10::DispatchKey::Python)) return "a torch dispatch mode";
   if ((included | kOrdinary) != kOrdinary) return "a function transform or a tracer";
   if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return "a saved-tensor hook";

@@ -16,6 +16,8 @@ struct Modes {
   bool warns_always = false, flushes_denormals = false;
   // Names a mode that has to see every op, if one is active. Nothing is recorded under it.
   const char* intercepted_by = nullptr;
+  // One such mode, which a program cannot simply leave.
+  static constexpr char kReplacedKernel[] = "a replaced kernel";
 
   static Modes current();
   [[nodiscard]] Facts facts() const;

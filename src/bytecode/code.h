@@ -123,7 +123,11 @@ struct Code {
   int32_t positional = 0, positional_only = 0, keyword_only = 0;
   bool takes_rest = false, takes_keywords = false, is_generator = false;
   int32_t start_offset = 0;  // Where a generator that has not started resumes.
-  std::string unsupported;   // Why only CPython can run this code, if so.
+  bool is_coroutine = false;
+  std::string unknown_opcode;  // The name of the first that has no translation.
+
+  // If not, only CPython can run it.
+  [[nodiscard]] bool is_supported() const { return !is_coroutine && unknown_opcode.empty(); }
 };
 
 // Decoded once; lives as long as the code object.

@@ -44,9 +44,9 @@ Code Decoder::run() {
     const bool is_known = in_prologue || translate_data(opcode, n) ||
                           translate_operator(opcode, n) || translate_container(opcode, n) ||
                           translate_control(opcode, n) || translate_by_version(opcode, n);
-    if (!is_known && code_.unsupported.empty()) {
+    if (!is_known && code_.is_supported()) {
       const Ref name = checked(PySequence_GetItem("opcode:opname"_object, opcode));
-      code_.unsupported = "it uses the instruction " + std::string(text_of(name.get()));
+      code_.unknown_opcode = text_of(name.get());
     }
     if (std::ssize(code_.instructions) > first) {
       code_.instructions[first].resume_offset = resume_offset;
@@ -79,9 +79,8 @@ void Decoder::read_signature() {
   code_.takes_rest = (source_->co_flags & CO_VARARGS) != 0;
   code_.takes_keywords = (source_->co_flags & CO_VARKEYWORDS) != 0;
   code_.is_generator = (source_->co_flags & CO_GENERATOR) != 0;
-  if ((source_->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR)) != 0) {
-    code_.unsupported = "it is a coroutine";
-  }
+  code_.is_coroutine =
+      (source_->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR)) != 0;
 }
 
 void Decoder::read_lines() {

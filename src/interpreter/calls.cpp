@@ -2,6 +2,7 @@
 #include "bytecode/frames.h"
 #include "bytecode/internals.h"
 #include "interpreter/binding.h"
+#include "interpreter/callees.h"
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
@@ -13,12 +14,6 @@
 
 namespace firesteel {
 namespace {
-
-bool is_builtin(const Val& callee) {
-  if (!callee->fixed || callee->weak) return false;
-  PyObject* object = callee->object.get();
-  return PyCFunction_Check(object) || PyType_Check(object) || owner_of(object) != nullptr;
-}
 
 // Whether a container's method could run the program's code through this argument.
 bool can_run_code(const Val& argument) {
@@ -56,7 +51,7 @@ bool unbind(Recording& heap, Call& call) {
 bool Interpreter::call(Call call) {
   // Objects that pass a call on to each other without end. CPython has the error for that.
   constexpr size_t kMostNested = 64;
-  if (++nested_calls_ > kMostNested) return call_residual(call, "is nested too deeply");
+  if (++nested_calls_ > kMostNested) return call_for_real(call, "nested_too_deeply"_reason);
   while (unbind(heap, call)) {
   }
   if (is_builtin(call.callee) && !identity_decides(call.callee->object.get()))
@@ -74,10 +69,9 @@ std::optional<bool> Interpreter::call_marked(const Call& call) {
   if (!mark) return std::nullopt;
   switch (*mark) {
     case CallKind::Direct: return call_directly(call);
-    case CallKind::Forbidden:
-      return call_residual(call, "is forbidden in compiled code", Exit::Count::Forbidden);
+    case CallKind::Forbidden: return call_for_real(call, "marked_forbidden"_reason);
     case CallKind::ConstantResult: return call_for_constant(*this, call);
-    default: return call_residual(call, "is marked to run as ordinary Python");
+    default: return call_for_real(call, "marked_disabled"_reason);
   }
 }
 
@@ -92,19 +86,19 @@ bool Interpreter::call_function(const Call& call) {
 
   const CallKind kind = kind_of_code(code->object.get(), globals);
   if (kind == CallKind::ReadsFrames)
-    return exit_with_call(call, Exit::Count::Residual, name_of_code(code->object.get()),
-                          "inspects its frames", true);
+    return exit_with_call(call, Stop("inspects_frames"_reason, {name_of_code(code->object.get())}),
+                          true);
   if (kind == CallKind::Direct) return call_directly(call);
   if (kind == CallKind::Residual && skip_dynamo_patch(*this, call, code->object.get())) return true;
-  if (const std::string& unsupported = decode(code->object.get()).unsupported;
-      !unsupported.empty()) {
-    return call_residual(call, "is not captured, because " + unsupported);
-  }
+  const Code& decoded = decode(code->object.get());
+  if (decoded.is_coroutine) return call_for_real(call, "coroutine"_reason);
+  if (!decoded.is_supported())
+    return call_for_real(call, "unknown_instruction"_reason, decoded.unknown_opcode);
   if (kind != CallKind::Inlined || leaves_to_cpython()) return call_residual(call);
-  if (is_slow(code->object.get())) return call_residual(call, kIsQuickerInPython);
+  if (is_slow(code->object.get())) return call_for_real(call, "quicker_in_python"_reason);
   if (frames_.size() >= limits::kInliningDepth) {
     recorded_.is_too_deep = true;
-    return call_residual(call, "is nested too deeply");
+    return call_for_real(call, "nested_too_deeply"_reason);
   }
   return enter(call, code) || call_directly(call);
 }
@@ -163,8 +157,7 @@ bool Interpreter::call_builtin(const Call& call) {
       return std::ranges::any_of(call.arguments, can_run_code) ? call_residual(call)
                                                                : call_directly(call);
     case CallKind::ReadsFrames:
-      return exit_with_call(call, Exit::Count::Residual, name_of(callee), "inspects its frames",
-                            true);
+      return exit_with_call(call, Stop("inspects_frames"_reason, {name_of(callee)}), true);
     default: return call_residual(call);
   }
 }
@@ -184,15 +177,16 @@ bool Interpreter::call_object(Call call) {
   return call_special(*this, method, std::move(call));
 }
 
-bool Interpreter::call_residual(const Call& call, std::string_view why, Exit::Count count) {
-  const Val& callee = call.callee;
-  std::string name = "an object of type " + std::string(callee->type->tp_name);
-  if (callee->object) name = full_name_of(callee->object.get());
-  if (callee->is_virtual(ObjectKind::Function))
-    name = name_of_code(callee->items[kCode]->object.get());
-  if (is_builtin(callee) && call.positional() > 0 && call[0]->form != Form::Scalar)
-    name += " on " + std::string(call[0]->type->tp_name);
-  return exit_with_call(call, count, std::move(name), std::string(why));
+bool Interpreter::call_for_real(const Call& call, const Reason& reason, std::string_view detail) {
+  if (reason.kind == Reason::Kind::Direct && asks_for_truth(call))
+    return exit_with_call(call, Stop("branches_on_tensor"_reason));
+  return exit_with_call(call, Stop(reason, {describe_callee(call), detail}));
+}
+
+bool Interpreter::call_residual(const Call& call, std::string_view attribute) {
+  std::string callee = describe_callee(call);
+  if (!attribute.empty()) callee += " for '" + std::string(attribute) + "'";
+  return exit_with_call(call, Stop(reason_by_callee(call), {callee}));
 }
 
 }  // namespace firesteel

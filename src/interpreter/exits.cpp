@@ -16,6 +16,18 @@ bool is_data(ObjectKind kind) {
   return kind == Instance || kind == Tuple || kind == List || kind == Dict || kind == Set;
 }
 
+Exit::Count count_of(const Stop& stop) {
+  if (!stop) return Exit::Count::None;
+  switch (stop.reason->kind) {
+    case Reason::Kind::Branch:
+    case Reason::Kind::Direct: return Exit::Count::None;
+    case Reason::Kind::FillsCache: return Exit::Count::FillsCache;
+    case Reason::Kind::Tolerated: return Exit::Count::Tolerated;
+    case Reason::Kind::Forbidden: return Exit::Count::Forbidden;
+    default: return Exit::Count::Residual;
+  }
+}
+
 }  // namespace
 
 std::vector<Effect> Interpreter::effects_so_far(Serializer& serializer) {
@@ -59,8 +71,9 @@ void Interpreter::exit_before_instruction(int32_t raises_at) {
   link_next_junction(serializer, false, raises_at);
 }
 
-bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string callee,
-                                 std::string reason, bool reads_frames, const Val& handled) {
+bool Interpreter::exit_with_call(const Call& call, Stop stop, bool reads_frames,
+                                 const Val& handled) {
+  const Exit::Count count = count_of(stop);
   if (count == Exit::Count::None) heap.note_direct_call(call);
   Serializer serializer(heap);
   add_effects(serializer);
@@ -72,8 +85,7 @@ bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::strin
       count == Exit::Count::Residual && frames_.size() == 1 && junction_.snapshot.frames.empty();
   exit.count = is_everything ? Exit::Count::Fallback : count;
   exit.site = site();
-  exit.callee = std::move(callee);
-  exit.reason = std::move(reason);
+  exit.stop = std::move(stop);
   for (Frame& frame : frames_) {
     if (reads_frames && !frame.hidden)
       serializer.operands(
@@ -84,10 +96,9 @@ bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::strin
   return true;
 }
 
-bool Interpreter::call_has_ended(const Call& call, Ref outcome, bool raised, std::string_view why,
-                                 Exit::Count count) {
+bool Interpreter::call_has_ended(const Call& call, Ref outcome, bool raised, const Reason& reason) {
   recorded_.outcome = {std::move(outcome), raised};
-  return call_residual(call, why, count);
+  return call_for_real(call, reason);
 }
 
 LinkedFrames Interpreter::innermost_frame() {
@@ -113,11 +124,12 @@ void Interpreter::hand_over_frame() {
   Exit& exit = heap.segment().exit;
   exit.hands_over = true;
   if (leaves_to_cpython()) {
-    exit_with_call(finish, Exit::Count::None, {}, {}, false, handled);
+    exit_with_call(finish, {}, false, handled);
     return;
   }
-  exit_with_call(finish, Exit::Count::Residual, "the rest of " + name_of_code(code->object.get()),
-                 frame.left_to_cpython, false, handled);
+  exit_with_call(finish,
+                 Stop(*frame.left_to_cpython, {"the rest of " + name_of_code(code->object.get())}),
+                 false, handled);
   exit.site = {code->object, frame.current().line};
 }
 

@@ -2,6 +2,7 @@
 
 #include "bytecode/code.h"
 #include "interpreter/value.h"
+#include "trace/reasons.h"
 
 namespace firesteel {
 
@@ -13,8 +14,8 @@ struct Frame {
   bool discards_result = false;
   bool hidden = false;  // The prelude's.
   bool is_users = false;
-  const char* left_to_cpython = nullptr;  // If set, why CPython is to finish it.
-  int32_t turns = 0;                      // Of its loops, in this segment.
+  const Reason* left_to_cpython = nullptr;  // If set, why CPython is to finish it.
+  int32_t turns = 0;                        // Of its loops, in this segment.
 
   Val& variable(size_t index) { return slots[kFrameHeader + index]; }
   [[nodiscard]] const Instruction& current() const {

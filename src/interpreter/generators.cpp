@@ -58,7 +58,7 @@ Val read_twin(Recording& heap, const Val& real) {
                                        &Instruction::resume_offset) -
                      code.instructions.begin();
   }
-  if (!code.unsupported.empty() || twin->position == std::ssize(code.instructions)) return {};
+  if (!code.is_supported() || twin->position == std::ssize(code.instructions)) return {};
   twin->items[kFrameFunction] = parts[kPartFunction];
   twin->items[kFrameCode] = parts[kPartCode];
   twin->items[kFrameGlobals] = function_part(heap, parts[kPartFunction], kGlobals);

@@ -8,16 +8,15 @@
 
 namespace firesteel {
 
-std::string describe_failure(const std::exception& error) {
+Stop describe_failure(const std::exception& error) {
   if (is_out_of_memory(error)) return {};
   if (dynamic_cast<const PythonError*>(&error) == nullptr)
-    return "of an internal error: " + first_line(error);
+    return Stop("internal_error"_reason, {first_line(error)});
   // Ctrl-C is no failure of ours.
   if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw PythonError();
   const Ref exception = take_exception();
   if (PyErr_GivenExceptionMatches(exception.get(), PyExc_MemoryError) != 0) return {};
-  return "of an internal error: " +
-         std::string(text_of(checked(PyObject_Repr(exception.get())).get()));
+  return Stop("internal_error"_reason, {text_of(checked(PyObject_Repr(exception.get())).get())});
 }
 
 Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers,
@@ -58,8 +57,8 @@ Recorded Interpreter::run(bool raised) {
   return std::move(recorded_);
 }
 
-void Interpreter::stop_recording(std::string reason) {
-  recorded_.gives_up = std::move(reason);
+void Interpreter::stop_recording(Stop stop) {
+  recorded_.gives_up = std::move(stop);
   recorded_.site = frames_.empty() ? heap.segment().notes.sites.back() : site();
   trace_ = nullptr;
 }
@@ -155,7 +154,7 @@ void Interpreter::step() {
     // CPython takes over at the next place where it can. An instruction that has run out of memory
     // after a write cannot be run again, and so raises as it might in CPython.
     stop_recording(describe_failure(error));
-    if (heap.writes == writes_before || !recorded_.gives_up.empty()) return undo_instruction();
+    if (heap.writes == writes_before || recorded_.gives_up) return undo_instruction();
     raise(PyExc_MemoryError, Vals());
   }
 }
@@ -175,7 +174,8 @@ void Interpreter::push_frame(Vals slots, int32_t next_instruction) {
   const bool hidden = is_prelude(real_globals(slots[kFrameFunction]));
   const Code* code = &decode(slots[kFrameCode]->object.get());
   const bool users = !hidden && is_users(slots[kFrameCode]->object.get());
-  const char* slow = is_slow(slots[kFrameCode]->object.get()) ? kIsQuickerInPython : nullptr;
+  const Reason* slow =
+      is_slow(slots[kFrameCode]->object.get()) ? &"quicker_in_python"_reason : nullptr;
   frames_.push_back({code, std::move(slots), next_instruction, false, hidden, users, slow});
 }
 

@@ -15,14 +15,12 @@ namespace firesteel {
 
 class Serializer;
 
-inline constexpr const char* kIsQuickerInPython = "is quicker as ordinary Python";
-
 struct Recorded {
   // Null if the interpreter has failed before it did anything, so that CPython can take the call.
   std::unique_ptr<Segment> segment;
   bool replayable = false;
-  // If not empty, why nothing more should be recorded, and where that showed.
-  std::string gives_up;
+  // If set, why nothing more should be recorded, and where that showed.
+  Stop gives_up;
   Site site;
   bool is_too_deep = false;  // A call was residual only for its depth.
   // The exit's junction, where the trace does not own it.
@@ -42,9 +40,9 @@ struct Interruption {
   uint32_t moment = 0;  // As in Timing.
 };
 
-// To follow "because"; empty for a lack of memory, which may pass and is no reason to give up.
+// Unset for a lack of memory, which may pass and is no reason to give up.
 // Takes the error of a PythonError, or throws again if it must not be caught.
-std::string describe_failure(const std::exception& error);
+Stop describe_failure(const std::exception& error);
 
 class Interpreter {
  public:
@@ -72,19 +70,16 @@ class Interpreter {
   bool raise(PyObject* type, std::string_view message) {
     return raise(type, {heap.string(message)});
   }
-  // End the segment with a real call: one that runs none of the program's Python, or any call.
-  bool call_directly(const Call& call) {
-    return call_residual(call, "is called directly", Exit::Count::None);
-  }
-  bool call_on_bulk(const Call& call) {
-    return call_residual(call, "is called directly, on data that is large or grows",
-                         Exit::Count::None);
-  }
-  bool call_residual(const Call& call, std::string_view why = "is not captured",
-                     Exit::Count count = Exit::Count::Residual);
+  // Ends the segment with a real call. The callee and `detail` fill the reason's message.
+  bool call_for_real(const Call& call, const Reason& reason, std::string_view detail = {});
+  // The same for a call that runs none of the program's Python.
+  bool call_directly(const Call& call) { return call_for_real(call, "direct_call"_reason); }
+  bool call_on_bulk(const Call& call) { return call_for_real(call, "bulk_data"_reason); }
+  // The same for a call that is not captured. `attribute` is the one that it reads, if any.
+  bool call_residual(const Call& call, std::string_view attribute = {});
   // The same for a call that has been made already, and has given `outcome`.
   bool call_has_ended(const Call& call, Ref outcome, bool raised,
-                      std::string_view why = "ends a graph", Exit::Count count = Exit::Count::None);
+                      const Reason& reason = "ends_graph"_reason);
   bool call_tensor_op(const Call& call);
   bool call_tensor_op_directly(const Call& call);
   bool call_collective(const Call& call, const Vals& tensors);
@@ -118,7 +113,7 @@ class Interpreter {
   // interpreter.cpp
   void restore(bool raised);
   void step();
-  void stop_recording(std::string reason);
+  void stop_recording(Stop stop);
   void undo_instruction();
   void push_frame(Vals slots, int32_t next_instruction);
   void leave_frame(const Val& result);
@@ -183,8 +178,8 @@ class Interpreter {
   bool close_dropped_generator();
 
   // exits.cpp
-  bool exit_with_call(const Call& call, Exit::Count count, std::string callee, std::string reason,
-                      bool reads_frames = false, const Val& handled = {});
+  bool exit_with_call(const Call& call, Stop stop, bool reads_frames = false,
+                      const Val& handled = {});
   void exit_with_value(Exit::Kind kind, const Val& value);
   void exit_before_instruction(int32_t raises_at = -1);
   void hand_over_frame();

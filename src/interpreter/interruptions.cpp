@@ -100,7 +100,7 @@ bool Interpreter::interrupted() {
   next_poll_ = instructions_ + kPollInterval;
   if (trace_ != nullptr && (instructions_ > limits::kInstructionsInSegment ||
                             heap.graph().size() > limits::kNodesInGraph)) {
-    stop_recording("it runs for too long without leaving Python");
+    stop_recording(Stop("segment_too_long"_reason));
   }
   if (interruption_ || !signal_is_pending(PyThreadState_Get())) return false;
   // The handler runs at the exit. A cut that chance has placed is kept only if it keeps coming.

@@ -106,7 +106,7 @@ void Interpreter::take_result(const Val& result, ResultSizes sizes) {
 bool Interpreter::call_tensor_op_directly(const Call& call) {
   const ArgumentScan scan(heap, call);
   if (scan.verdict == ArgumentScan::Verdict::Residual)
-    return call_residual(call, "has an argument that graphs cannot hold");
+    return call_for_real(call, "unsupported_argument"_reason);
   const bool flexible =
       std::ranges::any_of(scan.tensors, [](const Val& v) { return v->flexible; }) ||
       std::ranges::any_of(scan.numbers, &GraphRecorder::Number::is_size);
@@ -142,15 +142,15 @@ bool Interpreter::call_collective(const Call& call, const Vals& tensors) {
   }
   if (!outcome.result) return call_has_ended(call, take_exception(), true);
   if (!is_value_type(Py_TYPE(outcome.result.get())))
-    return call_has_ended(call, outcome.result, false, "is asynchronous", Exit::Count::Residual);
+    return call_has_ended(call, outcome.result, false, "asynchronous_collective"_reason);
   if (outcome.left_out == nullptr) return give(heap.constant(outcome.result));
-  return call_has_ended(call, outcome.result, false,
-                        "ends a graph: " + std::string(outcome.left_out));
+  return call_has_ended(call, outcome.result, false, *outcome.left_out);
 }
 
 bool Interpreter::call_tensor_op(const Call& call) {
-  if (const char* mode = heap.segment().checks.modes.intercepted_by)
-    return call_residual(call, "runs under " + std::string(mode));
+  const char* mode = heap.segment().checks.modes.intercepted_by;
+  if (mode == Modes::kReplacedKernel) return call_for_real(call, "op_under_replaced_kernel"_reason);
+  if (mode != nullptr) return call_for_real(call, "op_under_mode"_reason, mode);
   ArgumentScan scan(heap, call);
   if (scan.verdict != ArgumentScan::Verdict::Recordable) return call_tensor_op_directly(call);
   if (is_interrupted_at(call)) return true;
@@ -176,7 +176,7 @@ bool Interpreter::call_tensor_op(const Call& call) {
   if (outcome.flexible) result_sizes_ = ResultSizes::Vary;
   const bool raised = !outcome.result;
   return call_has_ended(call, raised ? take_exception() : outcome.result, raised,
-                        "ends a graph: " + std::string(outcome.left_out));
+                        *outcome.left_out);
 }
 
 }  // namespace firesteel

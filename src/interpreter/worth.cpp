@@ -46,7 +46,7 @@ bool Interpreter::leaves_loop_to_cpython(const Val& container) {
   PyObject* object = container->object.get();
   const int64_t length = container->form == Form::Deque ? Py_SIZE(object) : size_of(object);
   if (trace_->growth.count_lengths(object, length) <= limits::kLengthsToUnroll) return false;
-  frame->left_to_cpython = "loops over a container that keeps growing";
+  frame->left_to_cpython = &"growing_container"_reason;
   return true;
 }
 

@@ -60,15 +60,6 @@ constexpr Row kRows[] = {
      ""},
 };
 
-bool is_within(std::string_view module, std::string_view packages) {
-  bool found = false;
-  for_each_word(packages, [&](std::string_view package) {
-    found |= module.starts_with(package) &&
-             (module.size() == package.size() || module[package.size()] == '.');
-  });
-  return found;
-}
-
 std::string_view file_of(PyObject* code) {
   return text_of(reinterpret_cast<PyCodeObject*>(code)->co_filename);
 }
@@ -89,8 +80,16 @@ bool is_standard(std::string_view module, PyObject* code) {
 
 }  // namespace
 
+bool is_within(std::string_view name, std::string_view scopes) {
+  bool found = false;
+  for_each_word(scopes, [&](std::string_view scope) {
+    found |= name.starts_with(scope) && (name.size() == scope.size() || name[scope.size()] == '.');
+  });
+  return found;
+}
+
 CallKind kind_of_code(PyObject* code, PyObject* globals) {
-  if (!decode(code).unsupported.empty()) return Residual;
+  if (!decode(code).is_supported()) return Residual;
   PyObject* module_name = PyDict_GetItem(globals, "__name__"_id);
   if (module_name == nullptr || !PyUnicode_Check(module_name)) return Inlined;
   const std::string_view module = text_of(module_name);

@@ -41,6 +41,8 @@ std::string name_of_code(PyObject* code);
 
 // `names` are separated by spaces.
 bool is_one_of(std::string_view name, std::string_view names);
+// The same, or a dotted name that starts with one of them.
+bool is_within(std::string_view name, std::string_view scopes);
 
 // Whether a tensor op that dispatches nothing and returns its operand will always do so.
 bool may_do_nothing(PyObject* tensor_op);

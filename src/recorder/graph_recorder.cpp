@@ -19,11 +19,6 @@
 namespace firesteel {
 namespace {
 
-const char* const kReadsValues = "it reads values out of a tensor";
-const char* const kOverlaps = "it shares memory with another input";
-const char* const kNumberDecides = "a number that changes may decide a shape";
-const char* const kDataDecides = "the data may decide the shape of its result";
-
 // Finds entries by address. The weak reference keeps the address from being used again, and lets
 // the memory go as soon as eager would.
 template <typename Target>
@@ -85,14 +80,14 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     }
     const std::span<Node> nodes = std::span(graph_.nodes).subspan(nodes_before);
     if (!outcome.result) {
-      leave_out("it raised");
+      leave_out("op_raised"_reason);
     } else if (!is_traced(outcome.result.get())) {
-      leave_out(kReadsValues);
+      leave_out("reads_values"_reason);
     } else if (nodes.empty() && !call.may_do_nothing(call.callable) &&
                outcome.result.get() != Py_NotImplemented) {
-      leave_out("it is no ATen op");
+      leave_out("no_aten_op"_reason);
     } else if (nodes.empty() && count_requiring_grad(call.arguments) != requiring_grad) {
-      leave_out("it sets requires_grad");
+      leave_out("sets_requires_grad"_reason);
     } else if (left_out_ == nullptr) {
       outcome.exit = give_exit(call, nodes, was_irreversible);
       if (left_out_ == nullptr) let_vary(call, nodes);
@@ -107,8 +102,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
         graph_.values[written].site = call.site;
     }
     outcome.left_out = left_out_;
-    outcome.sizes_may_vary =
-        left_out_ == kDataDecides || left_out_ == kReadsValues || left_out_ == kNumberDecides;
+    outcome.sizes_may_vary = left_out_ == &"data_decides_shape"_reason ||
+                             left_out_ == &"reads_values"_reason ||
+                             left_out_ == &"number_decides_shape"_reason;
     outcome.flexible =
         call.has_flexible_tensor || freedoms_.variables.size() > variables_before ||
         (left_out_ != nullptr && std::ranges::any_of(call.numbers, &Number::is_size));
@@ -124,13 +120,13 @@ class GraphRecorder::State : public DispatcherHook::Listener {
                  .grad_enabled = c10::GradMode::is_enabled()};
     const c10::IValue callee = c10::IValue::make_capsule(make_collective(call, tensors));
     node.arguments = {argument_of(tensors, node), Argument::of_constant(callee)};
-    if (node.taped) leave_out("it takes a tensor that requires grad");
+    if (node.taped) leave_out("collective_needs_grad"_reason);
     for (const ValueId written : node.arguments[0].values) {
       if (written != kNoValue) writers_.emplace(graph_.storage(written), graph_.nodes.size());
     }
-    if (reads_ahead_ && shares_written_memory()) leave_out(kOverlaps);
+    if (reads_ahead_ && shares_written_memory()) leave_out("inputs_overlap"_reason);
     Ref result = invoke(call);
-    if (!result) leave_out("it raised");
+    if (!result) leave_out("op_raised"_reason);
     if (left_out_ == nullptr && (result.get() == Py_None || PyLong_CheckExact(result.get()))) {
       graph_.nodes.push_back(std::move(node));
       irreversible_ = true;
@@ -154,20 +150,20 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     }
     const Effects effects = effects_of(graph_, node);
     if (!returns_only_tensors(op.schema())) {
-      leave_out(kReadsValues);
+      leave_out("reads_values"_reason);
     } else if (!has_static_results(graph_, node) || has_unstable_layout(op.schema().name())) {
-      leave_out(kDataDecides);
+      leave_out("data_decides_shape"_reason);
     }
     pending_irreversible_ = effects.irreversible;
     if (node.taped && !op.schema().is_mutable()) saving_.emplace(arguments);
     for (const ValueId written : effects.writes)
       writers_.emplace(graph_.storage(written), graph_.nodes.size());
-    if (reads_ahead_ && shares_written_memory()) leave_out(kOverlaps);
+    if (reads_ahead_ && shares_written_memory()) leave_out("inputs_overlap"_reason);
     graph_.nodes.push_back(std::move(node));
   }
 
   void after(c10::ArrayRef<c10::IValue> results, bool warned) override {
-    if (warned) leave_out("it warns");
+    if (warned) leave_out("op_warns"_reason);
     const bool lifting = std::exchange(lifting_, false);
     if (const auto watch = std::exchange(saving_, std::nullopt))
       graph_.nodes.back().unsaved = watch->unsaved(results);
@@ -245,8 +241,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
                                [&](ValueId storage) { return writers_.contains(storage); });
   }
 
-  void leave_out(const char* reason) {
-    if (left_out_ == nullptr) left_out_ = reason;
+  void leave_out(const Reason& reason) {
+    if (left_out_ == nullptr) left_out_ = &reason;
   }
 
   [[nodiscard]] ValueId storage_of(const at::Tensor& tensor) const {
@@ -271,7 +267,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     const at::Tensor& tensor = THPVariable_Unpack(input.object);
     if (tensors_.find(tensor.unsafeGetTensorImpl()) != kNoValue) return;
     const ValueId storage = storage_of(tensor);
-    if (reads_ahead_ && writers_.contains(storage)) return leave_out(kOverlaps);
+    if (reads_ahead_ && writers_.contains(storage)) return leave_out("inputs_overlap"_reason);
     if (storage != kNoValue) shared_inputs_.push_back(storage);
     remember(tensor, graph_.add_input(Layout::of(tensor), storage));
     graph_.values.back().is_weight = is_parameter(input.object);
@@ -283,7 +279,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     ValueId value =
         tensor.defined() && !fresh ? tensors_.find(tensor.unsafeGetTensorImpl()) : kNoValue;
     if (tensor.defined() && (tensor.is_nested() || tensor.is_quantized() || tensor.is_mkldnn())) {
-      return leave_out("graphs cannot hold its result");
+      return leave_out("unsupported_result"_reason);
     }
     if (tensor.defined() && value == kNoValue) {
       const auto producer = static_cast<int32_t>(graph_.nodes.size() - 1);
@@ -303,7 +299,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     if (value != kNoValue) graph_.values[value].requires_grad = tensor.requires_grad();
     // The bindings turn Python numbers into such tensors.
     if (value == kNoValue && !(tensor.dim() == 0 && tensor.is_cpu()))
-      leave_out("it makes a tensor unseen");
+      leave_out("makes_tensor_unseen"_reason);
     return value;
   }
 
@@ -319,7 +315,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
         list.values.push_back(operand_of(item, node));
         const bool absent =
             argument.isOptionalTensorList() && (item.isNone() || !item.toTensor().defined());
-        if (list.values.back() == kNoValue && !absent) leave_out("it makes a tensor unseen");
+        if (list.values.back() == kNoValue && !absent) leave_out("makes_tensor_unseen"_reason);
       }
       return list;
     }
@@ -372,8 +368,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       is_allowed &= !changes_more_than_data(node, effects);
     }
     if (!needs_exit) return ExitKind::None;
-    if (!is_allowed || (is_unknown && !can_repeat))
-      leave_out("it may raise after work that cannot be repeated");
+    if (!is_allowed || (is_unknown && !can_repeat)) leave_out("may_raise_after_work"_reason);
     return is_unknown ? ExitKind::RepeatsCall : ExitKind::Raises;
   }
 
@@ -382,21 +377,21 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     if (!has_varying(call) && (!call.has_flexible_tensor || nodes.empty())) return;
     // A binding that dispatches several ops may have chosen them by the sizes.
     const auto links = nodes.size() == 1 ? link_numbers(call, nodes[0]) : std::nullopt;
-    if (!links) return leave_out(kNumberDecides);
+    if (!links) return leave_out("number_decides_shape"_reason);
     bool resizes = call.has_flexible_tensor;
     for (const NumberLink& link : *links) {
       if (link.is_operand) {
         // A plan is not run for a number that its dtypes cannot hold.
         if (!number_range(graph_, nodes[0]).holds(PyFloat_AsDouble(link.number->object)))
-          return leave_out("it may raise for a number that changes");
+          return leave_out("may_raise_for_number"_reason);
         continue;
       }
       // Each value of such a number costs a plan. Sizes come again; counters and rates do not.
       const bool is_position = call.has_flexible_tensor && !PyFloat_Check(link.number->object);
-      if (!link.number->is_size && !is_position) return leave_out(kNumberDecides);
+      if (!link.number->is_size && !is_position) return leave_out("number_decides_shape"_reason);
       resizes = true;
     }
-    if (resizes && !can_resize(graph_, nodes[0])) return leave_out(kDataDecides);
+    if (resizes && !can_resize(graph_, nodes[0])) return leave_out("data_decides_shape"_reason);
     for (const NumberLink& link : *links) {
       const Number& number = *link.number;
       if (!link.is_operand) {
@@ -425,7 +420,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   bool irreversible_ = false;
   bool reads_ahead_ = false;  // A check reads a tensor that no earlier write may turn out to reach.
   // Of the call, and of the op, under way.
-  const char* left_out_ = nullptr;
+  const Reason* left_out_ = nullptr;
   bool pending_irreversible_ = false;
   std::optional<SavingWatch> saving_;
   bool lifting_ = false;

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "trace/program.h"
+#include "trace/reasons.h"
 
 namespace firesteel {
 
@@ -48,7 +49,7 @@ class GraphRecorder {
   struct Outcome {
     Ref result;  // Null if the call raised; the error indicator is then set.
     // If not null, why the graph does not hold the call. A replay has to make it again.
-    const char* left_out = nullptr;
+    const Reason* left_out = nullptr;
     bool sizes_may_vary = false;  // Although the operands' layouts stay.
     bool flexible = false;        // The results' sizes follow sizes that change.
     ExitKind exit = ExitKind::None;

@@ -55,7 +55,7 @@ const std::shared_ptr<OpCounts>& CompiledFunction::op_counts() {
 void CompiledFunction::renew_trace(PyObject* target) {
   if (trace_ && epoch_ == policy_epoch()) return;
   epoch_ = policy_epoch();
-  gave_up_.clear();
+  gave_up_ = {};
   gave_up_at_ = {};
   has_warned_ = false;
   calls_in_vain_ = 0;
@@ -63,18 +63,21 @@ void CompiledFunction::renew_trace(PyObject* target) {
   trace_ = trace_for(target, options_);
 }
 
-void CompiledFunction::note_fallback(PyObject* target, const std::string& reason) {
+void CompiledFunction::note_fallback(PyObject* target, const Stop& stop) {
   for (Stats* counts : {&stats(), &process_stats()}) {
-    if (counts->last_fallback != reason) counts->last_fallback = reason;
+    if (counts->last_fallback != stop.message) counts->last_fallback = stop.message;
   }
-  if (++fallbacks_[reason] == 1 && observer()) construct(observer().get(), target, reason);
+  Fallbacks& alike = fallbacks_[stop.message];
+  if (++alike.count > 1) return;
+  alike.stop = stop;
+  if (observer()) construct(observer().get(), target, stop.message);
 }
 
-void CompiledFunction::count_fallback(PyObject* target, const std::string& reason) {
+void CompiledFunction::count_fallback(PyObject* target, const Stop& stop) {
   renew_trace(target);
   ++stats().fallbacks;
   ++process_stats().fallbacks;
-  note_fallback(target, reason);
+  note_fallback(target, stop);
 }
 
 Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional,
@@ -102,8 +105,11 @@ Ref CompiledFunction::export_for(PyObject* target) {
       list_of(segments,
               [&](const Segment* segment) { return export_segment(*segment, target, true); }),
       "fallbacks",
-      list_of(fallbacks, [](const auto& entry) { return tuple_of(entry.first, entry.second); }),
-      "gave_up", gave_up_, "gave_up_at", export_site(gave_up_at_));
+      list_of(fallbacks,
+              [](const auto& entry) {
+                return tuple_of(export_stop(entry.second.stop), entry.second.count);
+              }),
+      "gave_up", export_stop(gave_up_), "gave_up_at", export_site(gave_up_at_));
 }
 
 }  // namespace firesteel

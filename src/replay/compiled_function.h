@@ -35,7 +35,7 @@ class CompiledFunction {
   Ref call(PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords);
 
   // For a call that goes past the trace.
-  void count_fallback(PyObject* target, const std::string& reason);
+  void count_fallback(PyObject* target, const Stop& stop);
 
   Stats& stats();
   // Apart from the other counts, because a backward may add to them from any thread.
@@ -52,19 +52,24 @@ class CompiledFunction {
  private:
   friend class Walk;
 
+  struct Fallbacks {
+    Stop stop;
+    uint64_t count = 0;
+  };
+
   void renew_trace(PyObject* target);
-  void note_fallback(PyObject* target, const std::string& reason);
+  void note_fallback(PyObject* target, const Stop& stop);
 
   Options options_;
   std::shared_ptr<Trace> trace_;
   uint64_t epoch_ = 0, resets_ = 0;
   // Once this is set, nothing more is recorded.
-  std::string gave_up_;
+  Stop gave_up_;
   Site gave_up_at_;
   bool has_warned_ = false;
   // Since the last replay. Past a limit, most calls skip the trace.
   uint64_t calls_in_vain_ = 0;
-  std::map<std::string, uint64_t, std::less<>> fallbacks_;  // By reason.
+  std::map<std::string, Fallbacks, std::less<>> fallbacks_;  // By message.
   Stats stats_;
   std::shared_ptr<OpCounts> op_counts_ = std::make_shared<OpCounts>();
 };

@@ -30,51 +30,48 @@ void Walk::give_up_in_checks(const std::exception& error) {
   give_up(describe_failure(error), site_of(junction_->snapshot));
 }
 
-void Walk::give_up_at_junction(const char* limit) {
-  std::string reason = limit;
+void Walk::give_up_at_junction(const Reason& limit) {
   Site site = site_of(junction_->snapshot);
-  if (const auto miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_)) {
-    if (miss->check && miss->check->site != 0) site = miss->segment->notes.sites[miss->check->site];
-    const std::vector<int32_t>& tests = miss->segment->notes.range_tests;
-    if (miss->check && std::ranges::count(tests, miss->check->subject) > 0) {
-      reason =
-          "this loop has run too many different numbers of times, and each is recorded by itself. "
-          "Compile the body of the loop, in place of the function around it";
-    } else {
-      reason += " (the last to fail: " +
-                Speller(*miss->segment, parameter_names(target_)).guard_of(*miss) + ")";
-    }
-  }
-  give_up(reason, site);
+  const auto miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
+  if (!miss) return give_up(Stop(limit), site);
+  const Segment& missed = *miss->segment;
+  if (miss->check && miss->check->site != 0) site = missed.notes.sites[miss->check->site];
+  if (miss->check && std::ranges::count(missed.notes.range_tests, miss->check->subject) > 0)
+    return give_up(Stop("too_many_loop_counts"_reason), site);
+  const bool has_lost_class = &limit == &"too_many_paths"_reason && missed.checks.expired();
+  Stop stop(has_lost_class ? "short_lived_classes"_reason : limit);
+  stop.message +=
+      " (the last to fail: " + Speller(missed, parameter_names(target_)).guard_of(*miss) + ")";
+  give_up(stop, site);
 }
 
-void Walk::give_up(const std::string& reason, const Site& site) {
-  if (reason.empty() || !function_.gave_up_.empty()) return;
-  function_.gave_up_ = reason;
+void Walk::give_up(const Stop& stop, const Site& site) {
+  if (!stop || function_.gave_up_) return;
+  function_.gave_up_ = stop;
   trace_->was_given_up = true;
   function_.gave_up_at_ = site.code ? site : definition_of(target_);
   function_.has_warned_ = false;
-  warn_once(function_.gave_up_at_, "stops compiling " + title_of(target_) + ", because " + reason);
+  warn_once(function_.gave_up_at_, "stops compiling " + title_of(target_), stop);
 }
 
-void Walk::warn_once(const Site& site, const std::string& what) {
+void Walk::warn_once(const Site& site, const std::string& what, const Stop& why) {
   if (std::exchange(function_.has_warned_, true) || function_.options_.fullgraph) return;
+  const std::string warning = site.before("firesteel " + what + ", because " + why.message);
   // A filter that turns this into an error must not cost the program its call.
-  if (PyErr_WarnEx(PyExc_RuntimeWarning, site.before("firesteel " + what).c_str(), 1) < 0)
-    PyErr_WriteUnraisable(target_);
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 1) < 0) PyErr_WriteUnraisable(target_);
 }
 
-void Walk::note_fallback(const std::string& reason) {
+void Walk::note_fallback(const Stop& stop) {
   served_ = Served::Fallback;
-  function_.note_fallback(target_, reason);
+  function_.note_fallback(target_, stop);
 }
 
-Ref Walk::fall_back(const std::string& reason) {
-  note_fallback(reason);
+Ref Walk::fall_back(const Stop& stop) {
+  note_fallback(stop);
   registers_.clear();
   if (!function_.options_.fullgraph)
     return checked(call_python(target_, arguments_, positional_, keywords_).release());
-  restore_exception(refusal_of_whole_call(reason));
+  restore_exception(refusal_of_whole_call(stop));
   throw PythonError();
 }
 
@@ -88,9 +85,9 @@ bool Walk::refuse(const Exit& exit) {
   return true;
 }
 
-Ref Walk::refusal_of_whole_call(const std::string& reason) const {
+Ref Walk::refusal_of_whole_call(const Stop& stop) const {
   return capture_error("fullgraph=True, but " + title_of(target_) +
-                       " cannot be compiled, because " + reason);
+                       " cannot be compiled, because " + stop.message);
 }
 
 }  // namespace firesteel

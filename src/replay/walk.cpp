@@ -88,7 +88,7 @@ Walk::~Walk() {
                                       : stats->fallbacks);
   }
   const bool is_in_vain =
-      served_ != Served::Replay && !function_.gave_up_.empty() && !function_.options_.fullgraph;
+      served_ != Served::Replay && function_.gave_up_ && !function_.options_.fullgraph;
   function_.calls_in_vain_ = is_in_vain ? function_.calls_in_vain_ + 1 : 0;
   registers_.clear();
   if (spare_registers().size() < kMostSpare) spare_registers().push_back(std::move(registers_));
@@ -109,14 +109,15 @@ Ref Walk::follow_trace() {
     const Ending* ending = interruption_ ? nullptr : replay();
     if (ending == nullptr) {
       const bool at_entry = junction_->snapshot.frames.empty() && !interruption_;
-      if (const char* limit =
-              function_.gave_up_.empty() ? trace_->exceeded_limit(*junction_) : nullptr)
-        give_up_at_junction(limit);
-      if (const char* mode = at_entry ? Modes::current().intercepted_by : nullptr)
-        return fall_back("it was called under " + std::string(mode));
-      if (!at_entry || function_.gave_up_.empty()) ending = record();
+      if (const Reason* limit = function_.gave_up_ ? nullptr : trace_->exceeded_limit(*junction_))
+        give_up_at_junction(*limit);
+      const char* mode = at_entry ? Modes::current().intercepted_by : nullptr;
+      if (mode == Modes::kReplacedKernel)
+        return fall_back(Stop("called_under_replaced_kernel"_reason));
+      if (mode != nullptr) return fall_back(Stop("called_under_mode"_reason, {mode}));
+      if (!at_entry || !function_.gave_up_) ending = record();
       if (ending == nullptr)
-        return fall_back(function_.gave_up_.empty() ? "memory ran out" : function_.gave_up_);
+        return fall_back(function_.gave_up_ ? function_.gave_up_ : Stop("out_of_memory"_reason));
     }
     Builder builder(ending->blueprint, registers_);
     apply_effects(*ending, builder);
@@ -203,8 +204,7 @@ void Walk::retire(const Segment& segment, const char* assumption) {
 
 const Segment* Walk::record() {
   served_ = std::max(served_, Served::Recording);
-  const bool keeps =
-      function_.gave_up_.empty() && junction_ != loose_junction_.get() && !interruption_;
+  const bool keeps = !function_.gave_up_ && junction_ != loose_junction_.get() && !interruption_;
   std::optional<Miss> miss = std::exchange(retired_, std::nullopt);
   if (keeps && !miss) miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
   recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
@@ -216,8 +216,8 @@ const Segment* Walk::record() {
   if (!recorded_.replayable) return recorded_.segment.get();
   if (recorded_.is_too_deep)
     warn_once(recorded_.segment->exit.site,
-              "runs part of " + title_of(target_) +
-                  " as ordinary Python, because its calls are nested too deeply");
+              "runs part of " + title_of(target_) + " as ordinary Python",
+              Stop("calls_too_deep"_reason));
   recorded_.segment->notes.miss = std::move(miss);
   const Segment& segment = trace_->publish(*junction_, raised_, std::move(recorded_.segment));
   try {
@@ -242,7 +242,11 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
   std::optional<Recorded::Outcome> outcome = std::exchange(recorded_.outcome, std::nullopt);
   Registers carried = builder.get_all(exit.carried);
   const Ref handled = Ref::borrow(builder.get(exit.handled));
-  if (exit.count == Exit::Count::Fallback) note_fallback(exit.located_reason());
+  if (exit.count == Exit::Count::Fallback) {
+    Stop located = exit.stop;
+    located.message = exit.located_reason();
+    note_fallback(located);
+  }
   if (refuse(exit)) {
     outcome = {refusal_, true};
   } else {
@@ -286,8 +290,7 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
 Ref Walk::finish(const Exit& exit, Builder& builder) {
   Ref value = Ref::borrow(builder.get(exit.value));
   if (interruption_) refusal_ = std::move(interruption_->error);
-  if (!refusal_ && function_.options_.fullgraph && recorded_.segment &&
-      !function_.gave_up_.empty()) {
+  if (!refusal_ && function_.options_.fullgraph && recorded_.segment && function_.gave_up_) {
     refusal_ = refusal_of_whole_call(function_.gave_up_);
   }
   if (exit.kind == Exit::Kind::Return && !refusal_) return value;

@@ -33,13 +33,13 @@ class Walk {
 
   // giving_up.cpp
   void give_up_in_checks(const std::exception& error);
-  void give_up_at_junction(const char* limit);
-  void give_up(const std::string& reason, const Site& site);
-  void warn_once(const Site& site, const std::string& what);
-  Ref fall_back(const std::string& reason);
-  void note_fallback(const std::string& reason);
+  void give_up_at_junction(const Reason& limit);
+  void give_up(const Stop& stop, const Site& site);
+  void warn_once(const Site& site, const std::string& what, const Stop& why);
+  Ref fall_back(const Stop& stop);
+  void note_fallback(const Stop& stop);
   bool refuse(const Exit& exit);
-  [[nodiscard]] Ref refusal_of_whole_call(const std::string& reason) const;
+  [[nodiscard]] Ref refusal_of_whole_call(const Stop& stop) const;
 
   CompiledFunction& function_;
   const std::shared_ptr<Trace> trace_;

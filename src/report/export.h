@@ -7,6 +7,9 @@ namespace firesteel {
 
 Ref export_site(const Site& site);
 
+// Its reason's row, with the message filled in. None if it is unset.
+Ref export_stop(const Stop& stop);
+
 // The plan, and after it those of its backward, in the order in which they run.
 Ref export_program(const Program& program);
 

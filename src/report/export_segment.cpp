@@ -26,6 +26,12 @@ Ref export_site(const Site& site) {
                    code->co_qualname);
 }
 
+Ref export_stop(const Stop& stop) {
+  if (!stop) return Ref::borrow(Py_None);
+  return dict_of("name", stop.reason->name, "kind", name_of(stop.reason->kind), "message",
+                 stop.message, "hint", stop.reason->hint);
+}
+
 Ref export_segment(const Segment& segment, PyObject* target, bool with_graphs) {
   constexpr const char* kExits[] = {"return", "raise", "call", "continue"};
   constexpr const char* kCounts[] = {"direct",   "cache",    "residual",
@@ -45,9 +51,8 @@ Ref export_segment(const Segment& segment, PyObject* target, bool with_graphs) {
       "effects", segment.effects.size(), "exit",
       exit.kind == Exit::Kind::Call ? kCounts[static_cast<size_t>(exit.count)]
                                     : kExits[static_cast<size_t>(exit.kind)],
-      "site", export_site(exit.site), "callee", exit.callee, "reason", exit.reason, "replays",
-      notes.replays, "recording_seconds", notes.recording_seconds, "checking_seconds",
-      notes.checking_seconds);
+      "site", export_site(exit.site), "stop", export_stop(exit.stop), "replays", notes.replays,
+      "recording_seconds", notes.recording_seconds, "checking_seconds", notes.checking_seconds);
 }
 
 }  // namespace firesteel

@@ -79,7 +79,7 @@ std::string to_string(const Segment& segment) {
          std::to_string(segment.effects.size()) + " effects\n" +
          (segment.program ? segment.program->describe() : "") +
          "exit: " + kExits[static_cast<size_t>(segment.exit.kind)] + " " +
-         (segment.exit.reason.empty() ? "" : segment.exit.located_reason()) + "\n";
+         (segment.exit.stop ? segment.exit.located_reason() : "") + "\n";
 }
 
 }  // namespace firesteel

@@ -8,6 +8,7 @@
 #include "trace/checks.h"
 #include "trace/notes.h"
 #include "trace/program.h"
+#include "trace/reasons.h"
 
 namespace firesteel {
 
@@ -35,11 +36,11 @@ struct VisibleFrame {
 
 struct Exit {
   enum class Kind : uint8_t { Return, Raise, Call, Continue };
-  // How a call counts.
+  // How a call counts. The kind of its reason decides, except for a fallback.
   enum class Count : uint8_t {
     None,
-    FillsCache,  // Residual, but it spares later calls, so fullgraph allows it.
-    Tolerated,   // Residual, but a custom op or a pure built-in, so fullgraph allows it.
+    FillsCache,
+    Tolerated,
     Residual,
     Fallback,  // It is the whole of the compiled callable.
     Forbidden,
@@ -50,14 +51,14 @@ struct Exit {
   Count count = Count::None;
   bool hands_over = false;  // The call has CPython finish a frame.
   Site site;
-  std::string callee, reason;
+  Stop stop;  // Set for a call, unless that only hands a frame over or repeats an op.
   std::vector<VisibleFrame> frames;
   Operand handled;
   // The inputs of the next junction. The call's result, or its exception, follows them.
   std::vector<Operand> carried;
   Junction* next = nullptr;
 
-  [[nodiscard]] std::string located_reason() const { return site.before(callee + " " + reason); }
+  [[nodiscard]] std::string located_reason() const { return site.before(stop.message); }
 };
 
 // What a replay must know to be interrupted as eager would. A moment is a count of the program's

@@ -75,11 +75,10 @@ void Trace::retire(Junction& junction, bool raised, const Segment& segment) {
   std::erase(junction.alternatives[raised ? 1 : 0], &segment);
 }
 
-const char* Trace::exceeded_limit(const Junction& junction) const {
-  if (junction.recordings >= limits::kAlternativesAtJunction)
-    return "too many different paths start at one point";
+const Reason* Trace::exceeded_limit(const Junction& junction) const {
+  if (junction.recordings >= limits::kAlternativesAtJunction) return &"too_many_paths"_reason;
   return segments_.size() >= limits::kSegments || size_ >= limits::kTraceSize
-             ? "its trace has grown too large"
+             ? &"trace_too_large"_reason
              : nullptr;
 }
 

@@ -80,8 +80,8 @@ class Trace {
   // A published segment never changes, and lives as long as the trace.
   const Segment& publish(Junction& junction, bool raised, std::unique_ptr<Segment> segment);
   static void retire(Junction& junction, bool raised, const Segment& segment);
-  // Names the limit that forbids recording at the junction, if one does.
-  [[nodiscard]] const char* exceeded_limit(const Junction& junction) const;
+  // The limit that forbids recording at the junction, if one does.
+  [[nodiscard]] const Reason* exceeded_limit(const Junction& junction) const;
 
   [[nodiscard]] const std::vector<std::unique_ptr<Segment>>& segments() const { return segments_; }
   int traverse(visitproc visit, void* arg) const;

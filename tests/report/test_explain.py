@@ -9,7 +9,7 @@ import firesteel
 import numpy as np
 import pytest
 import torch
-from firesteel._report import hints
+from firesteel import _native
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -205,9 +205,8 @@ class Doubling(torch.autograd.Function):
 )
 def test_hints_fit_their_reasons(function, hint):
     found = firesteel.explain(function, torch.ones(2, requires_grad=True)).breaks
-    assert any(hint in each.hint and each.hint == hints.hint_for(each.reason) for each in found), (
-        found
-    )
+    hints = {row["name"]: row["hint"] for row in _native.tables()["reasons"]}
+    assert any(hint in each.hint and each.hint == hints[each.name] for each in found), found
 
 
 def test_graphs_and_groups_appear_in_the_profiler():

@@ -1,11 +1,9 @@
 """From what src/report exports to a Report."""
 
 import collections
-import re
 from typing import Any
 
 from firesteel import _native
-from firesteel._report.hints import hint_for
 from firesteel._report.model import (
     Break,
     Graph,
@@ -60,12 +58,11 @@ def _graph(raw: Raw, sites: list[Site | None]) -> Graph:
 
 
 def break_of(segment: Raw) -> Break | None:
-    kind, reason = segment["exit"], f"{segment['callee']} {segment['reason']}"
-    if kind not in KINDS or not segment["reason"]:
+    if (stop := segment["stop"]) is None:
         return None
-    if kind == "direct" and re.match(r"(\w+\.)*(__bool__|is_nonzero)\b", reason):
-        kind, reason = "branch", "it branches on the value of a tensor"
-    return Break(kind, segment["site"], reason, hint_for(reason), segment["replays"] + 1)
+    kind = "branch" if stop["kind"] == "branch" else segment["exit"]
+    count = segment["replays"] + 1
+    return Break(kind, segment["site"], stop["message"], stop["hint"], count, stop["name"])
 
 
 def _merged(breaks: list[Break]) -> list[Break]:
@@ -89,17 +86,16 @@ def _add(times: dict[str, float], stage: str, seconds: float) -> None:
 
 def _add_fallbacks(report: Report, trace: Raw, target: Any) -> None:
     lines = _lines_of(target)
-    counts = dict(trace["fallbacks"])
-    if trace["gave_up"]:
-        counts.setdefault(trace["gave_up"], 1)
-    for reason, count in counts.items():
-        is_limit = reason == trace["gave_up"]
-        site = trace["gave_up_at"] if is_limit else next(iter(lines), None)
-        text = f"it runs as ordinary Python, because {reason}"
+    fallbacks = trace["fallbacks"]
+    if trace["gave_up"] and all(stop != trace["gave_up"] for stop, _ in fallbacks):
+        fallbacks.append((trace["gave_up"], 1))
+    for stop, count in fallbacks:
         # Otherwise the callable is itself residual, and its segment says so.
-        if is_limit or reason.startswith("it was called"):
-            report.breaks.append(Break("fallback", site, text, hint_for(reason), count))
-    report.fallback_lines += lines if counts else []
+        if stop["kind"] in ("fallback", "gives_up"):
+            site = trace["gave_up_at"] if stop["kind"] == "gives_up" else next(iter(lines), None)
+            text = f"it runs as ordinary Python, because {stop['message']}"
+            report.breaks.append(Break("fallback", site, text, stop["hint"], count, stop["name"]))
+    report.fallback_lines += lines if fallbacks else []
 
 
 def _add_segment(report: Report, raw: Raw, points: dict[int, int]) -> None:

@@ -82,6 +82,8 @@ class Break:
     reason: str
     hint: str
     count: int
+    name: str
+    """Of its reason, as in docs/reasons.md."""
 
 
 @dataclass

@@ -45,9 +45,7 @@ bool finish_access(Interpreter& vm, const Call& call, const Val& name, Access ac
     case Access::Kind::Value: return vm.give(std::move(access.value));
     case Access::Kind::TensorOp: return vm.call_tensor_op(call);
     case Access::Kind::Direct: return hook ? vm.call_residual(call) : vm.call_directly(call);
-    case Access::Kind::Unknown:
-      return vm.call_residual(
-          call, "for '" + std::string(text_of(name->object.get())) + "' is not captured");
+    case Access::Kind::Unknown: return vm.call_residual(call, text_of(name->object.get()));
     case Access::Kind::Missing:
       if (!hook) return otherwise ? vm.give(otherwise) : raise_missing(vm, call, name);
       access.call = {heap.constant(prelude<"ask_hook">()), {call[0], name}};

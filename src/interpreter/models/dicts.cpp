@@ -33,8 +33,7 @@ bool raise_key_error(Interpreter& vm, const Val& key) { return vm.raise(PyExc_Ke
 bool unknown_key(Interpreter& vm, const Call& call) {
   const bool hashed_in_c =
       vm.heap.lookup(call[1]->type, "__hash__"_id)->fixed && call[1]->form != Form::Tuple;
-  return hashed_in_c ? vm.call_directly(call)
-                     : vm.call_residual(call, "has a key with a hash of its own");
+  return hashed_in_c ? vm.call_directly(call) : vm.call_for_real(call, "key_with_own_hash"_reason);
 }
 
 bool get_item(Interpreter& vm, const Call& call) {

@@ -47,8 +47,7 @@ bool import_name(Interpreter& vm, const Call& call) {
                                 [&](const Val& wanted) { return has(heap.fix(wanted)); }) ||
             !has("__path__"_id);
   }
-  return ready ? vm.give(module)
-               : vm.call_residual(real, "has yet to import " + name, Exit::Count::FillsCache);
+  return ready ? vm.give(module) : vm.call_for_real(real, "first_import"_reason, name);
 }
 
 }  // namespace

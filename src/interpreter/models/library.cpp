@@ -67,9 +67,9 @@ bool call_cached(Interpreter& vm, const Call& call) {
   const Val result = heap.compute(peek);
   if (!result) return false;
   if (result == heap.missing()) {
-    return vm.call_residual(
+    return vm.call_for_real(
         {call[0], {call.arguments.begin() + 1, call.arguments.end()}, call.keywords},
-        "misses its cache", Exit::Count::FillsCache);
+        "misses_cache"_reason);
   }
   heap.add_effect(Effect::Kind::Call, call.arguments, call.keywords);
   return vm.give(result);

@@ -72,8 +72,7 @@ bool call_pure(Interpreter& vm, const Call& call) {
   FoldFailure failure{};
   if (try_fold(vm, call, failure)) return true;
   return failure == FoldFailure::ReachesFurther
-             ? vm.call_residual(call, "may run the program's code or read state",
-                                Exit::Count::Tolerated)
+             ? vm.call_for_real(call, "reaches_beyond_operands"_reason)
              : vm.call_residual(call);
 }
 

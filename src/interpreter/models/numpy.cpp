@@ -44,16 +44,16 @@ bool call_numpy(Interpreter& vm, const Call& call) {
   if (kind == "numpy.ufunc" && wraps_python(function)) return false;
   if (operands.bulk) return vm.call_on_bulk(call);
   // NumPy's error state decides what happens where a result is not finite.
-  if (operands.varying) return vm.call_directly(call);
+  if (operands.varying) return vm.call_for_real(call, "numpy_error_state"_reason);
   Ref result;
   {
     const LinkedFrames frames = vm.innermost_frame();
     result = Peek(vm.heap, Peek::Externals::Copied).ask(strictly(vm.heap, call));
   }
   PyErr_Clear();
-  if (!result) return vm.call_directly(call);
+  if (!result) return vm.call_for_real(call, "numpy_error_state"_reason);
   if (!is_value_type(Py_TYPE(result.get())))
-    return vm.call_has_ended(call, result, false, "gives an array", Exit::Count::Residual);
+    return vm.call_has_ended(call, result, false, "gives_array"_reason);
   return is_finite(result.get()) ? vm.give(vm.heap.constant(result))
                                  : vm.call_has_ended(call, result, false);
 }

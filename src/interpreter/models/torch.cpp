@@ -60,10 +60,8 @@ bool call_operator(Interpreter& vm, const Call& call) {
     return function->fixed && vm.call_tensor_op(inner);
   const Call whole = {call[0], inner.arguments, inner.keywords};
   const std::string_view op = text_of(name->object.get());
-  return has_python_kernel(op)
-             ? vm.call_residual(whole, "is the op " + std::string(op) + ", whose kernel is Python",
-                                Exit::Count::Tolerated)
-             : vm.call_directly(whole);
+  return has_python_kernel(op) ? vm.call_for_real(whole, "python_op"_reason, op)
+                               : vm.call_directly(whole);
 }
 
 // The wrapper with which torch hides its own functions from Dynamo.
