@@ -4,7 +4,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from torch import nn
 
-from firesteel import _settings
+from firesteel import _pickling, _settings
 from firesteel._classes import compile_class
 from firesteel._function import compile_function
 from firesteel._module import compile_module
@@ -93,3 +93,6 @@ def compile_with(target: Callable[..., Any], options: Options) -> Any:
     if isinstance(target, type):
         return compile_class(class_behind(target), options)
     return compile_function(target, options)
+
+
+_pickling.restore_with(compile)

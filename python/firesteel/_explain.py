@@ -7,7 +7,7 @@ from firesteel._options import Options
 from firesteel._stats import parts_of, stats
 
 if TYPE_CHECKING:
-    from firesteel._report.model import Report
+    from firesteel._report.report import Report
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":

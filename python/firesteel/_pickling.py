@@ -5,12 +5,20 @@ every earlier format must stay.
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
-import firesteel
 from firesteel._options import Options
 
 _FORMAT = 1
+
+_compile: Callable[..., Any]
+
+
+def restore_with(compiler: Callable[..., Any]) -> None:
+    """`compile` is built on this module, so it cannot be imported from here."""
+    global _compile  # noqa: PLW0603
+    _compile = compiler
 
 
 def reduce(original: Any, options: Options) -> tuple[Any, ...]:
@@ -59,4 +67,4 @@ def restore(version: int, original: Any, options: dict[str, Any]) -> Any:
             f"this object was stored by a newer firesteel, in format {version}; "
             f"this one reads formats up to {_FORMAT}"
         )
-    return firesteel.compile(original, **options)
+    return _compile(original, **options)

@@ -22,7 +22,7 @@ intptr_t id_of(const Junction* junction) { return reinterpret_cast<intptr_t>(jun
 Ref export_site(const Site& site) {
   if (!site.code) return Ref::borrow(Py_None);
   const auto* code = reinterpret_cast<PyCodeObject*>(site.code.get());
-  return construct("firesteel._report.model:Site"_object, code->co_filename, site.line,
+  return construct("firesteel._report.findings:Site"_object, code->co_filename, site.line,
                    code->co_qualname);
 }
 

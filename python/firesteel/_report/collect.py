@@ -4,24 +4,22 @@ import collections
 from typing import Any
 
 from firesteel import _native
-from firesteel._report.model import (
+from firesteel._report.breaks import break_of, merge
+from firesteel._report.findings import (
     Break,
     Graph,
     Guard,
     Op,
-    Report,
     Rerecording,
     Segment,
     Site,
     Step,
 )
+from firesteel._report.report import Report
 from firesteel._stats import parts_of, stats
 from firesteel._targets import code_of, title_of
 
 Raw = dict[str, Any]
-
-# Worst first.
-KINDS = ("fallback", "forbidden", "residual", "branch", "direct", "cache")
 
 
 def _type_of(value: tuple[int, Any, list[int] | None] | None) -> str:
@@ -55,22 +53,6 @@ def _graph(raw: Raw, sites: list[Site | None]) -> Graph:
             for key in ("name", "phase", "sizes_change", "arena_bytes", "saved_bytes", "runs")
         },
     )
-
-
-def break_of(segment: Raw) -> Break | None:
-    if (stop := segment["stop"]) is None:
-        return None
-    kind = "branch" if stop["kind"] == "branch" else segment["exit"]
-    count = segment["replays"] + 1
-    return Break(kind, segment["site"], stop["message"], stop["hint"], count, stop["name"])
-
-
-def _merged(breaks: list[Break]) -> list[Break]:
-    merged: dict[object, Break] = {}
-    for each in breaks:
-        first = merged.setdefault((each.kind, each.site, each.reason), each)
-        first.count += each.count if first is not each else 0
-    return sorted(merged.values(), key=lambda each: (KINDS.index(each.kind), -each.count))
 
 
 def _lines_of(target: Any) -> list[Site]:
@@ -164,7 +146,7 @@ def collect(compiled: Any) -> Report:
         for segment in trace["segments"]:
             _add_segment(report, segment, points)
         _add_fallbacks(report, trace, part._target)
-    report.breaks = _merged(report.breaks)
+    report.breaks = merge(report.breaks)
     # The most used come first, each with its backward.
     replays = {segment.graph: segment.replays for segment in report.segments}
     report.graphs.sort(key=lambda graph: -replays[graph.name.partition(" backward")[0]])

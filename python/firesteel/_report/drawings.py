@@ -6,7 +6,8 @@ import textwrap
 import pygraphviz
 from markupsafe import Markup
 
-from firesteel._report.model import Graph, Report, Step, counted, duration
+from firesteel._report.findings import Findings, Graph, Step
+from firesteel._report.units import counted, duration
 
 STEPS_IN_PART = 60
 MOST_SEGMENTS = 200
@@ -40,7 +41,7 @@ def _draw(statements: list[str]) -> Markup:
     )
 
 
-def draw_trace(report: Report) -> Markup:
+def draw_trace(report: Findings) -> Markup:
     segments = report.segments[:MOST_SEGMENTS]
     statements = [_node("entry", "end", "call")]
     for segment in segments:

@@ -4,8 +4,8 @@ import logging
 from typing import Any
 
 from firesteel import _native
-from firesteel._report.collect import break_of
-from firesteel._report.model import duration
+from firesteel._report.breaks import break_of
+from firesteel._report.units import duration
 from firesteel._targets import title_of
 
 TOPICS = ("recordings", "guards", "graphs", "breaks", "fallbacks")

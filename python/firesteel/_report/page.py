@@ -6,13 +6,15 @@ import importlib.resources
 import itertools
 import linecache
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jinja2
 import torch
 
 from firesteel._report import drawings
-from firesteel._report.model import Break, Report, Site, Step, counted, duration, size
+from firesteel._report.findings import Break, Findings, Site, Step
+from firesteel._report.units import counted, duration, size
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _CONTEXT_LINES = 3
@@ -28,7 +30,7 @@ class Line(NamedTuple):
     follows_gap: bool
 
 
-def _source(report: Report) -> dict[str, list[Line]]:
+def _source(report: Findings) -> dict[str, list[Line]]:
     """By file, the lines that ran and a few around them."""
     # A worse kind covers a better one. A function that also replays keeps its compiled lines.
     kinds = {(site.file, site.line): "fallback" for site in report.fallback_lines}
@@ -69,7 +71,7 @@ def _source(report: Report) -> dict[str, list[Line]]:
     return files
 
 
-def _slowest_steps(report: Report) -> list[tuple[str, int, Step]]:
+def _slowest_steps(report: Findings) -> list[tuple[str, int, Step]]:
     steps = [
         (graph.name, index, step)
         for graph in report.graphs
@@ -79,7 +81,7 @@ def _slowest_steps(report: Report) -> list[tuple[str, int, Step]]:
     return sorted(steps, key=lambda each: -(each[2].seconds or 0))[:10]
 
 
-def _drawn_graphs(report: Report) -> set[str]:
+def _drawn_graphs(report: Findings) -> set[str]:
     """The most used ones, so that a trace with very many still gives a page that opens."""
     graphs = sorted(report.graphs, key=lambda graph: -graph.runs)
     totals = itertools.accumulate((len(graph.steps) + 5 for graph in graphs), initial=0)
@@ -111,7 +113,7 @@ def _template() -> jinja2.Template:
     )
 
 
-def render(reports: list[Report], title: str) -> str:
+def render(reports: Sequence[Findings], title: str) -> str:
     numbers: dict[str, int] = {}
 
     def anchor(report: int, site: Site) -> str:

@@ -13,7 +13,8 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from firesteel._report.model import Report, Site, counted, duration, size
+from firesteel._report.findings import Findings, Site
+from firesteel._report.units import counted, duration, size
 
 _MOST_ROWS = 12
 _COLOURS = {"fallback": "red", "forbidden": "red", "residual": "yellow"}
@@ -50,7 +51,7 @@ def _table(*columns: str, rows: list[tuple[str, ...]]) -> Table:
     return table
 
 
-def _problems(report: Report) -> Iterator[RenderableType]:
+def _problems(report: Findings) -> Iterator[RenderableType]:
     if report.breaks:
         yield _heading("Where compiled code stops", len(report.breaks))
     elif report.segments:
@@ -74,7 +75,7 @@ def _problems(report: Report) -> Iterator[RenderableType]:
             )
 
 
-def _graphs(report: Report) -> Iterator[RenderableType]:
+def _graphs(report: Findings) -> Iterator[RenderableType]:
     yield _heading("Graphs", len(report.graphs))
     rows: list[tuple[str, ...]] = [
         (
@@ -105,7 +106,7 @@ def _graphs(report: Report) -> Iterator[RenderableType]:
     yield _table("kind", "ops", ">count", "first at", ">time", rows=rows)
 
 
-def _sections(report: Report) -> Iterator[RenderableType]:
+def _sections(report: Findings) -> Iterator[RenderableType]:
     counts = [counted(count, name[:-1].replace("_", " ")) for name, count in report.stats.items()]
     yield Text.assemble((report.name, "bold"), ": ", ", ".join(counts))
     yield from _problems(report)
@@ -124,11 +125,11 @@ def _sections(report: Report) -> Iterator[RenderableType]:
             )
 
 
-def to_renderable(report: Report) -> Group:
+def to_renderable(report: Findings) -> Group:
     return Group(*_sections(report))
 
 
-def to_text(report: Report) -> str:
+def to_text(report: Findings) -> str:
     out = io.StringIO()
     width = shutil.get_terminal_size((100, 24)).columns
     console = Console(file=out, width=width, color_system=None, force_jupyter=False)

@@ -1,11 +1,7 @@
 """What a report holds. docs/slow.md describes the same fields as JSON."""
 
-import dataclasses
-import html
-import json
 import os
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass(frozen=True)
@@ -118,7 +114,9 @@ class Segment:
 
 
 @dataclass(repr=False)
-class Report:
+class Findings:
+    """All that a report says of one compiled callable."""
+
     name: str
     stats: dict[str, int]
     breaks: list[Break] = field(default_factory=list)
@@ -130,45 +128,3 @@ class Report:
     arena_bytes: int = 0
     compile_seconds: dict[str, float] = field(default_factory=dict)
     replay_seconds: dict[str, float] = field(default_factory=dict)
-
-    def to_json(self) -> str:
-        return json.dumps({"format": 1, **dataclasses.asdict(self)})
-
-    def to_html(self) -> str:
-        """One page that needs nothing else."""
-        from firesteel._report import page
-
-        return page.render([self], self.name)
-
-    def __repr__(self) -> str:
-        from firesteel._report import terminal
-
-        return terminal.to_text(self)
-
-    def __rich__(self) -> Any:
-        from firesteel._report import terminal
-
-        return terminal.to_renderable(self)
-
-    def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and the notebook's apart.
-        style = "width: 100%; height: 640px; border: 0"
-        # Without this base, a link to a line would load the notebook into the frame.
-        page = self.to_html().replace("<title>", '<base href="about:srcdoc"><title>', 1)
-        return f'<iframe style="{style}" srcdoc="{html.escape(page)}"></iframe>'
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.1f} {unit}"
-
-
-def size(count: int) -> str:
-    power = min((max(count, 1).bit_length() - 1) // 10, 3)
-    return f"{count / 1024**power:.{int(power > 0)}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
