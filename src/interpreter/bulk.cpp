@@ -48,7 +48,7 @@ size_t Recording::count_lengths(const Val& container, int64_t length) {
 bool is_bulk(Recording& recording, const Val& value) {
   const Val dict = viewed_dict(value);
   const Val& container = dict ? dict : value;
-  if (container->is_virtual() || container->complete || container->fixed ||
+  if (container->is_virtual() || container->is_complete() || container->fixed ||
       !is_builtin_container(container->type))
     return false;
   PyObject* object = container->object.get();

@@ -28,7 +28,7 @@ constexpr Row kRows[] = {
 std::string name_of_callee(const Val& callee) {
   if (callee->object) return full_name_of(callee->object.get());
   if (callee->is_virtual(ObjectKind::Function))
-    return name_of_code(callee->items[kCode]->object.get());
+    return name_of_code(callee->items()[kCode]->object.get());
   return "an object of type " + std::string(callee->type->tp_name);
 }
 

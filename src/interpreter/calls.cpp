@@ -27,8 +27,8 @@ bool unbind(Recording& heap, Call& call) {
   const Val& callee = call.callee;
   Val function, self;
   if (callee->is_virtual(ObjectKind::Method)) {
-    function = callee->items[0];
-    self = callee->items[1];
+    function = callee->items()[0];
+    self = callee->items()[1];
   } else if (callee->type == &PyMethod_Type) {
     function = heap.load_word(callee, offsetof(PyMethodObject, im_func));
     self = heap.load_word(callee, offsetof(PyMethodObject, im_self));
@@ -63,7 +63,7 @@ bool Interpreter::call(Call call) {
 
 std::optional<bool> Interpreter::call_marked(const Call& call) {
   const Val& callee = call.callee;
-  if (callee->produced) return std::nullopt;
+  if (callee->is_produced()) return std::nullopt;
   if (callee->object && identity_decides(callee->object.get())) heap.fix(callee);
   const std::optional<CallKind> mark = find_mark(callee->object.get(), callee->type);
   if (!mark) return std::nullopt;
@@ -124,7 +124,7 @@ bool Interpreter::enter(const Call& call, const Val& code_object) {
       read_field(heap, call.callee, FIRESTEEL_PRELUDE "FUNCTION_QUALIFIED_NAME"_object);
   for (const FrameSlot name : {kFrameName, kFrameQualifiedName}) heap.fix(slots[name]);
   const Val generator = heap.make(ObjectKind::Generator, &PyGen_Type, std::move(slots));
-  generator->extent = static_cast<int64_t>(GeneratorState::Created);
+  generator->as<VirtualValue>().extent = static_cast<int64_t>(GeneratorState::Created);
   return give(generator);
 }
 
@@ -149,7 +149,7 @@ bool Interpreter::call_builtin(const Call& call) {
     case CallKind::Pure: return call_pure(*this, call);
     case CallKind::StateQuery: {
       const bool exists = std::ranges::none_of(
-          call.arguments, [](const Val& v) { return v->is_virtual() || v->produced; });
+          call.arguments, [](const Val& v) { return v->is_virtual() || v->is_produced(); });
       const Val state = exists ? heap.compute(call) : Val();
       return state ? give(state) : call_directly(call);
     }

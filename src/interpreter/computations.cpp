@@ -11,10 +11,10 @@ using enum Check::Kind;
 
 bool comes_from_sizes(const Val& value, int depth = 0) {
   constexpr int kDeepest = 4;
-  return value->flexible ||
-         (depth < kDeepest &&
+  return value->is_flexible() ||
+         (depth < kDeepest && value->if_is<AggregateValue>() != nullptr &&
           std::ranges::any_of(
-              value->items,
+              value->items(),
               [&](const Val& item) { return item && comes_from_sizes(item, depth + 1); }));
 }
 
@@ -33,7 +33,7 @@ Val Recording::compute(const Call& call, uint64_t route, bool varying) {
   computations.push_back(Serializer(*this).invocation(call));
   route = combine_hashes(route, call.callee->route);
   for (const Val& argument : call.arguments) {
-    varying |= argument->varying;
+    varying |= argument->is_varying();
     const bool by_value = argument->fixed && argument->form == Form::Scalar;
     route =
         combine_hashes(route, by_value ? PyObject_Hash(argument->object.get()) : argument->route);

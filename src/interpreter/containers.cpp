@@ -17,18 +17,19 @@ bool is_ordered_dict(const Val& dict) { return PyType_IsSubtype(dict->type, &PyO
 // Makes the real container fit to be read as a whole.
 void prepare_whole_read(Recording& recording, const Val& container) {
   if (is_frozen(container)) return;
-  if (container->dirty && !container->complete) throw NeedsCut();
+  if (container->is_dirty() && !container->is_complete()) throw NeedsCut();
   recording.note_read(container, kWholeContainer);
 }
 
 void note_change(Recording& recording, const Val& container) {
-  container->dirty = true;
+  container->as<ContainerValue>().dirty = true;
   recording.note_write(container, kWholeContainer);
 }
 
 Table& table_of(const Val& container) {
-  if (!container->table) container->table = std::make_unique<Table>(Table{checked(PyDict_New())});
-  return *container->table;
+  std::unique_ptr<Table>& table = container->as<AggregateValue>().table;
+  if (!table) table = std::make_unique<Table>(Table{checked(PyDict_New())});
+  return *table;
 }
 
 std::optional<size_t> place_of(const Val& container, const Key& key) {
@@ -79,7 +80,7 @@ Vals load_by_iteration(Recording& recording, const Val& container) {
     all = recording.compute(as_object(&PyTuple_Type), {iterator}, container->route);
   }
   complete(recording, all);
-  return all->items;
+  return all->items();
 }
 
 bool complete_table(Recording& recording, const Val& container) {
@@ -97,7 +98,7 @@ bool complete_table(Recording& recording, const Val& container) {
     if (container->form == Form::Dict) find_entry(recording, container, *key);
     const std::optional<size_t> known = place_of(container, *key);
     order.push_back(known ? *known : add_place(container, *key, value));
-    container->table->entries[order.back()].key = value;
+    table_of(container).entries[order.back()].key = value;
   }
   table_of(container).order = std::move(order);
   return true;
@@ -133,27 +134,27 @@ void apply_history(Recording& recording, const Val& set, const Val& method, cons
 
 bool complete(Recording& recording, const Val& container) {
   prepare_whole_read(recording, container);
-  if (container->complete) return true;
+  if (container->is_complete()) return true;
   if (container->form == Form::Deque) {
-    container->items = load_by_iteration(recording, container);
+    container->items() = load_by_iteration(recording, container);
   } else if (container->is_sequence()) {
     Vals items;
     while (Val item = item_at(recording, container, std::ssize(items)))
       items.push_back(std::move(item));
-    container->items = std::move(items);
+    container->items() = std::move(items);
   } else if (!complete_table(recording, container)) {
     return false;
   }
-  container->complete = true;
+  container->as<AggregateValue>().complete = true;
   return true;
 }
 
 Val length_of(Recording& recording, const Val& container) {
   prepare_whole_read(recording, container);
-  if (container->complete) {
+  if (container->is_complete()) {
     const bool has_table = container->form == Form::Dict || container->form == Form::Set;
     return recording.integer(has_table ? std::ssize(table_of(container).order)
-                                       : std::ssize(container->items));
+                                       : std::ssize(container->items()));
   }
   Val length = recording.integer(real_size(container->object.get()));
   if (container->fixed && is_frozen(container)) return length;
@@ -171,7 +172,8 @@ int64_t fixed_length_of(Recording& recording, const Val& container) {
 
 bool is_empty(Recording& recording, const Val& container) {
   prepare_whole_read(recording, container);
-  if (container->complete || container->fixed) return fixed_length_of(recording, container) == 0;
+  if (container->is_complete() || container->fixed)
+    return fixed_length_of(recording, container) == 0;
   if (container->form == Form::Deque)
     return fold(recording, "operator:not_"_object, {length_of(recording, container)})->is(Py_True);
   const bool empty = real_size(container->object.get()) == 0;
@@ -183,16 +185,16 @@ Val item_at(Recording& recording, const Val& sequence, int64_t index) {
   if (sequence->form == Form::Deque) complete(recording, sequence);
   prepare_whole_read(recording, sequence);
   if (PyObject* list = sequence->object.get();
-      sequence->form == Form::List && list != nullptr && !sequence->dirty && index >= 0 &&
-      index < std::min(std::ssize(sequence->items), Py_SIZE(list)) && sequence->items[index])
-    recording.expect_unchanged(sequence->items[index], PyList_GET_ITEM(list, index));
-  if (sequence->complete) {
-    const int64_t size = std::ssize(sequence->items);
-    return index < size && index >= -size ? sequence->items[index < 0 ? index + size : index]
+      sequence->form == Form::List && list != nullptr && !sequence->is_dirty() && index >= 0 &&
+      index < std::min(std::ssize(sequence->items()), Py_SIZE(list)) && sequence->items()[index])
+    recording.expect_unchanged(sequence->items()[index], PyList_GET_ITEM(list, index));
+  if (sequence->is_complete()) {
+    const int64_t size = std::ssize(sequence->items());
+    return index < size && index >= -size ? sequence->items()[index < 0 ? index + size : index]
                                           : Val();
   }
   // Loaded items are kept by index, so that one item is one value.
-  Vals& loaded = sequence->items;
+  Vals& loaded = sequence->items();
   if (index < 0 || index >= Py_SIZE(sequence->object.get()))
     return recording.load_item(sequence, index);
   if (index >= std::ssize(loaded)) loaded.resize(index + 1);
@@ -204,13 +206,13 @@ void append_item(Recording& recording, const Val& list, const Val& item) {
   // A full deque drops an item at its other end.
   if (list->form == Form::Deque) {
     prepare_to_reshape(recording, list);
-    if (!list->dirty) recording.let_go(list);
-    list->complete = false;
+    if (!list->is_dirty()) recording.let_go(list);
+    list->as<AggregateValue>().complete = false;
   }
-  if (list->complete) list->items.push_back(item);
+  if (list->is_complete()) list->items().push_back(item);
   ++recording.writes;
   if (list->is_virtual()) return;
-  if (list->complete) recording.note_read(list, kWholeContainer);
+  if (list->is_complete()) recording.note_read(list, kWholeContainer);
   note_change(recording, list);
   recording.add_effect(Effect::Kind::Call,
                        {recording.constant(method_of_base(list, "append"_id)), list, item});
@@ -218,7 +220,7 @@ void append_item(Recording& recording, const Val& list, const Val& item) {
 
 void set_item_at(Recording& recording, const Val& list, int64_t index, const Val& item) {
   const Val old =
-      std::exchange(list->items[index < 0 ? index + std::ssize(list->items) : index], item);
+      std::exchange(list->items()[index < 0 ? index + std::ssize(list->items()) : index], item);
   if (list->is_virtual()) return;
   if (old != item) recording.let_go(old);
   note_change(recording, list);
@@ -230,7 +232,7 @@ void set_items(Recording& recording, const Val& list, Vals items) {
   if (!list->is_virtual()) {
     std::unordered_set<const Value*> kept;
     for (const Val& item : items) kept.insert(item.get());
-    for (const Val& old : list->items) {
+    for (const Val& old : list->items()) {
       if (!kept.contains(old.get())) recording.let_go(old);
     }
     note_change(recording, list);
@@ -239,7 +241,7 @@ void set_items(Recording& recording, const Val& list, Vals items) {
                          {recording.constant("builtins:list.__setitem__"_object), list, all,
                           recording.tuple(items)});
   }
-  list->items = std::move(items);
+  list->items() = std::move(items);
 }
 
 Val new_dict(Recording& recording, PyTypeObject* type) {
@@ -250,12 +252,13 @@ Val find_entry(Recording& recording, const Val& container, const Key& key) {
   if (container->fixed && container->type == &PyFrozenSet_Type) complete(recording, container);
   if (!is_frozen(container)) recording.note_read(container, PyObject_Hash(key.token.get()));
   if (const std::optional<size_t> place = place_of(container, key)) {
-    const Val& known = container->table->entries[*place].value;
-    if (container->form == Form::Dict && container->object && !container->dirty && key.constant)
+    const Val& known = table_of(container).entries[*place].value;
+    if (container->form == Form::Dict && container->object && !container->is_dirty() &&
+        key.constant)
       recording.expect_unchanged(known, PyDict_GetItem(container->object.get(), key.token.get()));
     return known;
   }
-  if (container->complete) return {};
+  if (container->is_complete()) return {};
   Val value = load_entry(recording, container, key);
   add_place(container, key, value);
   return value;
@@ -263,12 +266,12 @@ Val find_entry(Recording& recording, const Val& container, const Key& key) {
 
 void set_entry(Recording& recording, const Val& dict, const Key& key, const Val& value) {
   const std::optional<size_t> place = place_of(dict, key);
-  const Val old = place ? dict->table->entries[*place].value : Val();
+  const Val old = place ? table_of(dict).entries[*place].value : Val();
   if (!old || !value) prepare_to_reshape(recording, dict);
   ++recording.writes;
   store(dict, key, value);
   if (dict->is_virtual()) return;
-  if (!place && !dict->complete && key.constant) {
+  if (!place && !dict->is_complete() && key.constant) {
     recording.let_go_of_entry(dict, key.token.get());
   } else if (old != value) {
     recording.let_go(old);
@@ -320,12 +323,12 @@ void set_membership(Recording& recording, const Val& set, const Key& key, bool m
   prepare_to_reshape(recording, set);
   store(set, key, member ? key.value : Val());
   if (set->is_virtual()) {
-    set->items.insert(set->items.end(), {method, key.value});
+    set->items().insert(set->items().end(), {method, key.value});
     return;
   }
   if (!member) recording.let_go(key.value);
   // Only the real set knows its new order.
-  set->complete = false;
+  set->as<AggregateValue>().complete = false;
   note_change(recording, set);
   recording.note_write(set, PyObject_Hash(key.token.get()));
   recording.add_effect(Effect::Kind::Call, {method, set, key.value});
@@ -336,11 +339,11 @@ void add_all(Recording& recording, const Val& set, PyObject* elements) {
             argument = recording.constant(elements);
   prepare_to_reshape(recording, set);
   apply_history(recording, set, method, argument);
-  set->items.insert(set->items.end(), {method, argument});
+  set->items().insert(set->items().end(), {method, argument});
 }
 
 Vals elements_of(Recording& recording, const Val& container) {
-  if (container->form != Form::Dict && container->form != Form::Set) return container->items;
+  if (container->form != Form::Dict && container->form != Form::Set) return container->items();
   Vals keys;
   for (const Table::Entry& entry : entries_of(container)) keys.push_back(entry.key);
   // Where addresses decide a set's order, any order is one that eager could give.
@@ -353,12 +356,12 @@ Vals elements_of(Recording& recording, const Val& container) {
 }
 
 void rebuild_table(Recording& recording, const Val& container) {
-  if (container->kind == ObjectKind::Dict) {
-    const Vals items = std::exchange(container->items, {});
+  if (container->is_virtual(ObjectKind::Dict)) {
+    const Vals items = std::exchange(container->items(), {});
     for (size_t i = 0; i < items.size(); i += 2)
       store(container, key_of(recording, items[i]).value(), items[i + 1]);
-  } else if (container->kind == ObjectKind::Set) {
-    const Vals& history = container->items;
+  } else if (container->is_virtual(ObjectKind::Set)) {
+    const Vals& history = container->items();
     const Ref first =
         checked(PyObject_Call(history[0]->object.get(), history[1]->object.get(), nullptr));
     apply_history(recording, container, recording.constant("builtins:set.update"_object),

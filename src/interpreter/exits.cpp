@@ -119,7 +119,7 @@ void Interpreter::hand_over_frame() {
   globals_of(frame);
   const Val handled = frame.slots[kFrameHandled], code = frame.slots[kFrameCode];
   const Val activation = heap.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
-  activation->position = frame.next_instruction;
+  activation->as<VirtualValue>().position = frame.next_instruction;
   const Call finish = {heap.constant(run_frame_function()), {activation}};
   Exit& exit = heap.segment().exit;
   exit.hands_over = true;
@@ -176,7 +176,8 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
     // copied at every exit, so it becomes real.
     if (held.size() > limits::kValuesInLooseSnapshot) {
       for (const Val& value : held) {
-        if (value->is_virtual() && is_data(value->kind)) serializer.operand(value);
+        if (value->is_virtual() && is_data(value->as<VirtualValue>().kind))
+          serializer.operand(value);
       }
       snapshot = take_snapshot(false);
     }
@@ -196,7 +197,7 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
         const bool grows_or_advances =
             slot && slot->is_virtual() &&
             (slot->form == Form::List || slot->form == Form::Dict || slot->form == Form::Set ||
-             slot->kind == ObjectKind::Iterator || slot->kind == ObjectKind::Shadow);
+             slot->is_virtual(ObjectKind::Iterator) || slot->is_virtual(ObjectKind::Shadow));
         if (grows_or_advances) serializer.operand(slot);
       }
     }

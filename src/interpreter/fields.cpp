@@ -19,7 +19,8 @@ const PyMemberDef* object_member(const Val& descriptor) {
 // A descriptor of a Python class would keep the class alive, so its definition is guarded instead.
 intptr_t key_of_field(Recording& recording, const Val& descriptor) {
   PyObject* object = descriptor->object.get();
-  if (!descriptor->fixed && !std::exchange(descriptor->guarded, true)) {
+  if (!descriptor->fixed &&
+      !std::exchange(descriptor->as<OpaqueValue>().has_guarded_definition, true)) {
     constexpr int64_t kDefinition = offsetof(PyMemberDescrObject, d_member);
     recording.guard(Check::Kind::WordIs, descriptor, kDefinition, word_at(object, kDefinition));
   }
@@ -44,9 +45,9 @@ bool has_quiet_getters(PyTypeObject* type) {
 
 std::optional<Val> read_exception_default(Recording& recording, const Val& owner,
                                           std::string_view name) {
-  if (name == "args") return recording.tuple(owner->items);
+  if (name == "args") return recording.tuple(owner->items());
   if (name == "__suppress_context__") return recording.boolean(false);
-  if (name == "value" && !owner->items.empty()) return owner->items[0];
+  if (name == "value" && !owner->items().empty()) return owner->items()[0];
   if (name == "value" || name.starts_with("__")) return recording.none();
   return std::nullopt;
 }
@@ -58,22 +59,22 @@ std::optional<Val> read_default(Recording& recording, const Val& owner, const Va
   PyTypeObject* declarer = PyDescr_TYPE(descriptor->object.get());
   if (builtin_base(declarer) != declarer)
     return member != nullptr ? std::optional(Val()) : std::nullopt;
-  if (owner->kind == ObjectKind::Tuple && member != nullptr) {
+  if (owner->is_virtual(ObjectKind::Tuple) && member != nullptr) {
     const size_t index = (member->offset - offsetof(PyTupleObject, ob_item)) / sizeof(PyObject*);
-    return index < owner->items.size() ? std::optional(owner->items[index]) : std::nullopt;
+    return index < owner->items().size() ? std::optional(owner->items()[index]) : std::nullopt;
   }
   if (PyExceptionClass_Check(as_object(declarer)))
     return read_exception_default(recording, owner, name);
   if (name == "default_factory") return recording.none();
-  if (owner->kind == ObjectKind::Method && name == "__self__") return owner->items[1];
-  if (owner->type == &PyMethod_Type && name == "__func__") return owner->items[0];
+  if (owner->is_virtual(ObjectKind::Method) && name == "__self__") return owner->items()[1];
+  if (owner->type == &PyMethod_Type && name == "__func__") return owner->items()[0];
   if (owner->type == &PySlice_Type)
-    return owner->items[name == "start" ? 1 : name == "stop" ? 2 : 3];
-  if (owner->kind == ObjectKind::Function) {
-    const auto* code = reinterpret_cast<PyCodeObject*>(owner->items[kCode]->object.get());
+    return owner->items()[name == "start" ? 1 : name == "stop" ? 2 : 3];
+  if (owner->is_virtual(ObjectKind::Function)) {
+    const auto* code = reinterpret_cast<PyCodeObject*>(owner->items()[kCode]->object.get());
     if (name == "__name__") return recording.constant(code->co_name);
     if (name == "__qualname__") return recording.constant(code->co_qualname);
-    if (name == "__code__") return owner->items[kCode];
+    if (name == "__code__") return owner->items()[kCode];
   }
   return std::nullopt;
 }
@@ -98,8 +99,9 @@ void set_field(Recording& recording, const Val& owner, Field field) {
     recording.note_write(owner, field.key);
   }
   // Fields are built in the order of their last writes.
-  std::erase_if(owner->fields, [&](const Field& old) { return old.key == field.key; });
-  owner->fields.push_back(std::move(field));
+  std::erase_if(owner->as<ObjectValue>().fields,
+                [&](const Field& old) { return old.key == field.key; });
+  owner->keep_field(std::move(field));
 }
 
 }  // namespace
@@ -115,7 +117,7 @@ std::optional<Val> read_field(Recording& recording, const Val& owner, const Val&
   if (!owner->is_virtual()) recording.note_read(owner, key);
   if (const Field* known = owner->find_field(key)) return or_none(known->value);
   if (owner->is_virtual()) return read_default(recording, owner, descriptor);
-  if (owner->produced) return std::nullopt;
+  if (owner->is_produced()) return std::nullopt;
   if (member != nullptr) return or_none(recording.load_word(owner, key));
   if (!descriptor->fixed || !(descriptor->type == &PyMemberDescr_Type ||
                               has_quiet_getters(declarer) || is_exception_field(descriptor))) {
@@ -123,7 +125,7 @@ std::optional<Val> read_field(Recording& recording, const Val& owner, const Val&
   }
   Val value = recording.load_through(descriptor, owner);
   if (!value) return std::nullopt;
-  owner->fields.push_back({key, {}, value});
+  owner->keep_field({key, {}, value});
   return value;
 }
 
@@ -132,7 +134,7 @@ Val read_field(Recording& recording, const Val& owner, PyObject* descriptor) {
 }
 
 bool write_field(Recording& recording, const Val& owner, const Val& descriptor, const Val& value) {
-  if (owner->produced ||
+  if (owner->is_produced() ||
       PyType_IsSubtype(owner->type, PyDescr_TYPE(descriptor->object.get())) == 0 ||
       !accepts(descriptor, value))
     return false;
@@ -155,13 +157,13 @@ Vals slice_parts(Recording& recording, const Val& slice) {
 }
 
 Val read_cell(Recording& recording, const Val& cell) {
-  return cell->is_virtual() ? cell->items[0]
+  return cell->is_virtual() ? cell->items()[0]
                             : recording.load_word(cell, offsetof(PyCellObject, ob_ref));
 }
 
 void write_cell(Recording& recording, const Val& cell, const Val& value) {
   if (cell->is_virtual()) {
-    cell->items[0] = value;
+    cell->items()[0] = value;
     return;
   }
   set_field(recording, cell, {offsetof(PyCellObject, ob_ref), {}, value});
@@ -169,7 +171,7 @@ void write_cell(Recording& recording, const Val& cell, const Val& value) {
 }
 
 Val function_part(Recording& recording, const Val& function, FunctionPart part) {
-  if (function->is_virtual()) return function->items[part];
+  if (function->is_virtual()) return function->items()[part];
   constexpr int64_t kOffsets[kFunctionParts] = {offsetof(PyFunctionObject, func_code),
                                                 offsetof(PyFunctionObject, func_globals),
                                                 offsetof(PyFunctionObject, func_builtins),
@@ -180,7 +182,7 @@ Val function_part(Recording& recording, const Val& function, FunctionPart part) 
   if (part != kCode) return recording.load_word(function, kOffsets[part]);
   PyObject* code = PyFunction_GET_CODE(function->object.get());
   if (!is_prelude(PyFunction_GET_GLOBALS(function->object.get())) &&
-      !std::exchange(function->guarded, true)) {
+      !std::exchange(function->as<OpaqueValue>().has_guarded_definition, true)) {
     recording.hold(code);
     recording.guard(Check::Kind::WordIs, function, kOffsets[kCode], code);
   }
@@ -188,14 +190,17 @@ Val function_part(Recording& recording, const Val& function, FunctionPart part) 
 }
 
 Val instance_dict(Recording& recording, const Val& owner) {
-  if (owner->attributes || owner->produced || !can_have_instance_dict(owner->type))
-    return owner->attributes;
-  if (owner->is_virtual()) return owner->attributes = new_dict(recording);
-  if (owner->form == Form::Tensor && !has_instance_dict(owner->object.get())) {
-    if (std::exchange(owner->position, 1) == 0) recording.guard(Check::Kind::NoInstanceDict, owner);
+  if (owner->form == Form::Scalar) return {};
+  Val& attributes = owner->as<ObjectValue>().attributes;
+  if (attributes || owner->is_produced() || !can_have_instance_dict(owner->type)) return attributes;
+  if (owner->is_virtual()) return attributes = new_dict(recording);
+  if (auto* tensor = owner->if_is<TensorValue>();
+      tensor != nullptr && !has_instance_dict(tensor->object.get())) {
+    if (!std::exchange(tensor->has_guarded_lack_of_dict, true))
+      recording.guard(Check::Kind::NoInstanceDict, owner);
     return {};
   }
-  return owner->attributes = recording.load_instance_dict(owner);
+  return attributes = recording.load_instance_dict(owner);
 }
 
 }  // namespace firesteel

@@ -25,7 +25,7 @@ Val function_part(Recording& recording, const Val& function, FunctionPart part);
 
 // A function's globals, with no guard.
 inline PyObject* real_globals(const Val& function) {
-  return function->is_virtual() ? function->items[kGlobals]->object.get()
+  return function->is_virtual() ? function->items()[kGlobals]->object.get()
                                 : PyFunction_GET_GLOBALS(function->object.get());
 }
 

@@ -41,13 +41,13 @@ void inspect_scalar(Recording& recording, const Val& value, Plainness& found) {
                        : PyUnicode_Check(object) || PyBytes_Check(object)
                            ? PyObject_Size(object) > kDigits
                            : false;
-  if (is_long && !value->varying)
+  if (is_long && !value->is_varying())
     recording.fix(recording.compute("sys:get_int_max_str_digits"_object, {}));
 }
 
 void inspect(Recording& recording, const Val& value, int depth, Plainness& found) {
   if (!found.plain) return;
-  found.varying |= value->varying;
+  found.varying |= value->is_varying();
   if (value->form == Form::Scalar) return inspect_scalar(recording, value, found);
   if (value->fixed && is_constant_expression(value->type)) return;
   if (value->fixed && is_class_or_member(value->object.get())) {
@@ -71,9 +71,9 @@ void inspect(Recording& recording, const Val& value, int depth, Plainness& found
                 complete(recording, container);
   if (!found.plain) return;
   found.holds_mutable |= depth > 0 && container->form != Form::Tuple;
-  found.dirty |= container->dirty;
+  found.dirty |= container->is_dirty();
   if (container->is_sequence()) {
-    for (const Val& item : container->items) inspect(recording, item, depth + 1, found);
+    for (const Val& item : container->items()) inspect(recording, item, depth + 1, found);
     return;
   }
   for (const Table::Entry& entry : entries_of(container)) {
@@ -99,7 +99,7 @@ Val viewed_dict(const Val& value) {
   const bool is_view = PyType_IsSubtype(value->type, &PyDictKeys_Type) != 0 ||
                        PyType_IsSubtype(value->type, &PyDictValues_Type) != 0 ||
                        PyType_IsSubtype(value->type, &PyDictItems_Type) != 0;
-  return is_view && value->is_virtual(ObjectKind::Made) ? value->items[1] : Val();
+  return is_view && value->is_virtual(ObjectKind::Made) ? value->items()[1] : Val();
 }
 
 Plainness plainness_of(Recording& recording, std::span<const Val> values) {
@@ -111,8 +111,8 @@ Plainness plainness_of(Recording& recording, std::span<const Val> values) {
 
 Ref Peek::object(const Val& value) {
   if (const auto found = copies_.find(value.get()); found != copies_.end()) return found->second;
-  const bool by_content = externals_ == Externals::Copied && value->complete && !value->fixed &&
-                          value->form != Form::Set;
+  const bool by_content = externals_ == Externals::Copied && value->is_complete() &&
+                          !value->fixed && value->form != Form::Set;
   Ref result = value->is_virtual() || by_content ? copy(value) : value->object;
   if (value->form != Form::Scalar) {
     copies_.emplace(value.get(), result);
@@ -122,9 +122,9 @@ Ref Peek::object(const Val& value) {
 }
 
 Ref Peek::copy(const Val& value) {
-  if (value->form == Form::Tuple) return make_tuple(value->type, objects(value->items));
+  if (value->form == Form::Tuple) return make_tuple(value->type, objects(value->items()));
   if (value->form == Form::List)
-    return checked(PySequence_List(make_tuple(&PyTuple_Type, objects(value->items)).get()));
+    return checked(PySequence_List(make_tuple(&PyTuple_Type, objects(value->items())).get()));
   if (const bool keys_only = is_keys_view(value); keys_only || value->form == Form::Dict) {
     Ref dict = checked(PyDict_New());
     for (const Table::Entry& entry : entries_of(keys_only ? viewed_dict(value) : value)) {
@@ -133,7 +133,7 @@ Ref Peek::copy(const Val& value) {
     }
     return keys_only ? checked(PyObject_CallMethodNoArgs(dict.get(), "keys"_id)) : dict;
   }
-  const std::vector<Ref> parts = objects(value->items);
+  const std::vector<Ref> parts = objects(value->items());
   if (value->form != Form::Set)
     return checked(
         PyObject_Vectorcall(parts[0].get(), as_arguments(&parts[1]), parts.size() - 1, nullptr));

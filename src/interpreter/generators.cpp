@@ -11,19 +11,19 @@ namespace firesteel {
 namespace {
 
 GeneratorState state_of(const Val& generator) {
-  return static_cast<GeneratorState>(generator->extent);
+  return static_cast<GeneratorState>(generator->as<VirtualValue>().extent);
 }
 
 void set_state(const Val& generator, GeneratorState state) {
-  generator->extent = static_cast<int64_t>(state);
+  generator->as<VirtualValue>().extent = static_cast<int64_t>(state);
 }
 
 // Whether closing it would run any of its code.
 bool needs_closing(const Val& generator) {
   return generator->is_virtual(ObjectKind::Generator) &&
          state_of(generator) == GeneratorState::Suspended &&
-         decode(generator->items[kFrameCode]->object.get())
-                 .instructions[generator->position - 1]
+         decode(generator->items()[kFrameCode]->object.get())
+                 .instructions[generator->as<VirtualValue>().position - 1]
                  .handler >= 0;
 }
 
@@ -39,45 +39,48 @@ constexpr intptr_t kTwin = -1;
 
 void set_twin(Recording& heap, const Val& real, const Val& twin) {
   heap.note_write(real, kTwin);
-  std::erase_if(real->fields, [](const Field& field) { return field.key == kTwin; });
-  real->fields.push_back({kTwin, {}, twin});
+  std::erase_if(real->as<ObjectValue>().fields,
+                [](const Field& field) { return field.key == kTwin; });
+  real->keep_field({kTwin, {}, twin});
 }
 
 Val read_twin(Recording& heap, const Val& real) {
   const Val read = heap.compute(read_generator_function(), {real, heap.missing()});
   if (!read) return {};
   complete(heap, read);
-  Vals parts = read->items;
+  Vals parts = read->items();
   std::ranges::replace(parts, heap.missing(), Val());
   Val twin = heap.make(ObjectKind::Generator, &PyGen_Type, Vals(kFrameHeader));
-  twin->extent = fixed_integer(heap, parts[kPartState]).value();
+  set_state(twin, GeneratorState(fixed_integer(heap, parts[kPartState]).value()));
   if (state_of(twin) == GeneratorState::Finished) return twin;
   const Code& code = decode(parts[kPartCode]->object.get());
+  int64_t& position = twin->as<VirtualValue>().position;
   if (state_of(twin) == GeneratorState::Suspended) {
-    twin->position = std::ranges::find(code.instructions, fixed_integer(heap, parts[kPartOffset]),
-                                       &Instruction::resume_offset) -
-                     code.instructions.begin();
+    position = std::ranges::find(code.instructions, fixed_integer(heap, parts[kPartOffset]),
+                                 &Instruction::resume_offset) -
+               code.instructions.begin();
   }
-  if (!code.is_supported() || twin->position == std::ssize(code.instructions)) return {};
-  twin->items[kFrameFunction] = parts[kPartFunction];
-  twin->items[kFrameCode] = parts[kPartCode];
-  twin->items[kFrameGlobals] = function_part(heap, parts[kPartFunction], kGlobals);
-  twin->items[kFrameHandled] = parts[kPartHandled];
-  twin->items.insert(twin->items.end(), parts.begin() + kPartSlots, parts.end());
+  if (!code.is_supported() || position == std::ssize(code.instructions)) return {};
+  twin->items()[kFrameFunction] = parts[kPartFunction];
+  twin->items()[kFrameCode] = parts[kPartCode];
+  twin->items()[kFrameGlobals] = function_part(heap, parts[kPartFunction], kGlobals);
+  twin->items()[kFrameHandled] = parts[kPartHandled];
+  twin->items().insert(twin->items().end(), parts.begin() + kPartSlots, parts.end());
   return twin;
 }
 
 }  // namespace
 
 Val Interpreter::state_of_generator(const Val& generator) {
-  if (generator->is_virtual()) return generator->kind == ObjectKind::Generator ? generator : Val();
+  if (generator->is_virtual())
+    return generator->is_virtual(ObjectKind::Generator) ? generator : Val();
   if (generator->type != &PyGen_Type) return {};
   heap.note_read(generator, kTwin);
   if (const Field* twin = generator->find_field(kTwin)) return twin->value;
   // Most generators from outside load data, for which one real call is best. Only fullgraph has no
   // such call to make.
   Val twin = needs_whole_graph() ? read_twin(heap, generator) : Val();
-  if (twin) generator->fields.push_back({kTwin, {}, twin});
+  if (twin) generator->keep_field({kTwin, {}, twin});
   return twin;
 }
 
@@ -86,13 +89,13 @@ bool Interpreter::wake(const Val& generator, const Val& otherwise) {
   if (state_of(state) == GeneratorState::Running)
     return !raise(PyExc_ValueError, "generator already executing");
   std::erase(open_generators_, generator);
-  Vals slots = state->items;
+  Vals slots = state->items();
   slots[kFrameGenerator] = generator;
   slots[kFrameDefault] = otherwise;
-  const auto position = static_cast<int32_t>(state->position);
+  const auto position = static_cast<int32_t>(state->as<VirtualValue>().position);
   // An effect may hold the twin, so that stays as it is.
   const Val running = generator == state ? state : heap.make(ObjectKind::Generator, &PyGen_Type);
-  running->items = header_of(slots);
+  running->items() = header_of(slots);
   set_state(running, GeneratorState::Running);
   if (generator != state) {
     for (const Val& slot : std::span(slots).subspan(kFrameHeader)) heap.let_go(slot);
@@ -131,8 +134,8 @@ void Interpreter::suspend_generator() {
   const Val owner = std::exchange(frame.slots[kFrameGenerator], {});
   frame.slots[kFrameDefault] = {};
   const Val generator = owner->is_virtual() ? owner : heap.make(ObjectKind::Generator, &PyGen_Type);
-  generator->items = std::move(frame.slots);
-  generator->position = frame.next_instruction;
+  generator->items() = std::move(frame.slots);
+  generator->as<VirtualValue>().position = frame.next_instruction;
   set_state(generator, GeneratorState::Suspended);
   if (owner->is_virtual()) {
     watch_generator(generator);

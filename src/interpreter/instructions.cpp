@@ -68,7 +68,7 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::Spread: {
       const Val tuple = pop();
       complete(heap, tuple);
-      stack.insert(stack.end(), tuple->items.rbegin(), tuple->items.rend());
+      stack.insert(stack.end(), tuple->items().rbegin(), tuple->items().rend());
       break;
     }
     case Op::Apply: call(object_of(Intrinsic(n)), pop(operands_of(Intrinsic(n)))); break;
@@ -120,7 +120,7 @@ void Interpreter::access_variable(const Instruction& instruction) {
     }
     return;
   } else if (op == Op::LoadLocal || op == Op::LoadCell) {
-    if (old->unread) old = frame.variable(index) = heap.input(old->in_register);
+    if (old->is_unread()) old = frame.variable(index) = heap.input(old->in_register);
     give(std::move(old));
     return;
   }
@@ -210,7 +210,7 @@ void Interpreter::set_function_part(int32_t flag) {
   constexpr FunctionPart kByBit[] = {kDefaults, kKeywordDefaults, kAnnotations, kClosure,
                                      kAnnotations};
   const Val function = pop();
-  function->items[kByBit[std::countr_zero(static_cast<uint32_t>(flag))]] = pop();
+  function->items()[kByBit[std::countr_zero(static_cast<uint32_t>(flag))]] = pop();
   give(function);
 }
 
@@ -228,7 +228,7 @@ void Interpreter::call_unpacked() {
   const Val positional = pop();
   complete(heap, positional);
   const Vals below = pop(2);
-  Call unpacked = {below[below[0] ? 0 : 1], positional->items};
+  Call unpacked = {below[below[0] ? 0 : 1], positional->items()};
   if (!keywords || add_keywords(heap, unpacked, keywords)) {
     call(std::move(unpacked));
   } else {

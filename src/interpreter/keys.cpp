@@ -8,13 +8,14 @@ namespace firesteel {
 namespace {
 
 Ref unique_token(const Val& value) {
-  if (!value->token) value->token = checked(PyObject_CallNoArgs(as_object(&PyBaseObject_Type)));
-  return value->token;
+  Ref& token = value->as<ObjectValue>().token;
+  if (!token) token = checked(PyObject_CallNoArgs(as_object(&PyBaseObject_Type)));
+  return token;
 }
 
 Key identity_key(Recording& recording, const Val& value) {
   recording.guard_apart(value);
-  return {value, unique_token(value), false, value->is_virtual() || value->produced};
+  return {value, unique_token(value), false, value->is_virtual() || value->is_produced()};
 }
 
 bool inherits(Recording& recording, const Val& value, PyObject* name, PyObject* method) {
@@ -35,9 +36,9 @@ std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
       tuple->type->tp_richcompare != PyTuple_Type.tp_richcompare)
     return std::nullopt;
   complete(recording, tuple);
-  Key key = {tuple, checked(PyTuple_New(std::ssize(tuple->items)))};
-  for (size_t i = 0; i < tuple->items.size(); ++i) {
-    std::optional<Key> part = key_of(recording, tuple->items[i]);
+  Key key = {tuple, checked(PyTuple_New(std::ssize(tuple->items())))};
+  for (size_t i = 0; i < tuple->items().size(); ++i) {
+    std::optional<Key> part = key_of(recording, tuple->items()[i]);
     if (!part) return std::nullopt;
     PyTuple_SET_ITEM(key.token.get(), i, part->token.release());
     key.constant &= part->constant;
@@ -48,7 +49,7 @@ std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
 
 // What id() gave: equal for one object, and for no other number that a program could hold.
 Key address_key(Recording& recording, const Val& address) {
-  const Val& object = address->items[1];
+  const Val& object = address->items()[1];
   const bool by_value =
       object->form == Form::Scalar || (object->form == Form::Tuple && !object->is_virtual());
   Key key = by_value ? Key{{}, checked(PyLong_FromVoidPtr(object->object.get())), false}

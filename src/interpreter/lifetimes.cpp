@@ -25,7 +25,7 @@ void Recording::let_go(PyObject* object, const std::function<int32_t()>& load) {
 }
 
 void Recording::let_go(const Val& value) {
-  if (value && !value->is_virtual() && !value->produced && value->form != Form::Scalar)
+  if (value && !value->is_virtual() && !value->is_produced() && value->form != Form::Scalar)
     let_go(value->object.get(), [&] { return register_of(value); });
 }
 
@@ -48,18 +48,19 @@ void Recording::bound_lingering_memory() {
 }
 
 void Interpreter::watch_lifetime(const Val& input) {
-  if (input->fixed || input->is_virtual() || input->is_watched) return;
+  auto* object = input->if_is<ObjectValue>();
+  if (object == nullptr || input->fixed || input->is_virtual() || object->is_watched) return;
   // Its register and its value hold one reference each.
   const bool is_ours_alone = Py_REFCNT(input->object.get()) == 2;
   const Remains remains = is_ours_alone ? remains_of(input->object.get()) : Remains();
-  input->is_watched = remains.is_noticed || has_finalizer(input->type);
-  if (input->is_watched) {
+  object->is_watched = remains.is_noticed || has_finalizer(input->type);
+  if (object->is_watched) {
     watched_.push_back(input);
     return;
   }
   if (remains.tensor_bytes > limits::kBytesLetGo / 32)
     heavy_.emplace_back(input, remains.tensor_bytes);
-  if (input->form != Form::Scalar && !input->unread) heap.guard(Check::Kind::DiesUnnoticed, input);
+  if (!input->is_unread()) heap.guard(Check::Kind::DiesUnnoticed, input);
 }
 
 // The largest is left out. It is mostly the start of a chain, which needs less memory when fused.

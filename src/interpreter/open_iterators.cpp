@@ -8,7 +8,7 @@ namespace {
 
 void forget_closed_iterators(Recording& recording) {
   std::erase_if(recording.open_iterators, [](const Val& iterator) {
-    return iterator->references == 1 || iterator->kind != ObjectKind::Iterator ||
+    return iterator->references == 1 || !iterator->is_virtual(ObjectKind::Iterator) ||
            !iterated_table(iterator);
   });
 }
@@ -16,7 +16,7 @@ void forget_closed_iterators(Recording& recording) {
 }  // namespace
 
 Val iterated_table(const Val& iterator) {
-  const Val& source = iterator->items[0];
+  const Val& source = iterator->items()[0];
   const bool is_table =
       source->form == Form::Dict || source->form == Form::Set || source->form == Form::Deque;
   return is_table ? source : viewed_dict(source);
@@ -35,7 +35,7 @@ void prepare_to_reshape(Recording& recording, const Val& container) {
     if (container->is_virtual()) recording.add_effect(Effect::Kind::Build, {container});
     throw NeedsCut();
   }
-  container->reshaped = true;
+  container->as<AggregateValue>().reshaped = true;
 }
 
 Vals shadow_iterators(Recording& recording, Serializer& serializer) {
@@ -51,22 +51,22 @@ Vals shadow_iterators(Recording& recording, Serializer& serializer) {
       serializer.operand(iterator);
       continue;
     }
-    const Val real = recording.make(ObjectKind::Iterator, iterator->type, iterator->items);
-    real->position = iterator->position;
+    const Val real = recording.make(ObjectKind::Iterator, iterator->type, iterator->items());
+    real->as<VirtualValue>().position = iterator->as<VirtualValue>().position;
     // The view stays virtual, and so says which dict this is.
-    if (const Val& view = iterator->items[0]; view != container)
-      real->items[0] = recording.make(ObjectKind::Made, view->type, view->items);
+    if (const Val& view = iterator->items()[0]; view != container)
+      real->items()[0] = recording.make(ObjectKind::Made, view->type, view->items());
     serializer.operand(real);
-    iterator->kind = ObjectKind::Shadow;
-    iterator->items.push_back(real);
+    iterator->as<VirtualValue>().kind = ObjectKind::Shadow;
+    iterator->items().push_back(real);
     shadowed.push_back(iterator);
   }
   return shadowed;
 }
 
 void drop_shadow(const Val& iterator) {
-  iterator->kind = ObjectKind::Iterator;
-  iterator->items.pop_back();
+  iterator->as<VirtualValue>().kind = ObjectKind::Iterator;
+  iterator->items().pop_back();
 }
 
 }  // namespace firesteel

@@ -6,7 +6,8 @@ namespace firesteel {
 
 bool are_identical(Recording& recording, const Val& a, const Val& b) {
   if (a == b) return true;
-  if (a->type != b->type || a->is_virtual() || b->is_virtual() || a->produced || b->produced)
+  if (a->type != b->type || a->is_virtual() || b->is_virtual() || a->is_produced() ||
+      b->is_produced())
     return false;
   if (a->fixed && b->fixed &&
       (a->form != Form::Scalar || (a->in_register < 0 && b->in_register < 0))) {

@@ -37,7 +37,8 @@ bool is_of_enum_module(PyObject* function) {
 Behaviour behaviour_of_instances(Recording& recording, PyTypeObject* type, bool is_enum) {
   // The class keeps the answer, so that each recording looks once.
   const Val owner = recording.constant(type);
-  if (owner->position != 0) return Behaviour(owner->position);
+  std::optional<Behaviour>& known = owner->as<ClassValue>().behaviour;
+  if (known) return *known;
   Behaviour found = Behaviour::Plain;
   for (PyObject* name : special_names()) {
     const Val method = recording.lookup(type, name);
@@ -47,7 +48,7 @@ Behaviour behaviour_of_instances(Recording& recording, PyTypeObject* type, bool 
     const bool prints = is_one_of(text_of(name), "__repr__ __str__ __format__");
     found = std::max(found, prints ? Behaviour::OwnText : Behaviour::Own);
   }
-  owner->position = static_cast<int64_t>(found);
+  known = found;
   return found;
 }
 

@@ -7,7 +7,7 @@
 namespace firesteel {
 
 // Whether a class or an enum member has code of the program's for printing, or for anything else.
-enum class Behaviour : uint8_t { Plain = 1, OwnText, Own };
+enum class Behaviour : uint8_t { Plain, OwnText, Own };
 // Of a fixed value. Guards the answer.
 Behaviour behaviour_of(Recording& recording, const Val& value);
 

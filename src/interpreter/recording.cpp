@@ -26,6 +26,21 @@ Form form_of(PyTypeObject* type) {
                                                                           : Form::Opaque;
 }
 
+Value* allocate_value(Form form, PyObject* object) {
+  switch (form) {
+    case Form::Scalar: return new ScalarValue();
+    case Form::Tensor: return new TensorValue();
+    case Form::Tuple:
+    case Form::List:
+    case Form::Deque:
+    case Form::Dict:
+    case Form::Set: return new ContainerValue();
+    case Form::Opaque: break;
+  }
+  if (PyType_Check(object)) return new ClassValue();
+  return new OpaqueValue();
+}
+
 // Whether a trace may keep the object alive and know it by its address.
 bool is_permanent(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
@@ -78,22 +93,24 @@ Recording::~Recording() {
   // Breaks the cycles, with no allocation. A value that is held stays in the list.
   for (Val value(all_values_.next == &all_values_ ? nullptr : all_values_.next); value;
        value = Val(value->next == &all_values_ ? nullptr : value->next)) {
-    value->items.clear();
-    value->fields.clear();
-    value->table.reset();
-    value->attributes = {};
+    value->clear();
   }
 }
 
-Val Recording::new_value(PyTypeObject* type, PyObject* object) {
-  Val value(new Value());
+Val Recording::enlist(Value* value, PyTypeObject* type, PyObject* object, Form form) {
   value->type = type;
   value->object = Ref::borrow(object);
-  value->form = object != nullptr && is_graph_tensor(object) ? Form::Tensor : form_of(type);
+  value->form = form;
   value->previous = &all_values_;
-  value->next = std::exchange(all_values_.next, value.get());
-  value->next->previous = value.get();
-  return value;
+  value->next = std::exchange(all_values_.next, value);
+  value->next->previous = value;
+  return Val(value);
+}
+
+Val Recording::new_value(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  const Form form = is_graph_tensor(object) ? Form::Tensor : form_of(type);
+  return enlist(allocate_value(form, object), type, object, form);
 }
 
 Val Recording::constant(PyObject* object) {
@@ -104,7 +121,7 @@ Val Recording::constant(PyObject* object) {
     if (!found->second->fixed) fix(found->second);
     return found->second;
   }
-  Val value = new_value(Py_TYPE(object), object);
+  Val value = new_value(object);
   value->fixed = true;
   value->weak = PyType_Check(object) && !is_immutable(as_type(object));
   value->route = route_of(object);
@@ -113,19 +130,21 @@ Val Recording::constant(PyObject* object) {
 }
 
 Val Recording::make(ObjectKind kind, PyTypeObject* type, Vals items) {
-  Val value = new_value(type, nullptr);
+  const Form form = form_of(type);
   // An address, which counts as an int, is no scalar: it has no value until its object is built.
-  if (value->form == Form::Scalar) value->form = Form::Opaque;
-  value->kind = kind;
-  value->items = std::move(items);
-  value->complete = true;
+  Val value = enlist(new VirtualValue(), type, nullptr, form == Form::Scalar ? Form::Opaque : form);
+  auto& made = value->as<VirtualValue>();
+  made.kind = kind;
+  made.items = std::move(items);
+  made.complete = true;
   return value;
 }
 
 Val Recording::produced(PyObject* tensor, bool flexible) {
-  Val value = new_value(Py_TYPE(tensor), tensor);
+  Val value = new_value(tensor);
   if (flexible) make_flexible(value);
-  value->produced = value->guarded = true;
+  auto& result = value->as<TensorValue>();
+  result.produced = result.has_guarded_layout = true;
   return value;
 }
 
@@ -161,7 +180,7 @@ void Recording::emit_for_object(Check::Kind strong, Check::Kind weak, int32_t su
 int32_t Recording::register_of(const Val& value) {
   if (value->in_register >= 0) return value->in_register;
   value->in_register = new_register(value->object.get());
-  if (value->produced) {
+  if (value->is_produced()) {
     graph_.add_output(value->object.get(), value->in_register);
   } else {
     emit_for_object(LoadConstant, LoadWeak, value->in_register, value);
@@ -177,10 +196,10 @@ Operand Recording::operand(const Val& value) {
 
 Val Recording::admit_scalar(int32_t in_register, uint64_t route) {
   PyObject* object = registers_[in_register].get();
-  Val value = new_value(Py_TYPE(object), object);
+  Val value = new_value(object);
   value->in_register = in_register;
   value->route = route;
-  value->varying = true;
+  value->as<ScalarValue>().varying = true;
   if (history_.varies(route, object)) {
     emit({TypeIs, in_register, -1, 0, as_object(value->type)});
   } else {
@@ -210,7 +229,7 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
     return value;
   }
   emit_for_object(TypeIs, TypeIsWeak, in_register, constant(Py_TYPE(object)));
-  Val value = new_value(Py_TYPE(object), object);
+  Val value = new_value(object);
   value->in_register = in_register;
   value->route = route;
   // Whether two tuples are one object matters only to `is`, which asks for itself.
@@ -229,9 +248,9 @@ Val Recording::input(int32_t index) { return admit(index, route_of_input(index))
 Val Recording::unread_class(int32_t index) {
   PyObject* object = registers_[index].get();
   if (!PyType_Check(object) || is_immutable(as_type(object))) return {};
-  Val value = new_value(Py_TYPE(object), object);
+  Val value = new_value(object);
   value->in_register = index;
-  value->unread = true;
+  value->as<ClassValue>().unread = true;
   return value;
 }
 
@@ -263,7 +282,7 @@ Val Recording::load_word(const Val& owner, int64_t offset) {
   Val value = trusted ? constant(object)
                       : load({LoadWord, register_of(owner), -1, static_cast<int32_t>(offset)},
                              object, combine_hashes(owner->route, offset));
-  owner->fields.push_back({offset, {}, value});
+  owner->keep_field({offset, {}, value});
   return value;
 }
 
@@ -278,19 +297,21 @@ Val Recording::load_item(const Val& sequence, int64_t index) {
   PyObject* item = PySequence_Fast_GET_ITEM(object, index < 0 ? index + size : index);
   if (trusted) return constant(item);
   const uint64_t route = combine_hashes(sequence->route, index);
-  if (sequence->flexible) history_.mark_varying(route);
+  if (sequence->is_flexible()) history_.mark_varying(route);
   Val value = load({LoadItem, register_of(sequence), -1, static_cast<int32_t>(index)}, item, route);
-  if (sequence->flexible && value->route == route) make_flexible(value);
+  if (sequence->is_flexible() && value->route == route) make_flexible(value);
   return value;
 }
 
 firesteel::Probe& Recording::probe_of(const Val& subject, Probe::Kind kind) {
   std::vector<firesteel::Probe>& probes = segment_->checks.probes;
-  if (subject->probe >= 0 && kind != Probe::Kind::Keys) return probes[subject->probe];
+  int32_t& known = kind == Probe::Kind::Attributes ? subject->as<ClassValue>().probe
+                                                   : subject->as<ContainerValue>().probe;
+  if (known >= 0 && kind != Probe::Kind::Keys) return probes[known];
   const auto index = static_cast<int32_t>(probes.size());
   emit({Check::Kind::Probe, register_of(subject), -1, index});
   firesteel::Probe& probe = probes.emplace_back(firesteel::Probe{kind});
-  if (kind != Probe::Kind::Keys) subject->probe = index;
+  if (kind != Probe::Kind::Keys) known = index;
   if (kind == Probe::Kind::Attributes) {
     const auto mro = tuple_items(as_type(subject->object.get())->tp_mro);
     probe.mro.assign(mro.begin(), mro.end());
@@ -338,7 +359,7 @@ Val Recording::lookup(PyTypeObject* type, PyObject* name) {
   hold(name);
   probe.entries.push_back({name, out});
   Val value = admit(out, combine_hashes(owner->route, PyObject_Hash(name)));
-  owner->fields.push_back({key, {}, value});
+  owner->keep_field({key, {}, value});
   return value;
 }
 
@@ -364,8 +385,7 @@ void Recording::guard(Check::Kind kind, const Val& subject, int64_t number, PyOb
 PyObject* Recording::fix(const Val& value) {
   if (!value->fixed) {
     value->fixed = true;
-    value->varying = false;
-    if (value->form == Form::Scalar) value->flexible = false;
+    if (auto* scalar = value->if_is<ScalarValue>()) scalar->varying = scalar->flexible = false;
     value->weak = value->form != Form::Scalar && value->type->tp_weaklistoffset != 0;
     emit_for_object(value->form == Form::Scalar ? Equals : Is, IsWeak, value->in_register, value);
   }
@@ -373,7 +393,7 @@ PyObject* Recording::fix(const Val& value) {
 }
 
 void Recording::guard_apart(const Val& value) {
-  if (value->is_virtual() || value->produced || PyType_Check(value->object.get())) return;
+  if (value->is_virtual() || value->is_produced() || PyType_Check(value->object.get())) return;
   if (apart_.insert(register_of(value)).second)
     segment_->checks.distinct.push_back(value->in_register);
 }
@@ -385,7 +405,7 @@ bool Recording::has_written(const Val& owner, uint64_t part) const {
 void Recording::note_write(const Val& owner, uint64_t part) {
   note_shared_write(owner, part);
   // The effect holds it, so that its death could not be seen in this segment.
-  must_end |= owner->is_watched && Py_REFCNT(owner->object.get()) == 2;
+  must_end |= owner->as<ObjectValue>().is_watched && Py_REFCNT(owner->object.get()) == 2;
   Vals& writers = writers_[combine_hashes(route_of(owner->type), part)];
   if (std::ranges::find(writers, owner) == writers.end()) writers.push_back(owner);
 }

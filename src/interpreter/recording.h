@@ -64,7 +64,7 @@ class Recording {
 
   // Guards.
   void guard(Check::Kind kind, const Val& subject, int64_t number = 0, PyObject* object = nullptr);
-  void guard_tensor(const Val& tensor);
+  void guard_tensor(const Val& value);
   // Takes the sizes in a value that has just been loaded, or the value itself, to be changing.
   void make_flexible(const Val& value);
   // Guards a scalar's value, or another object's identity, and gives the object.
@@ -134,7 +134,8 @@ class Recording {
   };
 
   Computed* place_for(const Call& call);
-  Val new_value(PyTypeObject* type, PyObject* object);
+  Val enlist(Value* value, PyTypeObject* type, PyObject* object, Form form);
+  Val new_value(PyObject* object);
   Val admit(int32_t in_register, uint64_t route);
   Val admit_scalar(int32_t in_register, uint64_t route);
   Val load(Check check, PyObject* object, uint64_t route);
@@ -151,7 +152,7 @@ class Recording {
   void let_go(PyObject* object, const std::function<int32_t()>& load);
   void bound_lingering_memory();
 
-  Value all_values_;
+  OpaqueValue all_values_;  // The head of their ring.
   Registers& registers_;
   ValueHistory& history_;
   SizeHistory& sizes_;

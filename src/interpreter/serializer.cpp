@@ -45,7 +45,7 @@ Operand Serializer::add_constant(Ref object) {
 }
 
 Operand Serializer::leaf_of_node_exit(const Val& value) {
-  if (value->produced) {
+  if (value->is_produced()) {
     recording_.graph().keep_for_exit(value->object.get());
     return Operand::in_register(node_exit_->kept.emplace_back(node_exit_->register_count++));
   }
@@ -63,25 +63,26 @@ Operand Serializer::leaf(const Val& value) {
       value->type == &PyLong_Type || value->type == &PyFloat_Type || value->type == &PyUnicode_Type;
   if (source.kind == Operand::Kind::Constant && !(scalars_are_inputs_ && can_vary))
     return add_constant(value->object);
-  if (value->varying) changing_inputs_.push_back(static_cast<int32_t>(carried_->size()));
-  if (value->flexible) flexible_inputs_.push_back(static_cast<int32_t>(carried_->size()));
+  if (value->is_varying()) changing_inputs_.push_back(static_cast<int32_t>(carried_->size()));
+  if (value->is_flexible()) flexible_inputs_.push_back(static_cast<int32_t>(carried_->size()));
   carried_->push_back(source);
   return Operand::in_register(static_cast<int32_t>(carried_->size() - 1));
 }
 
 void Serializer::describe(const Val& value, int32_t index) {
-  ObjectPlan plan = {.kind = value->kind,
-                     .type = enter(recording_.constant(value->type)),
-                     .attributes = enter(value->attributes),
-                     .position = value->position,
-                     .extent = value->extent};
-  if (value->kind == ObjectKind::Dict) {
+  const auto& object = value->as<VirtualValue>();
+  ObjectPlan plan = {.kind = object.kind,
+                     .type = enter(recording_.constant(object.type)),
+                     .attributes = enter(object.attributes),
+                     .position = object.position,
+                     .extent = object.extent};
+  if (object.kind == ObjectKind::Dict) {
     for (const Table::Entry& entry : entries_of(value))
       plan.items.insert(plan.items.end(), {enter(entry.key), enter(entry.value)});
   } else {
-    for (const Val& item : value->items) plan.items.push_back(enter(item));
+    for (const Val& item : object.items) plan.items.push_back(enter(item));
   }
-  for (const Field& field : value->fields) {
+  for (const Field& field : object.fields) {
     if (field.descriptor && field.value)
       plan.fields.insert(plan.fields.end(), {enter(field.descriptor), enter(field.value)});
   }
@@ -93,15 +94,17 @@ void Serializer::describe(const Val& value, int32_t index) {
 Restorer::Restorer(Recording& recording, const Blueprint& blueprint)
     : recording_(recording), blueprint_(blueprint) {
   for (const ObjectPlan& plan : blueprint.objects) {
-    const Val& object =
-        objects_.emplace_back(recording.make(plan.kind, as_type(value(plan.type)->object.get())));
-    object->position = plan.position;
-    object->extent = plan.extent;
+    auto& object =
+        objects_.emplace_back(recording.make(plan.kind, as_type(value(plan.type)->object.get())))
+            ->as<VirtualValue>();
+    object.position = plan.position;
+    object.extent = plan.extent;
   }
   for (size_t i = 0; i < objects_.size(); ++i) {
     const ObjectPlan& plan = blueprint.objects[i];
-    for (const Operand item : plan.items) objects_[i]->items.push_back(value(item));
-    objects_[i]->attributes = value(plan.attributes);
+    auto& object = objects_[i]->as<VirtualValue>();
+    for (const Operand item : plan.items) object.items.push_back(value(item));
+    object.attributes = value(plan.attributes);
     for (size_t j = 0; j < plan.fields.size(); j += 2)
       write_field(recording, objects_[i], value(plan.fields[j]), value(plan.fields[j + 1]));
   }

@@ -52,7 +52,7 @@ Shield::Kind kind_of_try(const Code& code, int32_t start) {
 
 // Null unless `method` is bound to an object.
 PyTypeObject* class_of_owner(const Val& method) {
-  if (method->is_virtual(ObjectKind::Method)) return method->items[1]->type;
+  if (method->is_virtual(ObjectKind::Method)) return method->items()[1]->type;
   const bool is_real = method->type == &PyMethod_Type;
   return is_real ? Py_TYPE(PyMethod_GET_SELF(method->object.get())) : nullptr;
 }

@@ -43,7 +43,7 @@ class ArgumentScan {
     } else if (value->is_sequence() && depth < kDeepest &&
                value->type->tp_iter == builtin_base(value->type)->tp_iter) {
       complete(heap_, value);
-      for (const Val& item : value->items) scan(item, depth + 1);
+      for (const Val& item : value->items()) scan(item, depth + 1);
     } else if (value->type == &PySlice_Type) {
       for (const Val& part : slice_parts(heap_, value)) scan(part, depth + 1);
     } else if (!is_enum_with_builtin_value(value) && !plainness_of(heap_, {&value, 1}).plain) {
@@ -54,9 +54,9 @@ class ArgumentScan {
   void scan_scalar(const Val& value, int depth) {
     PyObject* object = value->object.get();
     if (PyLong_Check(object) || PyFloat_Check(object)) {
-      numbers.push_back({object, value->varying ? value->in_register : -1, value->flexible,
-                         keyword_, position_, depth > 0});
-    } else if (value->varying && PyNumber_Check(object) != 0) {
+      numbers.push_back({object, value->is_varying() ? value->in_register : -1,
+                         value->is_flexible(), keyword_, position_, depth > 0});
+    } else if (value->is_varying() && PyNumber_Check(object) != 0) {
       verdict = std::max(verdict, Verdict::Direct);
     } else {
       heap_.fix(value);
@@ -108,7 +108,7 @@ bool Interpreter::call_tensor_op_directly(const Call& call) {
   if (scan.verdict == ArgumentScan::Verdict::Residual)
     return call_for_real(call, "unsupported_argument"_reason);
   const bool flexible =
-      std::ranges::any_of(scan.tensors, [](const Val& v) { return v->flexible; }) ||
+      std::ranges::any_of(scan.tensors, [](const Val& v) { return v->is_flexible(); }) ||
       std::ranges::any_of(scan.numbers, &GraphRecorder::Number::is_size);
   result_sizes_ = flexible ? ResultSizes::Vary : ResultSizes::MayVary;
   return call_directly(call);
@@ -119,10 +119,10 @@ GraphRecorder::Call Interpreter::call_on(const Vals& tensors, const Call& call,
   GraphRecorder::Call recorded = {call.callee->object.get(), arguments, call.keywords.get()};
   for (const Val& tensor : tensors) {
     heap.guard_tensor(tensor);
-    recorded.has_flexible_tensor |= tensor->flexible;
-    if (!tensor->produced)
+    recorded.has_flexible_tensor |= tensor->is_flexible();
+    if (!tensor->is_produced())
       recorded.tensors.push_back(
-          {tensor->object.get(), heap.register_of(tensor), tensor->flexible});
+          {tensor->object.get(), heap.register_of(tensor), tensor->is_flexible()});
   }
   locate_op(recorded);
   ++tensor_calls_;

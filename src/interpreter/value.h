@@ -1,15 +1,27 @@
 // What the interpreter knows of a Python object.
 //
-// A value is one of four things:
+// By where it comes from, a value is one of four things:
 //   fixed     a constant, or an object whose identity is guarded;
 //   external  an object that was there before the segment, held by a register;
 //   produced  a tensor that the segment's graph gives;
 //   virtual   an object that the segment made. It has no real object until it escapes.
 // Writes never touch a real object while a segment is being recorded. They go to the value, and
 // are applied at the segment's end by the same code that replays them.
+//
+// Each kind of value has a type, with what a recording can learn of that kind alone:
+//   ScalarValue             a number, a string, or another immutable leaf
+//   ObjectValue             whatever has an identity and parts:
+//     TensorValue
+//     ClassValue
+//     OpaqueValue           a function, a descriptor, an instance
+//     AggregateValue        whatever has contents:
+//       ContainerValue      a real tuple, list, deque, dict or set
+//       VirtualValue
+// Questions such as `is_varying` may be put to any value, and the answer is no for other kinds.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "trace/blueprint.h"
@@ -65,60 +77,169 @@ struct Field {
 };
 
 struct Value {
-  PyTypeObject* type = nullptr;
-  Ref object;
-  int32_t in_register = -1;
-  Form form = Form::Opaque;
-  ObjectKind kind = ObjectKind::Instance;  // Of a virtual value.
-  bool fixed = false;
-  bool weak = false;     // Fixed, but a trace must not keep it alive.
-  bool varying = false;  // A scalar of which only the type is guarded.
-  // A tensor whose sizes may change; a number that comes from such sizes; or a sequence of either.
-  bool flexible = false;
-  bool produced = false;
-  bool unread = false;      // A class in a variable, which is guarded only if the variable is read.
-  bool guarded = false;     // A tensor's layout, or a function's code.
-  bool complete = false;    // `items` or `table` has all the contents.
-  bool dirty = false;       // An external container with writes that have yet to be applied.
-  bool reshaped = false;    // Some of those add or remove a key.
-  bool is_watched = false;  // An input whose death would show.
-  DimSet changing_dims = 0;  // Of a flexible tensor.
-  int32_t probe = -1;
-  uint64_t route = 0;  // A hash of the loads that led here.
+  enum class Tag : uint8_t { Scalar, Tensor, Class, Opaque, Container, Virtual };
 
-  Vals items;
-  std::unique_ptr<Table> table;
-  Val attributes;
-  std::vector<Field> fields;
-  int64_t position = 0, extent = 0;
-  Ref token;  // Stands for it among keys that compare by identity.
+  PyTypeObject* type = nullptr;
+  Ref object;          // Null if it is virtual.
+  uint64_t route = 0;  // A hash of the loads that led here.
+  int32_t in_register = -1;
+  const Tag tag;
+  Form form = Form::Opaque;
+  bool fixed = false;
+  bool weak = false;  // Fixed, but a trace must not keep it alive.
 
   int32_t references = 0;
   Value *previous = this, *next = this;  // All values of a recording, to break their cycles.
 
-  Value() = default;
+  explicit Value(Tag tag) : tag(tag) {}
   Value(const Value&) = delete;
   Value& operator=(const Value&) = delete;
-  ~Value() { unlink(); }
+  virtual ~Value() { unlink(); }
 
   void unlink() {
     previous->next = next;
     next->previous = previous;
     previous = next = this;
   }
+  // Drops its references to other values, with no allocation.
+  virtual void clear() {}
 
-  [[nodiscard]] bool is_virtual() const { return !object; }
-  [[nodiscard]] bool is_virtual(ObjectKind wanted) const { return !object && kind == wanted; }
+  // Null if it is of another kind.
+  template <typename Kind>
+  Kind* if_is() {
+    return Kind::includes(tag) ? static_cast<Kind*>(this) : nullptr;
+  }
+  // To ask this of another kind is an internal error, after which CPython takes over.
+  template <typename Kind>
+  Kind& as() {
+    if (!Kind::includes(tag)) throw_wrong_kind();
+    return static_cast<Kind&>(*this);
+  }
+  Vals& items();  // Of an aggregate.
+
   [[nodiscard]] bool is(const void* constant) const { return fixed && object.get() == constant; }
   [[nodiscard]] bool is_sequence() const { return form == Form::Tuple || form == Form::List; }
-  [[nodiscard]] bool is_made_by(const void* callable) const {
-    return is_virtual(ObjectKind::Made) && items[0]->is(callable);
-  }
-  Field* find_field(intptr_t key) {
-    const auto found = std::ranges::find(fields, key, &Field::key);
-    return found == fields.end() ? nullptr : &*found;
-  }
+  [[nodiscard]] bool is_virtual() const { return tag == Tag::Virtual; }
+  bool is_virtual(ObjectKind wanted);
+  bool is_made_by(const void* callable);
+  bool is_varying();
+  bool is_flexible();
+  bool is_produced();
+  bool is_unread();
+  bool is_complete();
+  bool is_dirty();
+
+  // A scalar keeps no fields. They never change, so they can be loaded again.
+  Field* find_field(intptr_t key);
+  void keep_field(Field field);
+
+ private:
+  [[noreturn]] void throw_wrong_kind() const;
 };
+
+struct ScalarValue final : Value {
+  bool varying = false;   // Only its type is guarded.
+  bool flexible = false;  // It comes from sizes that change.
+
+  ScalarValue() : Value(Tag::Scalar) {}
+  static bool includes(Tag tag) { return tag == Tag::Scalar; }
+};
+
+struct ObjectValue : Value {
+  bool is_watched = false;  // An input whose death would show.
+  Val attributes;           // The `__dict__`.
+  std::vector<Field> fields;
+  Ref token;  // Stands for it among keys that compare by identity.
+
+  using Value::Value;
+  static bool includes(Tag tag) { return tag != Tag::Scalar; }
+  void clear() override;
+};
+
+struct TensorValue final : ObjectValue {
+  bool produced = false;
+  bool has_guarded_layout = false;
+  bool has_guarded_lack_of_dict = false;
+  bool flexible = false;  // Its sizes may change.
+  DimSet changing_dims = 0;
+
+  TensorValue() : ObjectValue(Tag::Tensor) {}
+  static bool includes(Tag tag) { return tag == Tag::Tensor; }
+};
+
+enum class Behaviour : uint8_t;
+
+struct ClassValue final : ObjectValue {
+  bool unread = false;  // It is in a variable, and is guarded only if the variable is read.
+  std::optional<Behaviour> behaviour;  // Of its instances, once that is guarded.
+  int32_t probe = -1;                  // Of its attributes.
+
+  ClassValue() : ObjectValue(Tag::Class) {}
+  static bool includes(Tag tag) { return tag == Tag::Class; }
+};
+
+struct OpaqueValue final : ObjectValue {
+  bool has_guarded_definition = false;  // A function's code, or a descriptor's C struct.
+
+  OpaqueValue() : ObjectValue(Tag::Opaque) {}
+  static bool includes(Tag tag) { return tag == Tag::Opaque; }
+};
+
+struct AggregateValue : ObjectValue {
+  Vals items;
+  std::unique_ptr<Table> table;
+  bool complete = false;  // `items` or `table` has all the contents.
+  bool reshaped = false;  // The segment has added or removed a key.
+
+  using ObjectValue::ObjectValue;
+  static bool includes(Tag tag) { return tag == Tag::Container || tag == Tag::Virtual; }
+  void clear() override;
+};
+
+struct ContainerValue final : AggregateValue {
+  bool dirty = false;     // It has writes that have yet to be applied.
+  bool flexible = false;  // A sequence of tensors or numbers that are.
+  int32_t probe = -1;     // Of a dict's values.
+
+  ContainerValue() : AggregateValue(Tag::Container) {}
+  static bool includes(Tag tag) { return tag == Tag::Container; }
+};
+
+// ObjectKind says what `items`, `position` and `extent` hold.
+struct VirtualValue final : AggregateValue {
+  ObjectKind kind = ObjectKind::Instance;
+  bool has_guarded_position = false;  // Of the real iterator behind a shadow.
+  int64_t position = 0, extent = 0;
+
+  VirtualValue() : AggregateValue(Tag::Virtual) {}
+  static bool includes(Tag tag) { return tag == Tag::Virtual; }
+};
+
+inline Vals& Value::items() { return as<AggregateValue>().items; }
+
+inline bool Value::is_virtual(ObjectKind wanted) {
+  return is_virtual() && as<VirtualValue>().kind == wanted;
+}
+
+inline bool Value::is_made_by(const void* callable) {
+  return is_virtual(ObjectKind::Made) && items()[0]->is(callable);
+}
+
+inline bool Value::is_varying() { return tag == Tag::Scalar && as<ScalarValue>().varying; }
+inline bool Value::is_produced() { return tag == Tag::Tensor && as<TensorValue>().produced; }
+inline bool Value::is_unread() { return tag == Tag::Class && as<ClassValue>().unread; }
+inline bool Value::is_dirty() { return tag == Tag::Container && as<ContainerValue>().dirty; }
+
+inline bool Value::is_complete() {
+  return AggregateValue::includes(tag) && as<AggregateValue>().complete;
+}
+
+inline Field* Value::find_field(intptr_t key) {
+  auto* owner = if_is<ObjectValue>();
+  if (owner == nullptr) return nullptr;
+  const auto found = std::ranges::find(owner->fields, key, &Field::key);
+  return found == owner->fields.end() ? nullptr : &*found;
+}
 
 void destroy(Value* value);
 

@@ -40,7 +40,7 @@ bool Interpreter::is_slow(PyObject* code) const {
 bool Interpreter::leaves_loop_to_cpython(const Val& container) {
   const auto frame = std::ranges::find(frames_.rbegin(), frames_.rend(), false, &Frame::hidden);
   if (trace_ == nullptr || trace_->fullgraph || frame == frames_.rend() ||
-      frame->code->is_generator || container->is_virtual() || container->complete ||
+      frame->code->is_generator || container->is_virtual() || container->is_complete() ||
       container->form == Form::Tuple || container->form == Form::Scalar)
     return false;
   PyObject* object = container->object.get();

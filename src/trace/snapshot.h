@@ -25,7 +25,7 @@ struct Snapshot {
   int32_t raises_at = -1;
   ResultSizes result_sizes = ResultSizes::Fixed;
   std::vector<int32_t> changing_inputs;  // Scalars that are known to vary.
-  std::vector<int32_t> flexible_inputs;  // As in Value::flexible.
+  std::vector<int32_t> flexible_inputs;  // As in Value::is_flexible.
 
   // Equal for snapshots that stand at the same instructions.
   [[nodiscard]] uint64_t position_hash() const;

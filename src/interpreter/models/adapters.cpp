@@ -13,7 +13,7 @@ bool make_adapter(Interpreter& vm, const Call& call) {
              call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
   if (call.keywords) parts.push_back(keywords_of(vm.heap, call));
   const Val adapter = vm.heap.make(ObjectKind::Made, as_class(call[0]), std::move(parts));
-  adapter->extent = call.keywords ? 1 : 0;
+  adapter->as<VirtualValue>().extent = call.keywords ? 1 : 0;
   return vm.give(adapter);
 }
 
@@ -36,7 +36,7 @@ bool is_virtual(Interpreter& vm, const Call& call) {
 }
 
 bool set_index(Interpreter& vm, const Call& call) {
-  if (call[0]->is_virtual()) call[0]->items[2] = call[1];
+  if (call[0]->is_virtual()) call[0]->items()[2] = call[1];
   return vm.give(vm.heap.none());
 }
 
@@ -44,7 +44,7 @@ bool set_index(Interpreter& vm, const Call& call) {
 
 bool advance_adapter(Interpreter& vm, const Val& adapter, const Val& otherwise) {
   Recording& heap = vm.heap;
-  const Vals& parts = adapter->items;
+  const Vals& parts = adapter->items();
   if (adapter->is_made_by(prelude<"going_on">()))
     return vm.call("builtins:next"_object, otherwise ? Vals{parts[1], otherwise} : Vals{parts[1]});
   const Val end = otherwise ? otherwise : heap.constant(FIRESTEEL_PRELUDE "RAISE"_object);
@@ -53,9 +53,10 @@ bool advance_adapter(Interpreter& vm, const Val& adapter, const Val& otherwise) 
   if (adapter->type == &PyEnum_Type)
     return vm.call(prelude<"next_enumerated">(), {adapter, parts[1], parts[2], end});
   if (adapter->type == &PyZip_Type) {
+    const bool is_strict = adapter->as<VirtualValue>().extent != 0;
     return vm.call(prelude<"next_zipped">(),
-                   {heap.tuple({parts.begin() + 1, parts.end() - adapter->extent}),
-                    heap.boolean(adapter->extent != 0), end});
+                   {heap.tuple({parts.begin() + 1, parts.end() - (is_strict ? 1 : 0)}),
+                    heap.boolean(is_strict), end});
   }
   if (adapter->type == &PyMap_Type)
     return vm.call(prelude<"next_mapped">(),

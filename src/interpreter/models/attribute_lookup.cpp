@@ -33,7 +33,7 @@ Access read_tensor_property(Recording& heap, const Val& descriptor, const Val& t
       if (text_of(PyDescr_NAME(getter)).ends_with("grad") &&
           getter != "torch:Tensor.retains_grad"_object)
         return found_or_direct(read_gradient(heap, tensor));
-      if (tensor->produced || heap.graph().has_irreversible_work()) return {Kind::Direct};
+      if (tensor->is_produced() || heap.graph().has_irreversible_work()) return {Kind::Direct};
       heap.guard_tensor(tensor);
       return found_or_direct(heap.load_through(descriptor, tensor));
     case CallKind::TensorOp: return {Kind::TensorOp};
@@ -116,8 +116,8 @@ Access module_attribute(Recording& heap, const Val& module, const Val& name) {
 
 Access super_attribute(Recording& heap, const Val& super, const Val& name) {
   if (!super->is_virtual() || text_of(name->object.get()) == "__class__") return {Kind::Direct};
-  const Val& self = super->items[2];
-  PyTypeObject* after = as_class(super->items[1]);
+  const Val& self = super->items()[2];
+  PyTypeObject* after = as_class(super->items()[1]);
   const bool of_class = as_class(self) != nullptr && PyType_IsSubtype(as_class(self), after) != 0;
   PyTypeObject* start = of_class ? as_class(self) : self->type;
   heap.is_subtype(start, &PyBaseObject_Type);

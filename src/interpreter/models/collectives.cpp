@@ -20,12 +20,12 @@ bool scan(Recording& heap, const Val& value, Vals& tensors, bool is_nested = fal
   }
   if (value->type == &PyList_Type || value->type == &PyTuple_Type) {
     return !is_nested && complete(heap, value) &&
-           std::ranges::all_of(value->items,
+           std::ranges::all_of(value->items(),
                                [&](const Val& item) { return scan(heap, item, tensors, true); });
   }
   const bool is_setting =
       value->form == Form::Scalar
-          ? !value->varying && !value->is(Py_Ellipsis)
+          ? !value->is_varying() && !value->is(Py_Ellipsis)
           : PyType_IsSubtype(value->type, as_type("torch.distributed:ProcessGroup"_object)) != 0 ||
                 as_object(value->type) == "torch.distributed:ReduceOp.RedOpType"_object;
   return is_setting && heap.fix(value) != nullptr;

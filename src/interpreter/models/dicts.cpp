@@ -11,14 +11,14 @@ namespace {
 
 // A key that changes would otherwise cost a recording for each of its values.
 bool is_changing_key_of_external(const Call& call) {
-  return call[1]->varying && !call[0]->is_virtual();
+  return call[1]->is_varying() && !call[0]->is_virtual();
 }
 
 // Empty if the key is not understood; null if it is absent.
 std::optional<Val> find(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
-  if (is_changing_key_of_external(call) && !call[0]->complete) {
-    if (call[0]->dirty) throw NeedsCut();
+  if (is_changing_key_of_external(call) && !call[0]->is_complete()) {
+    if (call[0]->is_dirty()) throw NeedsCut();
     heap.note_read(call[0], kWholeContainer);
     const Val found = heap.compute("builtins:dict.get"_object, {call[0], call[1], heap.missing()});
     if (found) return found == heap.missing() ? Val() : found;
@@ -140,11 +140,11 @@ bool merge_keywords(Interpreter& vm, const Call& call) {
 
 // The values, and last the tuple of their keys.
 bool keyed_dict(Interpreter& vm, const Call& call) {
-  const Vals& parts = call[0]->items;
+  const Vals& parts = call[0]->items();
   complete(vm.heap, parts.back());
   const Val dict = new_dict(vm.heap);
   for (size_t i = 0; i + 1 < parts.size(); ++i) {
-    const std::optional<Key> key = key_of(vm.heap, parts.back()->items[i]);
+    const std::optional<Key> key = key_of(vm.heap, parts.back()->items()[i]);
     if (!key) return false;
     set_entry(vm.heap, dict, *key, parts[i]);
   }
@@ -154,7 +154,7 @@ bool keyed_dict(Interpreter& vm, const Call& call) {
 bool clear(Interpreter& vm, const Call& call) {
   if (!call.takes(1) || !call[0]->is_virtual()) return false;
   prepare_to_reshape(vm.heap, call[0]);
-  call[0]->table.reset();
+  call[0]->as<VirtualValue>().table.reset();
   return vm.give(vm.heap.none());
 }
 
@@ -174,7 +174,7 @@ bool make_proxy(Interpreter& vm, const Call& call) {
 // Each method of a proxy is the same method of the mapping inside.
 bool through_proxy(Interpreter& vm, const Call& call) {
   const Val mapping =
-      call[0]->is_virtual() ? call[0]->items[1] : vm.heap.load_word(call[0], sizeof(PyObject));
+      call[0]->is_virtual() ? call[0]->items()[1] : vm.heap.load_word(call[0], sizeof(PyObject));
   const Val method = vm.heap.lookup(mapping->type, PyDescr_NAME(call.callee->object.get()));
   return method &&
          call_special(vm, method,

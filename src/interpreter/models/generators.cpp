@@ -24,26 +24,27 @@ bool if_ours(Interpreter& vm, const Call& call) {
 
 // The instruction after `yield from`'s yield jumps back to the one that sends.
 const Instruction* delegation(const Val& state) {
-  if (!state || GeneratorState(state->extent) != GeneratorState::Suspended) return nullptr;
+  if (!state || GeneratorState(state->as<VirtualValue>().extent) != GeneratorState::Suspended)
+    return nullptr;
   const std::vector<Instruction>& code =
-      decode(state->items[kFrameCode]->object.get()).instructions;
-  const Instruction& after = code[state->position];
+      decode(state->items()[kFrameCode]->object.get()).instructions;
+  const Instruction& after = code[state->as<VirtualValue>().position];
   const bool sends = after.op == Op::Jump && code[after.argument].op == Op::Apply &&
                      Intrinsic(code[after.argument].argument) == Intrinsic::Send;
-  return sends ? &code[state->position - 2] : nullptr;
+  return sends ? &code[state->as<VirtualValue>().position - 2] : nullptr;
 }
 
 bool delegate_of(Interpreter& vm, const Call& call) {
   const Val state = vm.state_of_generator(call[0]);
-  return vm.give(delegation(state) != nullptr ? state->items.back() : vm.heap.missing());
+  return vm.give(delegation(state) != nullptr ? state->items().back() : vm.heap.missing());
 }
 
 bool end_delegation(Interpreter& vm, const Call& call) {
   const Val state = vm.state_of_generator(call[0]);
   const Instruction* exit_jump = delegation(state);
   if (exit_jump == nullptr) return false;
-  state->items.pop_back();
-  state->position = exit_jump->argument;
+  state->items().pop_back();
+  state->as<VirtualValue>().position = exit_jump->argument;
   return vm.resume(call[0], call[1], {});
 }
 

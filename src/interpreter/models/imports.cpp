@@ -43,7 +43,7 @@ bool import_name(Interpreter& vm, const Call& call) {
       return static_cast<bool>(find_entry(heap, contents, name_key(heap, attribute)));
     };
     // Only a package may have to import what it lacks.
-    ready = std::ranges::all_of(call[1]->items,
+    ready = std::ranges::all_of(call[1]->items(),
                                 [&](const Val& wanted) { return has(heap.fix(wanted)); }) ||
             !has("__path__"_id);
   }

@@ -63,20 +63,20 @@ bool iterate(Interpreter& vm, const Call& call) {
 }
 
 // Null at the end.
-Val next_entry(Recording& heap, const Val& iterator, const Val& container) {
-  if (iterator->position >= fixed_length_of(heap, container)) return {};
-  const Val& source = iterator->items[0];
+Val next_entry(Recording& heap, VirtualValue& iterator, const Val& container) {
+  if (iterator.position >= fixed_length_of(heap, container)) return {};
+  const Val& source = iterator.items[0];
   if (container->form != Form::Dict) {
     // The order is worked out once.
-    if (!iterator->table) {
-      iterator->table = std::make_unique<Table>();
+    if (!iterator.table) {
+      iterator.table = std::make_unique<Table>();
       for (const Val& element : elements_of(heap, container))
-        iterator->table->entries.push_back({element});
+        iterator.table->entries.push_back({element});
     }
-    return iterator->table->entries[iterator->position].key;
+    return iterator.table->entries[iterator.position].key;
   }
-  const Table::Entry& entry =
-      container->table->entries[container->table->order[iterator->position]];
+  const Table& table = *container->as<AggregateValue>().table;
+  const Table::Entry& entry = table.entries[table.order[iterator.position]];
   if (PyType_IsSubtype(source->type, &PyDictItems_Type) != 0)
     return heap.tuple({entry.key, entry.value});
   return PyType_IsSubtype(source->type, &PyDictValues_Type) != 0 ? entry.value : entry.key;
@@ -84,30 +84,32 @@ Val next_entry(Recording& heap, const Val& iterator, const Val& container) {
 
 // What a real iterator has left are the last of its container's entries. So they can be loaded from
 // the container, and the iterator advanced among the effects.
-bool advance_shadow(Interpreter& vm, const Val& shadow, const Val& otherwise) {
+bool advance_shadow(Interpreter& vm, const Val& value, const Val& otherwise) {
   Recording& heap = vm.heap;
-  const Val real = shadow->items[1], container = iterated_table(shadow);
+  auto& shadow = value->as<VirtualValue>();
+  const Val real = shadow.items[1], container = iterated_table(value);
   const auto for_real = [&] {
     return vm.call_directly({heap.constant("builtins:next"_object), {real, otherwise}});
   };
-  if (!container || container->reshaped || !complete(heap, container)) return for_real();
+  if (!container || container->as<AggregateValue>().reshaped || !complete(heap, container))
+    return for_real();
   // The real iterator says once in each segment where it stands.
-  if (!std::exchange(shadow->guarded, true)) {
+  if (!std::exchange(shadow.has_guarded_position, true)) {
     const Val left = heap.compute(count_remaining_function(), {real});
-    shadow->guarded = static_cast<bool>(left);
+    shadow.has_guarded_position = static_cast<bool>(left);
     if (!left) return for_real();
-    shadow->position = fixed_length_of(heap, container) - PyLong_AsLongLong(heap.fix(left));
+    shadow.position = fixed_length_of(heap, container) - PyLong_AsLongLong(heap.fix(left));
   }
   const Val item = next_entry(heap, shadow, container);
   heap.add_effect(Effect::Kind::Call, {heap.constant("builtins:next"_object), real, heap.none()});
-  ++shadow->position;
+  ++shadow.position;
   return vm.give(item ? item : otherwise);
 }
 
 // One whose iterator has the same class.
 Val empty_like(Recording& heap, const Val& source) {
   if (const Val dict = viewed_dict(source))
-    return heap.make(ObjectKind::Made, source->type, {source->items[0], empty_like(heap, dict)});
+    return heap.make(ObjectKind::Made, source->type, {source->items()[0], empty_like(heap, dict)});
   PyTypeObject* type = builtin_base(source->type);
   if (source->form == Form::Dict) return new_dict(heap, type);
   if (source->form == Form::Deque) return heap.make(ObjectKind::Made, type, {heap.constant(type)});
@@ -116,42 +118,44 @@ Val empty_like(Recording& heap, const Val& source) {
   return source->form == Form::List ? heap.list({}) : heap.tuple({});
 }
 
-bool advance_iterator(Interpreter& vm, const Val& iterator, const Val& otherwise) {
+bool advance_iterator(Interpreter& vm, const Val& value, const Val& otherwise) {
   Recording& heap = vm.heap;
-  const Val source = iterator->items[0];
-  const bool backwards = iterator->kind == ObjectKind::Reversed;
+  auto& iterator = value->as<VirtualValue>();
+  const Val source = iterator.items[0];
+  const bool backwards = iterator.kind == ObjectKind::Reversed;
   Val item;
   if (source->is_sequence()) {
-    if (iterator->position >= 0) item = item_at(heap, source, iterator->position);
+    if (iterator.position >= 0) item = item_at(heap, source, iterator.position);
   } else if (source->form == Form::Scalar) {
     heap.fix(source);
-    item = fold(heap, "operator:getitem"_object, {source, heap.integer(iterator->position)});
+    item = fold(heap, "operator:getitem"_object, {source, heap.integer(iterator.position)});
   } else {
-    const Val container = iterated_table(iterator);
+    const Val container = iterated_table(value);
     if (!container || !complete(heap, container)) return false;
     item = next_entry(heap, iterator, container);
   }
   if (item) {
-    iterator->position += backwards ? -1 : 1;
+    iterator.position += backwards ? -1 : 1;
     return vm.give(std::move(item));
   }
   // An iterator that has ended lets go of its source, and stays ended.
-  iterator->items = {empty_like(heap, source)};
-  iterator->table.reset();
-  iterator->position = backwards ? -1 : 0;
+  iterator.items = {empty_like(heap, source)};
+  iterator.table.reset();
+  iterator.position = backwards ? -1 : 0;
   return vm.give(otherwise);
 }
 
 bool advance_count(Interpreter& vm, const Val& count, const Val& otherwise) {
-  const Val current = count->items[0];
-  const bool upwards = PyObject_RichCompareBool(vm.heap.fix(count->items[2]), Py_False, Py_GT) == 1;
+  const Val current = count->items()[0];
+  const bool upwards =
+      PyObject_RichCompareBool(vm.heap.fix(count->items()[2]), Py_False, Py_GT) == 1;
   const bool goes_on = fold(vm.heap, upwards ? "operator:lt"_object : "operator:gt"_object,
-                            {current, count->items[1]})
+                            {current, count->items()[1]})
                            ->is(Py_True);
-  if (Segment& segment = vm.heap.segment(); count->items[1]->varying)
+  if (Segment& segment = vm.heap.segment(); count->items()[1]->is_varying())
     segment.notes.range_tests.push_back(segment.checks.steps.back().subject);
   if (!goes_on) return vm.give(otherwise);
-  count->items[0] = fold(vm.heap, "operator:add"_object, {current, count->items[2]});
+  count->items()[0] = fold(vm.heap, "operator:add"_object, {current, count->items()[2]});
   return vm.give(current);
 }
 
@@ -177,8 +181,8 @@ bool next(Interpreter& vm, const Call& call) {
   if (iterator->is_virtual(ObjectKind::Made)) return advance_adapter(vm, iterator, otherwise);
   if (iterator->is_virtual()) {
     if (!otherwise) return in_prelude<"next_or_stop">(vm, call);
-    if (iterator->kind == ObjectKind::Count) return advance_count(vm, iterator, otherwise);
-    if (iterator->kind == ObjectKind::Shadow) return advance_shadow(vm, iterator, otherwise);
+    if (iterator->is_virtual(ObjectKind::Count)) return advance_count(vm, iterator, otherwise);
+    if (iterator->is_virtual(ObjectKind::Shadow)) return advance_shadow(vm, iterator, otherwise);
     if (advance_iterator(vm, iterator, otherwise)) return true;
   }
   return only_reads_a_container(iterator->type) && vm.call_directly(call);
@@ -195,7 +199,7 @@ bool reverse(Interpreter& vm, const Call& call) {
     const Val iterator =
         vm.heap.make(ObjectKind::Reversed,
                      source->form == Form::List ? &PyListRevIter_Type : &PyReversed_Type, {source});
-    iterator->position = length - 1;
+    iterator->as<VirtualValue>().position = length - 1;
     return vm.give(iterator);
   }
   const Val method = vm.heap.lookup(source->type, "__reversed__"_id);
@@ -223,17 +227,18 @@ bool is_plain(Interpreter& vm, const Call& call) {
 
 bool compares_in_c(const Val& key) {
   return key->form == Form::Tensor || key->form == Form::Scalar ||
-         (key->type == &PyTuple_Type && key->complete &&
-          std::ranges::all_of(key->items, compares_in_c));
+         (key->type == &PyTuple_Type && key->is_complete() &&
+          std::ranges::all_of(key->items(), compares_in_c));
 }
 
 // sort_by_keys(items, keys). Each comparison of tensors would be a branch, and each order a path.
 bool sort_by_keys(Interpreter& vm, const Call& call) {
   constexpr size_t kMostToInterpret = 48;
-  const Vals& keys = call[1]->items;
+  const Vals& keys = call[1]->items();
   if (plainness_of(vm.heap, {&call[1], 1}).plain) return false;
   const Call real = {vm.heap.constant(prelude<"sort_natively">()), call.arguments};
-  if (!call[1]->complete || std::ranges::all_of(keys, compares_in_c)) return vm.call_directly(real);
+  if (!call[1]->is_complete() || std::ranges::all_of(keys, compares_in_c))
+    return vm.call_directly(real);
   return keys.size() > kMostToInterpret && !vm.needs_whole_graph() && vm.call_residual(real);
 }
 

@@ -26,7 +26,7 @@ bool make_partial(Interpreter& vm, const Call& call) {
                call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
   parts.push_back(keywords_of(vm.heap, call));
   const Val partial = vm.heap.make(ObjectKind::Made, as_class(call.callee), std::move(parts));
-  partial->extent = 1;
+  partial->as<VirtualValue>().extent = 1;
   return vm.give(partial);
 }
 
@@ -36,13 +36,13 @@ bool call_partial(Interpreter& vm, const Call& call) {
   Call inner;
   Val keywords;
   if (partial->is_virtual()) {
-    inner = {partial->items[1], {partial->items.begin() + 2, partial->items.end() - 1}};
-    keywords = partial->items.back();
+    inner = {partial->items()[1], {partial->items().begin() + 2, partial->items().end() - 1}};
+    keywords = partial->items().back();
   } else {
     const Val bound = read_field(heap, partial, "functools:partial.args"_object);
     complete(heap, bound);
-    if (has_placeholder(bound->items)) return false;
-    inner = {read_field(heap, partial, "functools:partial.func"_object), bound->items};
+    if (has_placeholder(bound->items())) return false;
+    inner = {read_field(heap, partial, "functools:partial.func"_object), bound->items()};
     keywords = read_field(heap, partial, "functools:partial.keywords"_object);
   }
   inner.arguments.insert(inner.arguments.end(), call.arguments.begin() + 1,
@@ -58,7 +58,7 @@ bool call_cached(Interpreter& vm, const Call& call) {
     // The cache is asked again on every replay, so a key may vary.
     const Plainness parts =
         argument->form == Form::Tuple ? plainness_of(heap, {&argument, 1}) : Plainness();
-    if (argument->varying || (parts.plain && parts.varying && !parts.holds_mutable)) continue;
+    if (argument->is_varying() || (parts.plain && parts.varying && !parts.holds_mutable)) continue;
     const std::optional<Key> key = key_of(heap, argument);
     if (!key || key->fresh) return false;
   }
@@ -82,7 +82,7 @@ Val context_value(Recording& heap, const Val& variable) {
   heap.note_read(variable, kContextValue);
   if (const Field* known = variable->find_field(kContextValue)) return known->value;
   const Val value = heap.compute("contextvars:ContextVar.get"_object, {variable, heap.missing()});
-  variable->fields.push_back({kContextValue, {}, value});
+  variable->keep_field({kContextValue, {}, value});
   return value;
 }
 
@@ -104,7 +104,7 @@ bool set_context(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   const Val token =
       vm.heap.make(ObjectKind::Made, &PyContextToken_Type, {call.callee, call[0], call[1]});
-  token->fields.push_back({kContextValue, {}, context_value(vm.heap, call[0])});
+  token->keep_field({kContextValue, {}, context_value(vm.heap, call[0])});
   set_context_value(vm.heap, call[0], call[1]);
   vm.heap.add_effect(Effect::Kind::Build, {token});
   return vm.give(token);
@@ -112,9 +112,10 @@ bool set_context(Interpreter& vm, const Call& call) {
 
 bool reset_context(Interpreter& vm, const Call& call) {
   if (!call.takes(2) || call[1]->type != &PyContextToken_Type || !call[1]->is_virtual() ||
-      call[1]->items[1] != call[0] || call[1]->fields.empty())
+      call[1]->items()[1] != call[0] || call[1]->as<VirtualValue>().fields.empty())
     return false;
-  set_context_value(vm.heap, call[0], std::exchange(call[1]->fields, {})[0].value);
+  set_context_value(vm.heap, call[0],
+                    std::exchange(call[1]->as<VirtualValue>().fields, {})[0].value);
   vm.heap.add_effect(Effect::Kind::Call, {call.callee, call[0], call[1]});
   return vm.give(vm.heap.none());
 }
@@ -142,7 +143,7 @@ bool call_getter(Interpreter& vm, const Call& call) {
   const Val& getter = call[0];
   const Val keys =
       getter->is_virtual()
-          ? heap.tuple({getter->items.begin() + 1, getter->items.end()})
+          ? heap.tuple({getter->items().begin() + 1, getter->items().end()})
           : item_at(heap, heap.compute(find_in_type(getter->type, "__reduce__"_id), {getter}), 1);
   return vm.call(prelude<Name>(), {keys, call[1]});
 }

@@ -18,7 +18,7 @@ bool wraps_python(PyObject* ufunc) {
 bool is_numeric(const Val& value) {
   if (value->form == Form::Scalar) return PyNumber_Check(value->object.get()) != 0;
   // Of bulk data few items are loaded, if any.
-  return value->is_sequence() && std::ranges::all_of(value->items, [](const Val& item) {
+  return value->is_sequence() && std::ranges::all_of(value->items(), [](const Val& item) {
            return !item || is_numeric(item);
          });
 }

@@ -51,7 +51,7 @@ bool allocate(Interpreter& vm, const Call& call) {
   if (*kind == ObjectKind::Tuple) {
     if (!call.takes(1, 2)) return false;
     if (call.takes(2) && call[1]->type != &PyTuple_Type) return in_prelude<"new_tuple">(vm, call);
-    if (call.takes(2) && complete(heap, call[1])) items = call[1]->items;
+    if (call.takes(2) && complete(heap, call[1])) items = call[1]->items();
   } else if (PyExceptionClass_Check(as_object(type))) {
     items.assign(call.arguments.begin() + 1,
                  call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
@@ -93,7 +93,7 @@ bool initialize_object(Interpreter& vm, const Call& call) {
 
 bool initialize_exception(Interpreter& vm, const Call& call) {
   if (!call[0]->is_virtual() || call.keywords) return vm.call_directly(call);
-  call[0]->items.assign(call.arguments.begin() + 1, call.arguments.end());
+  call[0]->items().assign(call.arguments.begin() + 1, call.arguments.end());
   return vm.give(vm.heap.none());
 }
 
@@ -179,7 +179,7 @@ bool build_class(Interpreter& vm, const Call& call) {
            text_of(vm.heap.fix(module)).starts_with("torch.");
   };
   return call.takes(2, SIZE_MAX) && call[0]->is_virtual(ObjectKind::Function) &&
-         !is_users(call[0]->items[kCode]->object.get()) &&
+         !is_users(call[0]->items()[kCode]->object.get()) &&
          std::ranges::all_of(std::span(call.arguments).subspan(2), is_theirs) &&
          vm.call_directly(call);
 }
@@ -221,7 +221,7 @@ bool reduce(Interpreter& vm, const Call& call) {
 
 bool exception_matches(Interpreter& vm, const Call& call) {
   const Vals classes =
-      call[1]->form == Form::Tuple && complete(vm.heap, call[1]) ? call[1]->items : Vals{call[1]};
+      call[1]->form == Form::Tuple && complete(vm.heap, call[1]) ? call[1]->items() : Vals{call[1]};
   bool matches = false;
   for (const Val& candidate : classes) {
     if (as_class(candidate) == nullptr || !PyExceptionClass_Check(candidate->object.get())) {

@@ -147,7 +147,8 @@ bool compare(Interpreter& vm, const Call& call, PyObject* name, PyObject* reflec
   Recording& heap = vm.heap;
   const bool is_equality = symbol == "==" || symbol == "!=";
   if (is_equality && a->is_made_by("builtins:id"_object) && b->is_made_by("builtins:id"_object)) {
-    return vm.give(heap.boolean(are_identical(heap, a->items[1], b->items[1]) == (symbol == "==")));
+    return vm.give(
+        heap.boolean(are_identical(heap, a->items()[1], b->items()[1]) == (symbol == "==")));
   }
   // Comparing a container with None need not load it.
   if (a->form == b->form && a->form != Form::Tensor && try_fold(vm, call)) return true;

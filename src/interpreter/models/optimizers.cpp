@@ -13,12 +13,12 @@ intptr_t gradient_key() { return reinterpret_cast<intptr_t>("torch:Tensor.grad"_
 bool read_number(Interpreter& vm, const Call& call) {
   Recording& heap = vm.heap;
   const Val& tensor = call[0];
-  if (!call.takes(1) || tensor->form != Form::Tensor || tensor->produced ||
+  if (!call.takes(1) || tensor->form != Form::Tensor || tensor->is_produced() ||
       heap.segment().checks.modes.intercepted_by != nullptr) {
     return false;
   }
   heap.guard_tensor(tensor);
-  if (tensor->flexible) return false;
+  if (tensor->is_flexible()) return false;
   const auto increment =
       heap.graph().increment_of({tensor->object.get(), heap.register_of(tensor)});
   if (!increment) return false;
@@ -34,7 +34,7 @@ bool read_number(Interpreter& vm, const Call& call) {
 }  // namespace
 
 Val read_gradient(Recording& heap, const Val& tensor) {
-  if (tensor->produced) return {};
+  if (tensor->is_produced()) return {};
   heap.note_read(tensor, gradient_key());
   if (const Field* cleared = tensor->find_field(gradient_key())) return cleared->value;
   // For a tensor with a history the read warns, and a write may have given it one.
@@ -44,12 +44,12 @@ Val read_gradient(Recording& heap, const Val& tensor) {
 }
 
 bool clear_gradient(Recording& heap, const Val& tensor) {
-  if (tensor->form != Form::Tensor || tensor->produced ||
+  if (tensor->form != Form::Tensor || tensor->is_produced() ||
       heap.segment().checks.modes.intercepted_by != nullptr) {
     return false;
   }
   heap.note_write(tensor, gradient_key());
-  tensor->fields.push_back({gradient_key(), {}, heap.none()});
+  tensor->keep_field({gradient_key(), {}, heap.none()});
   heap.add_effect(Effect::Kind::SetField,
                   {heap.constant("torch:Tensor.grad"_object), tensor, heap.none()});
   heap.frees_gradients = true;

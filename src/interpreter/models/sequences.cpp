@@ -26,7 +26,7 @@ class Rearrangement {
   Ref stand_ins(const Val& sequence) {
     complete(heap_, sequence);
     std::vector<Ref> items;
-    for (const Val& item : sequence->items) items.push_back(stand_in(item));
+    for (const Val& item : sequence->items()) items.push_back(stand_in(item));
     Ref tuple = make_tuple(&PyTuple_Type, std::move(items));
     return sequence->form == Form::Tuple ? tuple : checked(PySequence_List(tuple.get()));
   }
@@ -63,7 +63,7 @@ class Rearrangement {
 bool rearrange(Interpreter& vm, const Call& call, std::string_view roles, bool mutates) {
   if (!call.takes(1, roles.size() + 1)) return vm.call_directly(call);
   // Whatever an external list holds, a real call serves all its lengths.
-  if (mutates && !call[0]->complete) return vm.call_directly(call);
+  if (mutates && !call[0]->is_complete()) return vm.call_directly(call);
   Rearrangement stand(vm.heap);
   std::vector<Ref> arguments = {stand.stand_ins(call[0])};
   for (size_t i = 1; i < call.arguments.size(); ++i) {
@@ -105,16 +105,17 @@ bool get_item(Interpreter& vm, const Call& call) {
   // A deque is otherwise loaded whole for one item.
   if ((index->type == &PySlice_Type || sequence->form == Form::Deque) &&
       is_bulk(vm.heap, sequence)) {
-    if (sequence->dirty) throw NeedsCut();
+    if (sequence->is_dirty()) throw NeedsCut();
     vm.heap.note_read(sequence, kWholeContainer);
     const Val part = plainness_of(vm.heap, {&index, 1}).plain ? vm.heap.compute(call) : Val();
     return part ? vm.give(part) : vm.call_on_bulk(call);
   }
-  if (index->varying && !sequence->is_virtual() && !sequence->dirty && !sequence->complete) {
+  if (index->is_varying() && !sequence->is_virtual() && !sequence->is_dirty() &&
+      !sequence->is_complete()) {
     vm.heap.note_read(sequence, kWholeContainer);
     if (Val item = vm.heap.compute(call)) return vm.give(std::move(item));
   }
-  if (index->varying && sequence->form == Form::Tuple && try_fold(vm, call)) return true;
+  if (index->is_varying() && sequence->form == Form::Tuple && try_fold(vm, call)) return true;
   if (const std::optional<int64_t> position = fixed_integer(vm.heap, index)) {
     Val item = item_at(vm.heap, sequence, *position);
     return item ? vm.give(std::move(item)) : vm.call_directly(call);
@@ -134,8 +135,9 @@ bool set_item(Interpreter& vm, const Call& call) {
   if (!call.takes(3)) return false;
   if (call[1]->type == &PySlice_Type)
     return call[2]->is_sequence() ? mutates<"ps">(vm, call) : in_prelude<"assign_slice">(vm, call);
-  const std::optional<int64_t> index =
-      call[1]->varying && !call[0]->is_virtual() ? std::nullopt : fixed_integer(vm.heap, call[1]);
+  const std::optional<int64_t> index = call[1]->is_varying() && !call[0]->is_virtual()
+                                           ? std::nullopt
+                                           : fixed_integer(vm.heap, call[1]);
   // What follows reads the list for the write's sake, and is no read of the program's.
   vm.heap.place = 0;
   if (!index || !complete(vm.heap, call[0]) || !item_at(vm.heap, call[0], *index))
@@ -156,15 +158,15 @@ bool extend(Interpreter& vm, const Call& call) {
   if (is_bulk(vm.heap, call[1])) return vm.call_on_bulk(call);
   if (!iterates_plainly(vm.heap, call[1])) return in_prelude<"extend_list">(vm, call);
   complete(vm.heap, call[1]);
-  for (const Val& item : Vals(call[1]->items)) append_item(vm.heap, call[0], item);
+  for (const Val& item : Vals(call[1]->items())) append_item(vm.heap, call[0], item);
   return vm.give(vm.heap.none());
 }
 
 bool pop(Interpreter& vm, const Call& call) {
-  if (!call.takes(1) || !call[0]->is_virtual() || call[0]->items.empty())
+  if (!call.takes(1) || !call[0]->is_virtual() || call[0]->items().empty())
     return mutates<"p">(vm, call);
-  Val last = std::move(call[0]->items.back());
-  call[0]->items.pop_back();
+  Val last = std::move(call[0]->items().back());
+  call[0]->items().pop_back();
   return vm.give(std::move(last));
 }
 
@@ -177,7 +179,7 @@ bool make_sequence(Interpreter& vm, const Call& call) {
     if (!iterates_plainly(vm.heap, call[0]))
       return Tuple ? in_prelude<"tuple_of">(vm, call) : in_prelude<"list_of">(vm, call);
     complete(vm.heap, call[0]);
-    items = call[0]->items;
+    items = call[0]->items();
   }
   return vm.give(Tuple ? vm.heap.tuple(std::move(items)) : vm.heap.list(std::move(items)));
 }
@@ -192,9 +194,9 @@ bool make_slice(Interpreter& vm, const Call& call) {
 bool unpack(Interpreter& vm, const Call& call) {
   const Val& source = call[0];
   if (!iterates_plainly(vm.heap, source) || !complete(vm.heap, source) ||
-      std::ssize(source->items) != fixed_integer(vm.heap, call[1]))
+      std::ssize(source->items()) != fixed_integer(vm.heap, call[1]))
     return false;
-  return vm.give(vm.heap.tuple(source->items));
+  return vm.give(vm.heap.tuple(source->items()));
 }
 
 bool star_arguments(Interpreter& vm, const Call& call) {
@@ -217,7 +219,7 @@ bool compare_sequences(Interpreter& vm, const Call& call) {
 
 // The items of a tuple or a list, whatever its class overrides.
 bool raw_items(Interpreter& vm, const Call& call) {
-  return complete(vm.heap, call[0]) && vm.give(vm.heap.tuple(call[0]->items));
+  return complete(vm.heap, call[0]) && vm.give(vm.heap.tuple(call[0]->items()));
 }
 
 }  // namespace

@@ -12,9 +12,9 @@ bool unknown_element(Interpreter& vm, const Call& call) {
 
 bool contains(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
-  if (call[1]->varying) {
+  if (call[1]->is_varying()) {
     if (call[0]->is_virtual() || call[0]->fixed) return try_fold(vm, call);
-    if (call[0]->dirty) throw NeedsCut();
+    if (call[0]->is_dirty()) throw NeedsCut();
     vm.heap.note_read(call[0], kWholeContainer);
     if (Val answer = vm.heap.compute(call)) return vm.give(std::move(answer));
   }
@@ -25,7 +25,7 @@ bool contains(Interpreter& vm, const Call& call) {
 
 template <bool Member>
 bool change(Interpreter& vm, const Call& call) {
-  if (!call.takes(2) || (call[1]->varying && !call[0]->is_virtual())) return false;
+  if (!call.takes(2) || (call[1]->is_varying() && !call[0]->is_virtual())) return false;
   const std::optional<Key> key = key_of(vm.heap, call[1]);
   if (!key) return unknown_element(vm, call);
   set_membership(vm.heap, call[0], *key, Member);

@@ -46,17 +46,17 @@ bool follows_sizes(std::string_view name) {
 
 // The checks can ask a tensor for more than its sizes only once it exists.
 void require_real(const Call& call) {
-  if (std::ranges::any_of(call.arguments, [](const Val& v) { return v->produced; }))
+  if (std::ranges::any_of(call.arguments, [](const Val& v) { return v->is_produced(); }))
     throw NeedsCut();
 }
 
 bool involves_changing_sizes(Recording& heap, const Val& value) {
   if (value->form == Form::Tensor) heap.guard_tensor(value);
-  if (value->flexible) return true;
+  if (value->is_flexible()) return true;
   const bool is_slice = value->type == &PySlice_Type;
   if (!is_slice && value->type != &PyTuple_Type) return false;
   if (!is_slice) complete(heap, value);
-  return std::ranges::any_of(is_slice ? slice_parts(heap, value) : value->items,
+  return std::ranges::any_of(is_slice ? slice_parts(heap, value) : value->items(),
                              [&](const Val& part) { return involves_changing_sizes(heap, part); });
 }
 
@@ -114,7 +114,7 @@ Val read_layout(Recording& heap, const Val& descriptor, const Val& tensor) {
   heap.guard_tensor(tensor);
   PyObject* getter = descriptor->object.get();
   if (const std::string_view name = text_of(PyDescr_NAME(getter));
-      tensor->flexible && follows_sizes(name)) {
+      tensor->is_flexible() && follows_sizes(name)) {
     const Call call = {descriptor, {tensor}};
     if (Val size = changing_size(heap, name, call)) return size;
     require_real(call);
@@ -131,9 +131,9 @@ bool query_layout(Interpreter& vm, const Call& call) {
   const std::string qualified = name_of(call.callee->object.get());
   const std::string name = qualified.substr(qualified.rfind('.') + 1);
   if (follows_sizes(name) && std::ranges::any_of(call.arguments, [](const Val& v) {
-        return v->flexible && v->form == Form::Tensor;
+        return v->is_flexible() && v->form == Form::Tensor;
       })) {
-    if (Val size = call[0]->flexible ? changing_size(heap, name, call) : Val())
+    if (Val size = call[0]->is_flexible() ? changing_size(heap, name, call) : Val())
       return vm.give(std::move(size));
     require_real(call);
     const Val result = heap.compute(call, /*route=*/0, /*varying=*/true);

@@ -37,7 +37,7 @@ bool has_torch_function(Interpreter& vm, const Call& call) {
 
 bool any_has_torch_function(Interpreter& vm, const Call& call) {
   return call.takes(1) && call[0]->is_sequence() && complete(vm.heap, call[0]) &&
-         answer_torch_function(vm, call[0]->items);
+         answer_torch_function(vm, call[0]->items());
 }
 
 Val own_attribute(Recording& heap, const Val& owner, PyObject* name) {
@@ -135,8 +135,9 @@ bool skip_dynamo_patch(Interpreter& vm, const Call& call, PyObject* code) {
 
 bool query_tensor(Interpreter& vm, const Call& call) {
   if (!guard_arguments(vm.heap, call)) return vm.call_tensor_op(call);
-  const Val result =
-      call[0]->produced || vm.heap.graph().has_irreversible_work() ? Val() : vm.heap.compute(call);
+  const Val result = call[0]->is_produced() || vm.heap.graph().has_irreversible_work()
+                         ? Val()
+                         : vm.heap.compute(call);
   return result ? vm.give(result) : vm.call_directly(call);
 }
 
