@@ -60,7 +60,7 @@ if(FIRESTEEL_TESTS)
 endif()
 
 # The rooms that know Python. Only a few of their files see torch's headers.
-sources_of(python_sources python bytecode policy bridge trace recorder interpreter interpreter/models report replay bindings)
+sources_of(python_sources python bytecode policy bridge trace recorder interpreter interpreter/substitutes report replay bindings)
 sources_of(bridge_sources bridge recorder)
 foreach(name trace/plan_cache trace/program trace/size_history report/export_program)
   list(APPEND bridge_sources ${PROJECT_SOURCE_DIR}/src/${name}.cpp)

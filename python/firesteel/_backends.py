@@ -60,8 +60,8 @@ class _Converter:
 
     def add(self, node: Node) -> None:
         packet = getattr(torch.ops.aten, node.op.removeprefix("aten::"))
-        target = getattr(packet, node.overload or "default")
-        schema = target._schema
+        op = getattr(packet, node.overload or "default")
+        schema = op._schema
         positional, keywords = [], {}
         for declared, argument in zip(schema.arguments, node.arguments, strict=True):
             if not declared.kwarg_only:
@@ -71,8 +71,8 @@ class _Converter:
             # Only some ops take a number for a tensor. The others have an overload for it.
             if isinstance(argument, int | float | complex) and str(declared.type) == "Tensor":
                 takes_it = torch._C._should_allow_numbers_as_tensors(packet.__name__)
-                target = target if takes_it else packet
-        call = self.graph.call_function(target, tuple(positional), keywords)
+                op = op if takes_it else packet
+        call = self.graph.call_function(op, tuple(positional), keywords)
         is_single = len(schema.returns) == 1 and str(schema.returns[0].type) == "Tensor"
         for position, result in enumerate(node.results):
             if result is not None:

@@ -51,7 +51,7 @@ def _would_notice_a_subclass(kind: type) -> bool:
 def _compile_call(kind: Any, options: Options) -> None:
     own = vars(kind).get("__call__")
     if isinstance(own, _native.Compiled):
-        own = own._target
+        own = own._original_callable
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if own is None:

@@ -11,7 +11,7 @@ from firesteel._module import compile_module
 from firesteel._options import Options, expect, settle
 from firesteel._stand_in_class import class_behind
 
-Target = TypeVar("Target", bound=Callable[..., Any])
+Original = TypeVar("Original", bound=Callable[..., Any])
 
 # Each is told of every callable that `compile` makes.
 watchers: list[Callable[[Any], None]] = []
@@ -28,13 +28,13 @@ class Keywords(TypedDict, total=False):
 
 
 @overload
-def compile(fn_or_module: Target, **keywords: Unpack[Keywords]) -> Target: ...
+def compile(fn_or_module: Original, **keywords: Unpack[Keywords]) -> Original: ...
 
 
 @overload
 def compile(
     fn_or_module: None = None, **keywords: Unpack[Keywords]
-) -> Callable[[Target], Target]: ...
+) -> Callable[[Original], Original]: ...
 
 
 def compile(
@@ -86,13 +86,13 @@ def compile(
     return compiled
 
 
-def compile_with(target: Callable[..., Any], options: Options) -> Any:
+def compile_with(original: Callable[..., Any], options: Options) -> Any:
     _settings.apply()
-    if isinstance(target, nn.Module):
-        return compile_module(target, options)
-    if isinstance(target, type):
-        return compile_class(class_behind(target), options)
-    return compile_function(target, options)
+    if isinstance(original, nn.Module):
+        return compile_module(original, options)
+    if isinstance(original, type):
+        return compile_class(class_behind(original), options)
+    return compile_function(original, options)
 
 
 _pickling.restore_with(compile)

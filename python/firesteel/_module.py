@@ -103,7 +103,7 @@ class _Overrides:
 
 def _original(compiled: Any) -> Any:
     try:
-        return _read(compiled, "_compiled_call")._target
+        return _read(compiled, "_compiled_call")._original_callable
     except AttributeError:
         # The program has made it with `object.__new__`, as some ways of copying do.
         original: Any = object.__new__(class_behind(type(compiled)))
@@ -231,14 +231,14 @@ def _module_of(call: _native.Compiled) -> Any:
 
 
 def class_changed(call: _native.Compiled) -> None:
-    """The extension says so when the target of `call` has changed its class while it ran."""
+    """The extension says so when the original of `call` has changed its class while it ran."""
     if (compiled := _module_of(call)) is not None:
         _follow(compiled)
 
 
 def call_to_trace(call: _native.Compiled) -> Any:
     """What the extension runs under fx and jit, which know a module by its place in the parent."""
-    compiled, method = _module_of(call), type(call._target).__call__
+    compiled, method = _module_of(call), type(call._original_callable).__call__
     if compiled is None or not isinstance(method, types.FunctionType):
-        return call._target
+        return call._original_callable
     return types.MethodType(method, compiled)

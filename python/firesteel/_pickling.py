@@ -36,7 +36,7 @@ def is_found_by_name(compiled: Any) -> bool:
 def reduce_function(compiled: Any) -> Any:
     if is_found_by_name(compiled):
         return compiled.__qualname__
-    return reduce(compiled._target, compiled._options)
+    return reduce(compiled._original_callable, compiled._options)
 
 
 def _replaced(parts: tuple[Any, ...], old: type, new: type) -> tuple[Any, ...]:

@@ -26,9 +26,9 @@ def is_guarded_by_dynamo() -> bool:
 
 def function_behind(compiled: _native.Compiled) -> Any:
     """The function or method whose `__code__`, `__globals__` and so on `compiled` has."""
-    target = compiled._target
+    function = compiled._original_callable
     # Dynamo's guards can read defaults and cells only from a true function, so it gets one that
     # has neither.
-    if isinstance(target, types.FunctionType | types.MethodType) and not _is_read_by_dynamo():
-        return target
-    return types.FunctionType(_pass_on.__code__, {"original": target, "__builtins__": {}})
+    if isinstance(function, types.FunctionType | types.MethodType) and not _is_read_by_dynamo():
+        return function
+    return types.FunctionType(_pass_on.__code__, {"original": function, "__builtins__": {}})

@@ -12,7 +12,7 @@ namespace {
 struct Compiled {
   PyObject header;
   vectorcallfunc entry;
-  PyObject* target;
+  PyObject* original;
   PyObject* options;
   PyObject* attributes;
   PyObject* weak_references;
@@ -44,8 +44,8 @@ bool is_under_fx() {
 }
 
 // What another tracer is to run in place of compiled code. Null if there is no tracer.
-Ref original_for_tracer(PyObject* object) {
-  if (is_under_dynamo()) return Ref::borrow(self_of(object)->target);
+Ref callable_for_tracer(PyObject* object) {
+  if (is_under_dynamo()) return Ref::borrow(self_of(object)->original);
   if (is_under_fx() || c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer))
     return construct("firesteel._module:call_to_trace"_object, object);
   return {};
@@ -53,14 +53,15 @@ Ref original_for_tracer(PyObject* object) {
 
 Ref serve(PyObject* object, PyObject* const* arguments, size_t positional, PyObject* keywords) {
   Compiled* self = self_of(object);
-  if (const Ref original = original_for_tracer(object)) {
-    self->function->count_fallback(self->target, Stop("called_under_tracer"_reason));
-    return checked(call_python(original.get(), arguments, positional, keywords).release());
+  if (const Ref traced = callable_for_tracer(object)) {
+    self->function->count_fallback(self->original, Stop("called_under_tracer"_reason));
+    return checked(call_python(traced.get(), arguments, positional, keywords).release());
   }
-  const PyTypeObject* before = Py_TYPE(self->target);
-  Ref result = self->function->call(self->target, arguments, positional, keywords);
+  const PyTypeObject* before = Py_TYPE(self->original);
+  Ref result = self->function->call(self->original, arguments, positional, keywords);
   // As a lazy module's does in its first call.
-  if (Py_TYPE(self->target) != before) construct("firesteel._module:class_changed"_object, object);
+  if (Py_TYPE(self->original) != before)
+    construct("firesteel._module:class_changed"_object, object);
   return result;
 }
 
@@ -86,14 +87,14 @@ Options options_from(PyObject* options) {
 }
 
 PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
-  PyObject* target = nullptr;
+  PyObject* original = nullptr;
   PyObject* options = nullptr;
-  if (PyArg_ParseTuple(arguments, "OO", &target, &options) == 0) return nullptr;
+  if (PyArg_ParseTuple(arguments, "OO", &original, &options) == 0) return nullptr;
   return at_boundary([&] {
     auto function = std::make_unique<CompiledFunction>(options_from(options));
     Ref object = checked(type->tp_alloc(type, 0));
     self_of(object.get())->entry = call;
-    self_of(object.get())->target = Py_NewRef(target);
+    self_of(object.get())->original = Py_NewRef(original);
     self_of(object.get())->options = Py_NewRef(options);
     self_of(object.get())->function = function.release();
     return object;
@@ -102,7 +103,7 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/
 
 int traverse(PyObject* object, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(object));
-  Py_VISIT(self_of(object)->target);
+  Py_VISIT(self_of(object)->original);
   Py_VISIT(self_of(object)->options);
   Py_VISIT(self_of(object)->attributes);
   return self_of(object)->function == nullptr ? 0 : self_of(object)->function->traverse(visit, arg);
@@ -119,14 +120,14 @@ void destroy(PyObject* object) {
   PyObject_GC_UnTrack(object);
   PyObject_ClearWeakRefs(object);
   clear(object);
-  Py_CLEAR(self_of(object)->target);
+  Py_CLEAR(self_of(object)->original);
   Py_CLEAR(self_of(object)->options);
   delete self_of(object)->function;
   Py_TYPE(object)->tp_free(object);
 }
 
 PyObject* represent(PyObject* object) {
-  return PyUnicode_FromFormat("<compiled %R>", self_of(object)->target);
+  return PyUnicode_FromFormat("<compiled %R>", self_of(object)->original);
 }
 
 PyObject* reduce(PyObject* object, PyObject* /*unused*/) {
@@ -143,7 +144,7 @@ PyObject* get_function_part(PyObject* object, void* name) {
 }
 
 int set_function_part(PyObject* object, PyObject* value, void* name) {
-  return PyObject_SetAttrString(self_of(object)->target, static_cast<const char*>(name), value);
+  return PyObject_SetAttrString(self_of(object)->original, static_cast<const char*>(name), value);
 }
 
 PyGetSetDef function_part(const char* name) {
@@ -153,7 +154,7 @@ PyGetSetDef function_part(const char* name) {
 // Only a Python function binds. Any other callable that is a class's attribute is left as it is.
 PyObject* bind(PyObject* object, PyObject* instance, PyObject* /*type*/) {
   const bool binds =
-      instance != nullptr && instance != Py_None && PyFunction_Check(self_of(object)->target);
+      instance != nullptr && instance != Py_None && PyFunction_Check(self_of(object)->original);
   return binds ? PyMethod_New(object, instance) : Py_NewRef(object);
 }
 
@@ -161,7 +162,7 @@ PyObject* bind(PyObject* object, PyObject* instance, PyObject* /*type*/) {
 
 Ref make_compiled_type() {
   static PyMemberDef members[] = {
-      {"_target", T_OBJECT_EX, offsetof(Compiled, target), READONLY},
+      {"_original_callable", T_OBJECT_EX, offsetof(Compiled, original), READONLY},
       {"_options", T_OBJECT_EX, offsetof(Compiled, options), READONLY},
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Compiled, entry), READONLY},
       {"__dictoffset__", T_PYSSIZET, offsetof(Compiled, attributes), READONLY},

@@ -4,7 +4,7 @@
 
 namespace firesteel {
 
-// Makes the class `Compiled(target, options)`, which calls and binds like a function.
+// Makes the class `Compiled(original, options)`, which calls and binds like a function.
 Ref make_compiled_type();
 
 // Throws a TypeError for any other object.

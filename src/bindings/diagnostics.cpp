@@ -3,7 +3,7 @@
 #include "bindings/compiled_type.h"
 #include "bindings/diagnostics.h"
 #include "graph/faults.h"
-#include "interpreter/models/models.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 #include "python/building.h"
 #include "runtime/failing_allocator.h"
@@ -63,8 +63,9 @@ PyObject* tables(PyObject* /*module*/, PyObject* /*unused*/) {
       return dict_of("name", row.name, "kind", name_of(row.kind), "message", row.message, "hint",
                      row.hint);
     };
-    return dict_of("pure", list_of(pure_builtins()), "models", list_of(model_table().keys()),
-                   "reasons", list_of(reasons::kTable, export_row));
+    return dict_of("pure", list_of(pure_builtins()), "substitutes",
+                   list_of(substitute_table().keys()), "reasons",
+                   list_of(reasons::kTable, export_row));
   });
 }
 

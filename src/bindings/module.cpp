@@ -30,7 +30,7 @@ PyObject* describe(PyObject* /*module*/, PyObject* compiled) {
 PyObject* export_trace(PyObject* /*module*/, PyObject* compiled) {
   return at_boundary([&] {
     CompiledFunction& function = function_of(compiled);
-    return function.export_for(checked(PyObject_GetAttr(compiled, "_target"_id)).get());
+    return function.export_for(checked(PyObject_GetAttr(compiled, "_original_callable"_id)).get());
   });
 }
 
@@ -45,9 +45,9 @@ PyObject* reset(PyObject* /*module*/, PyObject* /*unused*/) {
 }
 
 template <CallKind Kind>
-PyObject* mark(PyObject* /*module*/, PyObject* target) {
+PyObject* mark(PyObject* /*module*/, PyObject* marked) {
   return at_boundary([&] {
-    set_mark(target, Kind);
+    set_mark(marked, Kind);
     return Ref::borrow(Py_None);
   });
 }

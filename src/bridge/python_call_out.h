@@ -11,7 +11,7 @@ namespace firesteel {
 // An error that the interpreter would not meet again if it did the work itself.
 struct CallOutFailed : python_error {};
 
-// Takes Python's error along, in the form that torch's autograd passes on.
+// Takes Python's error along, as the exception that torch's autograd passes on.
 template <typename Error>
 [[noreturn]] void throw_from_call_out() {
   Error error;

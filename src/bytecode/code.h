@@ -86,11 +86,11 @@ enum class Op : uint8_t {
 #define FIRESTEEL_PRELUDE "firesteel._prelude:"
 
 enum class Intrinsic : uint8_t {
-#define FIRESTEEL_PLAIN(name, ...) name,
+#define FIRESTEEL_AS_NAMED(name, ...) name,
 #define FIRESTEEL_IN_PLACE(name, ...) name##InPlace,
-  FIRESTEEL_INTRINSICS(FIRESTEEL_PLAIN) FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_PLAIN)
-      FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_IN_PLACE) FIRESTEEL_COMPARISONS(FIRESTEEL_PLAIN)
-#undef FIRESTEEL_PLAIN
+  FIRESTEEL_INTRINSICS(FIRESTEEL_AS_NAMED) FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_AS_NAMED)
+      FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_IN_PLACE) FIRESTEEL_COMPARISONS(FIRESTEEL_AS_NAMED)
+#undef FIRESTEEL_AS_NAMED
 #undef FIRESTEEL_IN_PLACE
 };
 
@@ -108,7 +108,7 @@ struct Instruction {
 };
 
 struct Handler {
-  int32_t target;
+  int32_t start;
   int32_t stack_depth;
   bool pushes_offset;
 };

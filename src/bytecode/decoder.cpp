@@ -96,7 +96,7 @@ void Decoder::read_lines() {
   }
 }
 
-// The table is a run of (start, length, target, depth and flag), in 6-bit digits.
+// The table is a run of (start, length, handler, depth and flag), in 6-bit digits.
 void Decoder::read_handlers(const std::vector<int32_t>& position_of) {
   const std::span<const uint8_t> table = bytes_of(source_->co_exceptiontable);
   size_t cursor = 0;
@@ -108,14 +108,14 @@ void Decoder::read_handlers(const std::vector<int32_t>& position_of) {
     return value;
   };
   while (cursor < table.size()) {
-    const int32_t start = number(), end = start + number(), target = number(), depth = number();
+    const int32_t start = number(), end = start + number(), handler = number(), depth = number();
     // The interpreter does that itself, as it leaves the frame.
-    if (converts_stop_iteration(target)) continue;
+    if (converts_stop_iteration(handler)) continue;
     for (int32_t i = position_of[start];
          i < std::ssize(code_.instructions) && code_.instructions[i].offset < end; ++i) {
       code_.instructions[i].handler = static_cast<int32_t>(code_.handlers.size());
     }
-    code_.handlers.push_back({position_of[target], depth >> 1, (depth & 1) != 0});
+    code_.handlers.push_back({position_of[handler], depth >> 1, (depth & 1) != 0});
   }
 }
 

@@ -49,7 +49,7 @@ Ref make_generator(PyObject* code, PyObject* globals, PyObject* name, PyObject* 
 void fill_generator(PyObject* generator, GeneratorState state, int32_t resume_offset,
                     std::span<const Ref> slots, PyObject* handled);
 
-// Python functions, for use as steps of a trace.
+// Python functions, for a trace to call.
 PyObject* make_traceback_function();  // (next entry or None, code, globals, offset)
 PyObject* run_frame_function();       // (activation)
 // (generator, missing) gives a tuple by GeneratorPart, with `missing` for null. Raises if it runs.

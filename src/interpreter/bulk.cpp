@@ -54,7 +54,7 @@ bool is_bulk(Recording& recording, const Val& value) {
   PyObject* object = container->object.get();
   constexpr Py_ssize_t kLongestShape = 8;
   return count_scalars(object) > limits::kElementsToGuard ||
-         ((container->form != Form::Tuple || PyObject_Size(object) > kLongestShape) &&
+         ((container->category != Category::Tuple || PyObject_Size(object) > kLongestShape) &&
           recording.count_lengths(container, PyObject_Size(object)) > limits::kLengthsToGuard);
 }
 

@@ -35,7 +35,7 @@ std::string name_of_callee(const Val& callee) {
 // Null unless the callee is a built-in, and its first argument tells more than its name does.
 const PyTypeObject* class_of_subject(const Call& call) {
   const bool has_subject =
-      is_builtin(call.callee) && call.positional() > 0 && call[0]->form != Form::Scalar;
+      is_builtin(call.callee) && call.positional() > 0 && call[0]->category != Category::Scalar;
   return has_subject ? call[0]->type : nullptr;
 }
 

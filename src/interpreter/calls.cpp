@@ -7,8 +7,8 @@
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
 #include "interpreter/interpreter.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/marks.h"
 #include "trace/limits.h"
 
@@ -23,21 +23,21 @@ bool can_run_code(const Val& argument) {
 }
 
 // Turns a bound method into its function with one more argument.
-bool unbind(Recording& heap, Call& call) {
+bool unbind(Recording& recording, Call& call) {
   const Val& callee = call.callee;
   Val function, self;
   if (callee->is_virtual(ObjectKind::Method)) {
     function = callee->items()[0];
     self = callee->items()[1];
   } else if (callee->type == &PyMethod_Type) {
-    function = heap.load_word(callee, offsetof(PyMethodObject, im_func));
-    self = heap.load_word(callee, offsetof(PyMethodObject, im_self));
+    function = recording.load_word(callee, offsetof(PyMethodObject, im_func));
+    self = recording.load_word(callee, offsetof(PyMethodObject, im_self));
   } else if (!callee->fixed && callee->object && PyCFunction_Check(callee->object.get())) {
     constexpr int64_t kDefinition = offsetof(PyCFunctionObject, m_ml);
-    heap.guard(Check::Kind::WordIs, callee, kDefinition,
-               word_at(callee->object.get(), kDefinition));
-    function = heap.constant(descriptor_of_bound_builtin(callee->object.get()));
-    self = heap.load_word(callee, offsetof(PyCFunctionObject, m_self));
+    recording.guard(Check::Kind::WordIs, callee, kDefinition,
+                    word_at(callee->object.get(), kDefinition));
+    function = recording.constant(descriptor_of_bound_builtin(callee->object.get()));
+    self = recording.load_word(callee, offsetof(PyCFunctionObject, m_self));
   } else {
     return false;
   }
@@ -52,7 +52,7 @@ bool Interpreter::call(Call call) {
   // Objects that pass a call on to each other without end. CPython has the error for that.
   constexpr size_t kMostNested = 64;
   if (++nested_calls_ > kMostNested) return call_for_real(call, "nested_too_deeply"_reason);
-  while (unbind(heap, call)) {
+  while (unbind(recording, call)) {
   }
   if (is_builtin(call.callee) && !identity_decides(call.callee->object.get()))
     return call_builtin(call);
@@ -64,7 +64,7 @@ bool Interpreter::call(Call call) {
 std::optional<bool> Interpreter::call_marked(const Call& call) {
   const Val& callee = call.callee;
   if (callee->is_produced()) return std::nullopt;
-  if (callee->object && identity_decides(callee->object.get())) heap.fix(callee);
+  if (callee->object && identity_decides(callee->object.get())) recording.fix(callee);
   const std::optional<CallKind> mark = find_mark(callee->object.get(), callee->type);
   if (!mark) return std::nullopt;
   switch (*mark) {
@@ -77,9 +77,10 @@ std::optional<bool> Interpreter::call_marked(const Call& call) {
 
 bool Interpreter::call_function(const Call& call) {
   const Val& function = call.callee;
-  const Val code = function_part(heap, function, kCode);
+  const Val code = function_part(recording, function, kCode);
   PyObject* globals = real_globals(function);
-  if (const Model model = find_model(code->object.get()); model != nullptr && model(*this, call))
+  if (const Substitute substitute = find_substitute(code->object.get());
+      substitute != nullptr && substitute(*this, call))
     return true;
   // CPython has the words for arguments that do not fit.
   if (is_prelude(globals)) return enter(call, code) || call_directly(call);
@@ -104,26 +105,26 @@ bool Interpreter::call_function(const Call& call) {
 }
 
 bool Interpreter::forward(PyObject* function, const Call& call) {
-  return enter({heap.constant(function), call.arguments, call.keywords},
-               heap.constant(PyFunction_GET_CODE(function)));
+  return enter({recording.constant(function), call.arguments, call.keywords},
+               recording.constant(PyFunction_GET_CODE(function)));
 }
 
 bool Interpreter::enter(const Call& call, const Val& code_object) {
   const Code& code = decode(code_object->object.get());
   Vals slots(kFrameHeader + code.variables.size());
-  if (!bind_arguments(heap, call, code, std::span(slots).subspan(kFrameHeader))) return false;
+  if (!bind_arguments(recording, call, code, std::span(slots).subspan(kFrameHeader))) return false;
   slots[kFrameFunction] = call.callee;
   slots[kFrameCode] = code_object;
   if (!code.is_generator) {
     push_frame(std::move(slots), 0);
     return true;
   }
-  slots[kFrameGlobals] = function_part(heap, call.callee, kGlobals);
-  slots[kFrameName] = read_field(heap, call.callee, FIRESTEEL_PRELUDE "FUNCTION_NAME"_object);
+  slots[kFrameGlobals] = function_part(recording, call.callee, kGlobals);
+  slots[kFrameName] = read_field(recording, call.callee, FIRESTEEL_PRELUDE "FUNCTION_NAME"_object);
   slots[kFrameQualifiedName] =
-      read_field(heap, call.callee, FIRESTEEL_PRELUDE "FUNCTION_QUALIFIED_NAME"_object);
-  for (const FrameSlot name : {kFrameName, kFrameQualifiedName}) heap.fix(slots[name]);
-  const Val generator = heap.make(ObjectKind::Generator, &PyGen_Type, std::move(slots));
+      read_field(recording, call.callee, FIRESTEEL_PRELUDE "FUNCTION_QUALIFIED_NAME"_object);
+  for (const FrameSlot name : {kFrameName, kFrameQualifiedName}) recording.fix(slots[name]);
+  const Val generator = recording.make(ObjectKind::Generator, &PyGen_Type, std::move(slots));
   generator->as<VirtualValue>().extent = static_cast<int64_t>(GeneratorState::Created);
   return give(generator);
 }
@@ -139,9 +140,11 @@ bool Interpreter::call_builtin(const Call& call) {
     if (!fits) return call_directly(call);
   }
   if (reads_whole_containers(callee) && std::ranges::none_of(call.arguments, can_run_code) &&
-      std::ranges::any_of(call.arguments, [&](const Val& v) { return is_bulk(heap, v); }))
+      std::ranges::any_of(call.arguments, [&](const Val& v) { return is_bulk(recording, v); }))
     return call_on_bulk(call);
-  if (const Model model = find_model(callee); model != nullptr && model(*this, call)) return true;
+  if (const Substitute substitute = find_substitute(callee);
+      substitute != nullptr && substitute(*this, call))
+    return true;
   switch (kind_of_builtin(callee)) {
     case CallKind::TensorOp: return call_tensor_op(call);
     case CallKind::LayoutQuery: return query_layout(*this, call);
@@ -150,7 +153,7 @@ bool Interpreter::call_builtin(const Call& call) {
     case CallKind::StateQuery: {
       const bool exists = std::ranges::none_of(
           call.arguments, [](const Val& v) { return v->is_virtual() || v->is_produced(); });
-      const Val state = exists ? heap.compute(call) : Val();
+      const Val state = exists ? recording.compute(call) : Val();
       return state ? give(state) : call_directly(call);
     }
     case CallKind::Direct:
@@ -163,13 +166,14 @@ bool Interpreter::call_builtin(const Call& call) {
 }
 
 bool Interpreter::call_object(Call call) {
-  const Val method = heap.lookup(call.callee->type, "__call__"_id);
+  const Val method = recording.lookup(call.callee->type, "__call__"_id);
   if (!method) return call_directly(call);
   if (method->type == &PyWrapperDescr_Type) {
     Call unbound = {method, call.arguments, call.keywords};
     unbound.arguments.insert(unbound.arguments.begin(), call.callee);
-    const Model model = method->fixed ? find_model(method->object.get()) : nullptr;
-    if ((model != nullptr && model(*this, unbound)) || call_numpy(*this, call)) return true;
+    const Substitute substitute = method->fixed ? find_substitute(method->object.get()) : nullptr;
+    if ((substitute != nullptr && substitute(*this, unbound)) || call_numpy(*this, call))
+      return true;
     const bool direct = as_class(call.callee) != nullptr &&
                         kind_of_builtin(call.callee->object.get()) == CallKind::Direct;
     return direct ? call_directly(call) : call_residual(call);

@@ -34,7 +34,7 @@ Val Recording::compute(const Call& call, uint64_t route, bool varying) {
   route = combine_hashes(route, call.callee->route);
   for (const Val& argument : call.arguments) {
     varying |= argument->is_varying();
-    const bool by_value = argument->fixed && argument->form == Form::Scalar;
+    const bool by_value = argument->fixed && argument->category == Category::Scalar;
     route =
         combine_hashes(route, by_value ? PyObject_Hash(argument->object.get()) : argument->route);
     PyErr_Clear();
@@ -54,7 +54,7 @@ Recording::Computed* Recording::place_for(const Call& call) {
   if (call.keywords || !call.callee->fixed) return nullptr;
   std::vector<intptr_t> key = {reinterpret_cast<intptr_t>(call.callee->object.get())};
   for (const Val& argument : call.arguments) {
-    if (argument->is_virtual() || !(argument->fixed || argument->form == Form::Scalar))
+    if (argument->is_virtual() || !(argument->fixed || argument->category == Category::Scalar))
       return nullptr;
     key.push_back(argument->fixed ? reinterpret_cast<intptr_t>(argument->object.get())
                                   : -1 - argument->in_register);

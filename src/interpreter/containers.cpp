@@ -8,7 +8,7 @@ namespace firesteel {
 namespace {
 
 bool is_frozen(const Val& container) {
-  return container->is_virtual() || container->form == Form::Tuple ||
+  return container->is_virtual() || container->category == Category::Tuple ||
          container->type == &PyFrozenSet_Type;
 }
 
@@ -85,17 +85,19 @@ Vals load_by_iteration(Recording& recording, const Val& container) {
 
 bool complete_table(Recording& recording, const Val& container) {
   Vals keys;
-  if (container->form == Form::Dict && PyDict_GET_SIZE(container->object.get()) == 0) {
+  if (container->category == Category::Dict && PyDict_GET_SIZE(container->object.get()) == 0) {
     recording.guard(Check::Kind::SizeIs, container, 0);
   } else {
-    const bool plain_dict = container->form == Form::Dict && !is_ordered_dict(container);
-    keys = plain_dict ? recording.load_keys(container) : load_by_iteration(recording, container);
+    const bool is_in_table_order =
+        container->category == Category::Dict && !is_ordered_dict(container);
+    keys = is_in_table_order ? recording.load_keys(container)
+                             : load_by_iteration(recording, container);
   }
   std::vector<size_t> order;
   for (const Val& value : keys) {
     const std::optional<Key> key = key_of(recording, value);
     if (!key) return false;
-    if (container->form == Form::Dict) find_entry(recording, container, *key);
+    if (container->category == Category::Dict) find_entry(recording, container, *key);
     const std::optional<size_t> known = place_of(container, *key);
     order.push_back(known ? *known : add_place(container, *key, value));
     table_of(container).entries[order.back()].key = value;
@@ -106,7 +108,7 @@ bool complete_table(Recording& recording, const Val& container) {
 
 Val load_entry(Recording& recording, const Val& container, const Key& key) {
   if (key.fresh) return {};
-  if (container->form == Form::Set) {
+  if (container->category == Category::Set) {
     const Val found =
         recording.compute(method_of_base(container, "__contains__"_id), {container, key.value});
     return found && found->is(Py_True) ? key.value : Val();
@@ -135,7 +137,7 @@ void apply_history(Recording& recording, const Val& set, const Val& method, cons
 bool complete(Recording& recording, const Val& container) {
   prepare_whole_read(recording, container);
   if (container->is_complete()) return true;
-  if (container->form == Form::Deque) {
+  if (container->category == Category::Deque) {
     container->items() = load_by_iteration(recording, container);
   } else if (container->is_sequence()) {
     Vals items;
@@ -152,14 +154,15 @@ bool complete(Recording& recording, const Val& container) {
 Val length_of(Recording& recording, const Val& container) {
   prepare_whole_read(recording, container);
   if (container->is_complete()) {
-    const bool has_table = container->form == Form::Dict || container->form == Form::Set;
+    const bool has_table =
+        container->category == Category::Dict || container->category == Category::Set;
     return recording.integer(has_table ? std::ssize(table_of(container).order)
                                        : std::ssize(container->items()));
   }
   Val length = recording.integer(real_size(container->object.get()));
   if (container->fixed && is_frozen(container)) return length;
   const uint64_t route = combine_hashes(container->route, kWholeContainer);
-  if (container->form == Form::Deque || recording.varies(route, length->object.get())) {
+  if (container->category == Category::Deque || recording.varies(route, length->object.get())) {
     return recording.compute(method_of_base(container, "__len__"_id), {container});
   }
   recording.guard(Check::Kind::SizeIs, container, real_size(container->object.get()));
@@ -174,7 +177,7 @@ bool is_empty(Recording& recording, const Val& container) {
   prepare_whole_read(recording, container);
   if (container->is_complete() || container->fixed)
     return fixed_length_of(recording, container) == 0;
-  if (container->form == Form::Deque)
+  if (container->category == Category::Deque)
     return fold(recording, "operator:not_"_object, {length_of(recording, container)})->is(Py_True);
   const bool empty = real_size(container->object.get()) == 0;
   recording.guard(empty ? Check::Kind::SizeIs : Check::Kind::NotEmpty, container);
@@ -182,11 +185,12 @@ bool is_empty(Recording& recording, const Val& container) {
 }
 
 Val item_at(Recording& recording, const Val& sequence, int64_t index) {
-  if (sequence->form == Form::Deque) complete(recording, sequence);
+  if (sequence->category == Category::Deque) complete(recording, sequence);
   prepare_whole_read(recording, sequence);
   if (PyObject* list = sequence->object.get();
-      sequence->form == Form::List && list != nullptr && !sequence->is_dirty() && index >= 0 &&
-      index < std::min(std::ssize(sequence->items()), Py_SIZE(list)) && sequence->items()[index])
+      sequence->category == Category::List && list != nullptr && !sequence->is_dirty() &&
+      index >= 0 && index < std::min(std::ssize(sequence->items()), Py_SIZE(list)) &&
+      sequence->items()[index])
     recording.expect_unchanged(sequence->items()[index], PyList_GET_ITEM(list, index));
   if (sequence->is_complete()) {
     const int64_t size = std::ssize(sequence->items());
@@ -204,7 +208,7 @@ Val item_at(Recording& recording, const Val& sequence, int64_t index) {
 
 void append_item(Recording& recording, const Val& list, const Val& item) {
   // A full deque drops an item at its other end.
-  if (list->form == Form::Deque) {
+  if (list->category == Category::Deque) {
     prepare_to_reshape(recording, list);
     if (!list->is_dirty()) recording.let_go(list);
     list->as<AggregateValue>().complete = false;
@@ -253,7 +257,7 @@ Val find_entry(Recording& recording, const Val& container, const Key& key) {
   if (!is_frozen(container)) recording.note_read(container, PyObject_Hash(key.token.get()));
   if (const std::optional<size_t> place = place_of(container, key)) {
     const Val& known = table_of(container).entries[*place].value;
-    if (container->form == Form::Dict && container->object && !container->is_dirty() &&
+    if (container->category == Category::Dict && container->object && !container->is_dirty() &&
         key.constant)
       recording.expect_unchanged(known, PyDict_GetItem(container->object.get(), key.token.get()));
     return known;
@@ -343,11 +347,13 @@ void add_all(Recording& recording, const Val& set, PyObject* elements) {
 }
 
 Vals elements_of(Recording& recording, const Val& container) {
-  if (container->form != Form::Dict && container->form != Form::Set) return container->items();
+  if (container->category != Category::Dict && container->category != Category::Set)
+    return container->items();
   Vals keys;
   for (const Table::Entry& entry : entries_of(container)) keys.push_back(entry.key);
   // Where addresses decide a set's order, any order is one that eager could give.
-  if (!container->is_virtual(ObjectKind::Set) || !plainness_of(recording, {&container, 1}).plain)
+  if (!container->is_virtual(ObjectKind::Set) ||
+      !foldability_of(recording, {&container, 1}).foldable)
     return keys;
   const Ref in_order = checked(PySequence_Tuple(Peek(recording).object(container).get()));
   keys.clear();

@@ -14,23 +14,23 @@ Val Interpreter::innermost_handled() {
 
 Val Interpreter::handled_exception() {
   if (Val handled = innermost_handled()) return handled;
-  if (!ambient_exception_) ambient_exception_ = heap.compute("sys:exception"_object, {});
+  if (!ambient_exception_) ambient_exception_ = recording.compute("sys:exception"_object, {});
   return ambient_exception_;
 }
 
 void Interpreter::chain(const Val& exception) {
   const Val handled = handled_exception();
-  if (handled->is(Py_None) || are_identical(heap, handled, exception)) return;
-  const Val context = heap.constant("builtins:BaseException.__context__"_object);
+  if (handled->is(Py_None) || are_identical(recording, handled, exception)) return;
+  const Val context = recording.constant("builtins:BaseException.__context__"_object);
   // The chain must not lead back to the exception.
   constexpr int kLongestChain = 64;
   Val link = handled;
   for (int i = 0; i < kLongestChain && !link->is(Py_None); ++i) {
-    const Val next = read_field(heap, link, context->object.get());
-    if (next == exception) write_field(heap, link, context, heap.none());
-    link = next == exception ? heap.none() : next;
+    const Val next = read_field(recording, link, context->object.get());
+    if (next == exception) write_field(recording, link, context, recording.none());
+    link = next == exception ? recording.none() : next;
   }
-  write_field(heap, exception, context, handled);
+  write_field(recording, exception, context, handled);
 }
 
 bool Interpreter::raise(const Val& exception) {
@@ -45,10 +45,11 @@ void Interpreter::add_traceback(const Val& exception, Frame& frame) {
   // A generator that has not started stands at its `def`.
   const bool is_fresh = frame.code->is_generator && frame.next_instruction == 0;
   const int32_t offset = is_fresh ? frame.code->start_offset - 1 : frame.current().offset;
-  Vals entry = {heap.constant(make_traceback_function()), read_field(heap, exception, field),
-                frame.slots[kFrameCode], globals_of(frame), heap.integer(offset)};
-  write_field(heap, exception, heap.constant(field),
-              heap.make(ObjectKind::Made, &PyTraceBack_Type, std::move(entry)));
+  Vals entry = {recording.constant(make_traceback_function()),
+                read_field(recording, exception, field), frame.slots[kFrameCode], globals_of(frame),
+                recording.integer(offset)};
+  write_field(recording, exception, recording.constant(field),
+              recording.make(ObjectKind::Made, &PyTraceBack_Type, std::move(entry)));
 }
 
 // Whether a `try` statement is open. The handlers of `with`, and cleanups, push an offset.
@@ -58,7 +59,7 @@ bool Interpreter::may_catch() const {
     for (int32_t index = frame.hidden ? -1 : frame.current().handler; index >= 0;) {
       const Handler& handler = code.handlers[index];
       if (!handler.pushes_offset) return true;
-      index = code.instructions[handler.target].handler;
+      index = code.instructions[handler.start].handler;
     }
     return false;
   });
@@ -73,20 +74,20 @@ void Interpreter::unwind(Val exception, bool is_new_here) {
         index >= 0) {
       const Handler& handler = frame.code->handlers[index];
       frame.slots.resize(kFrameHeader + frame.code->variables.size() + handler.stack_depth);
-      if (handler.pushes_offset) give(heap.integer(frame.current().offset));
+      if (handler.pushes_offset) give(recording.integer(frame.current().offset));
       give(exception);
-      frame.next_instruction = handler.target;
+      frame.next_instruction = handler.start;
       return;
     }
     if (frame.code->is_generator) {
       finish_generator(frame);
-      if (heap.is_subtype(exception->type, as_type(PyExc_StopIteration))) {
-        const Val cause =
-            std::exchange(exception, heap.make(ObjectKind::Instance, as_type(PyExc_RuntimeError),
-                                               {heap.string("generator raised StopIteration")}));
+      if (recording.is_subtype(exception->type, as_type(PyExc_StopIteration))) {
+        const Val cause = std::exchange(
+            exception, recording.make(ObjectKind::Instance, as_type(PyExc_RuntimeError),
+                                      {recording.string("generator raised StopIteration")}));
         for (PyObject* field : {"builtins:BaseException.__cause__"_object,
                                 "builtins:BaseException.__context__"_object}) {
-          write_field(heap, exception, heap.constant(field), cause);
+          write_field(recording, exception, recording.constant(field), cause);
         }
       }
     }

@@ -39,45 +39,46 @@ std::vector<Effect> Interpreter::effects_so_far(Serializer& serializer) {
     operands.arguments = serializer.operands(std::span(effect.operands).subspan(is_call ? 1 : 0));
     effects.push_back({effect.kind, std::move(operands)});
   };
-  std::ranges::for_each(heap.effects(), add);
-  if (const bool grad = Modes::current().grad; grad != heap.segment().checks.modes.grad) {
+  std::ranges::for_each(recording.effects(), add);
+  if (const bool grad = Modes::current().grad; grad != recording.segment().checks.modes.grad) {
     add({Effect::Kind::Call,
-         {heap.constant("torch._C:_set_grad_enabled"_object), heap.boolean(grad)}});
+         {recording.constant("torch._C:_set_grad_enabled"_object), recording.boolean(grad)}});
   }
   return effects;
 }
 
 void Interpreter::add_effects(Serializer& serializer) {
   done_ = true;
-  heap.place = 0;
-  heap.segment().effects = effects_so_far(serializer);
+  recording.place = 0;
+  recording.segment().effects = effects_so_far(serializer);
 }
 
 void Interpreter::exit_with_value(Exit::Kind kind, const Val& value) {
   // CPython closes these when it finds them unreachable.
-  for (const Val& generator : open_generators_) heap.add_effect(Effect::Kind::Build, {generator});
-  Serializer serializer(heap);
+  for (const Val& generator : open_generators_)
+    recording.add_effect(Effect::Kind::Build, {generator});
+  Serializer serializer(recording);
   add_effects(serializer);
-  Exit& exit = heap.segment().exit;
+  Exit& exit = recording.segment().exit;
   exit.kind = kind;
   exit.value = serializer.operand(value);
 }
 
 void Interpreter::exit_before_instruction(int32_t raises_at) {
-  Serializer serializer(heap);
+  Serializer serializer(recording);
   add_effects(serializer);
-  heap.segment().exit.kind = Exit::Kind::Continue;
-  heap.segment().exit.site = site();
+  recording.segment().exit.kind = Exit::Kind::Continue;
+  recording.segment().exit.site = site();
   link_next_junction(serializer, false, raises_at);
 }
 
 bool Interpreter::exit_with_call(const Call& call, Stop stop, bool reads_frames,
                                  const Val& handled) {
   const Exit::Count count = count_of(stop);
-  if (count == Exit::Count::None) heap.note_direct_call(call);
-  Serializer serializer(heap);
+  if (count == Exit::Count::None) recording.note_direct_call(call);
+  Serializer serializer(recording);
   add_effects(serializer);
-  Exit& exit = heap.segment().exit;
+  Exit& exit = recording.segment().exit;
   exit.kind = Exit::Kind::Call;
   exit.call = serializer.invocation(call);
   exit.handled = serializer.operand(handled ? handled : innermost_handled());
@@ -118,10 +119,11 @@ void Interpreter::hand_over_frame() {
   frames_.pop_back();
   globals_of(frame);
   const Val handled = frame.slots[kFrameHandled], code = frame.slots[kFrameCode];
-  const Val activation = heap.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
+  const Val activation =
+      recording.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
   activation->as<VirtualValue>().position = frame.next_instruction;
-  const Call finish = {heap.constant(run_frame_function()), {activation}};
-  Exit& exit = heap.segment().exit;
+  const Call finish = {recording.constant(run_frame_function()), {activation}};
+  Exit& exit = recording.segment().exit;
   exit.hands_over = true;
   if (leaves_to_cpython()) {
     exit_with_call(finish, {}, false, handled);
@@ -152,12 +154,12 @@ std::vector<VisibleFrame> Interpreter::visible_frames(Serializer& serializer) {
 void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
                                      int32_t raises_at) {
   check_for_exit_in_cleanup();
-  Exit& exit = heap.segment().exit;
+  Exit& exit = recording.segment().exit;
   Vals held;
   const auto take_snapshot = [&](bool scalars_are_inputs) {
     Snapshot snapshot = {
         .awaits_result = awaits_result, .raises_at = raises_at, .result_sizes = result_sizes_};
-    shadow_iterators(heap, serializer);
+    shadow_iterators(recording, serializer);
     exit.carried.clear();
     Serializer state(serializer, snapshot.blueprint, exit.carried, scalars_are_inputs);
     for (Frame& frame : frames_) {
@@ -196,8 +198,9 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
       for (const Val& slot : frame.slots) {
         const bool grows_or_advances =
             slot && slot->is_virtual() &&
-            (slot->form == Form::List || slot->form == Form::Dict || slot->form == Form::Set ||
-             slot->is_virtual(ObjectKind::Iterator) || slot->is_virtual(ObjectKind::Shadow));
+            (slot->category == Category::List || slot->category == Category::Dict ||
+             slot->category == Category::Set || slot->is_virtual(ObjectKind::Iterator) ||
+             slot->is_virtual(ObjectKind::Shadow));
         if (grows_or_advances) serializer.operand(slot);
       }
     }

@@ -190,7 +190,7 @@ Val function_part(Recording& recording, const Val& function, FunctionPart part) 
 }
 
 Val instance_dict(Recording& recording, const Val& owner) {
-  if (owner->form == Form::Scalar) return {};
+  if (owner->category == Category::Scalar) return {};
   Val& attributes = owner->as<ObjectValue>().attributes;
   if (attributes || owner->is_produced() || !can_have_instance_dict(owner->type)) return attributes;
   if (owner->is_virtual()) return attributes = new_dict(recording);

@@ -7,11 +7,12 @@
 
 namespace firesteel {
 
-// Reads through a member or getset descriptor. Empty if that is not modelled; null if unset.
+// Reads through a member or getset descriptor. Empty if only a real call can do that; null if
+// unset.
 std::optional<Val> read_field(Recording& recording, const Val& owner, const Val& descriptor);
 // The same for a field that the owner's built-in class is known to have.
 Val read_field(Recording& recording, const Val& owner, PyObject* descriptor);
-// False if the write is not modelled. A null value deletes.
+// False if only a real call can make the write. A null value deletes.
 bool write_field(Recording& recording, const Val& owner, const Val& descriptor, const Val& value);
 
 // Start, stop and step.

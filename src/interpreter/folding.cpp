@@ -17,7 +17,7 @@ bool is_keys_view(const Val& value) {
   return value->type == &PyDictKeys_Type && viewed_dict(value);
 }
 
-bool is_plain_container(PyTypeObject* type) {
+bool is_foldable_container(PyTypeObject* type) {
   return type == &PyTuple_Type || type == &PyList_Type || type == &PyDict_Type ||
          type == &PySet_Type || type == &PyFrozenSet_Type || as_object(type) == "torch:Size"_object;
 }
@@ -32,7 +32,7 @@ bool is_constant_expression(PyTypeObject* type) {
          as_object(type) == "types:UnionType"_object;
 }
 
-void inspect_scalar(Recording& recording, const Val& value, Plainness& found) {
+void inspect_scalar(Recording& recording, const Val& value, Foldability& found) {
   found.holds_numpy |= is_numpy_scalar(value->type);
   // The least limit that a program can set on converting between ints and text.
   constexpr Py_ssize_t kDigits = 640;
@@ -45,10 +45,10 @@ void inspect_scalar(Recording& recording, const Val& value, Plainness& found) {
     recording.fix(recording.compute("sys:get_int_max_str_digits"_object, {}));
 }
 
-void inspect(Recording& recording, const Val& value, int depth, Plainness& found) {
-  if (!found.plain) return;
+void inspect(Recording& recording, const Val& value, int depth, Foldability& found) {
+  if (!found.foldable) return;
   found.varying |= value->is_varying();
-  if (value->form == Form::Scalar) return inspect_scalar(recording, value, found);
+  if (value->category == Category::Scalar) return inspect_scalar(recording, value, found);
   if (value->fixed && is_constant_expression(value->type)) return;
   if (value->fixed && is_class_or_member(value->object.get())) {
     const Behaviour behaviour = behaviour_of(recording, value);
@@ -67,10 +67,10 @@ void inspect(Recording& recording, const Val& value, int depth, Plainness& found
   }
   const bool keys_only = is_keys_view(value);
   const Val container = keys_only ? viewed_dict(value) : value;
-  found.plain = depth < kDeepest && (keys_only || is_plain_container(value->type)) &&
-                complete(recording, container);
-  if (!found.plain) return;
-  found.holds_mutable |= depth > 0 && container->form != Form::Tuple;
+  found.foldable = depth < kDeepest && (keys_only || is_foldable_container(value->type)) &&
+                   complete(recording, container);
+  if (!found.foldable) return;
+  found.holds_mutable |= depth > 0 && container->category != Category::Tuple;
   found.dirty |= container->is_dirty();
   if (container->is_sequence()) {
     for (const Val& item : container->items()) inspect(recording, item, depth + 1, found);
@@ -102,30 +102,30 @@ Val viewed_dict(const Val& value) {
   return is_view && value->is_virtual(ObjectKind::Made) ? value->items()[1] : Val();
 }
 
-Plainness plainness_of(Recording& recording, std::span<const Val> values) {
-  Plainness found;
+Foldability foldability_of(Recording& recording, std::span<const Val> values) {
+  Foldability found;
   for (const Val& value : values) inspect(recording, value, 0, found);
-  found.plain &= !found.bulk && !found.holds_own_code;
+  found.foldable &= !found.bulk && !found.holds_own_code;
   return found;
 }
 
 Ref Peek::object(const Val& value) {
   if (const auto found = copies_.find(value.get()); found != copies_.end()) return found->second;
   const bool by_content = externals_ == Externals::Copied && value->is_complete() &&
-                          !value->fixed && value->form != Form::Set;
+                          !value->fixed && value->category != Category::Set;
   Ref result = value->is_virtual() || by_content ? copy(value) : value->object;
-  if (value->form != Form::Scalar) {
+  if (value->category != Category::Scalar) {
     copies_.emplace(value.get(), result);
-    originals_.emplace(result.get(), std::pair(result, value));
+    values_.emplace(result.get(), std::pair(result, value));
   }
   return result;
 }
 
 Ref Peek::copy(const Val& value) {
-  if (value->form == Form::Tuple) return make_tuple(value->type, objects(value->items()));
-  if (value->form == Form::List)
+  if (value->category == Category::Tuple) return make_tuple(value->type, objects(value->items()));
+  if (value->category == Category::List)
     return checked(PySequence_List(make_tuple(&PyTuple_Type, objects(value->items())).get()));
-  if (const bool keys_only = is_keys_view(value); keys_only || value->form == Form::Dict) {
+  if (const bool keys_only = is_keys_view(value); keys_only || value->category == Category::Dict) {
     Ref dict = checked(PyDict_New());
     for (const Table::Entry& entry : entries_of(keys_only ? viewed_dict(value) : value)) {
       checked(PyDict_SetItem(dict.get(), object(entry.key).get(),
@@ -134,7 +134,7 @@ Ref Peek::copy(const Val& value) {
     return keys_only ? checked(PyObject_CallMethodNoArgs(dict.get(), "keys"_id)) : dict;
   }
   const std::vector<Ref> parts = objects(value->items());
-  if (value->form != Form::Set)
+  if (value->category != Category::Set)
     return checked(
         PyObject_Vectorcall(parts[0].get(), as_arguments(&parts[1]), parts.size() - 1, nullptr));
   Ref set = checked(PyObject_Call(parts[0].get(), parts[1].get(), nullptr));
@@ -161,8 +161,7 @@ Ref Peek::ask(const Call& question) {
 }
 
 Val Peek::adopt(PyObject* result) {
-  if (const auto found = originals_.find(result); found != originals_.end())
-    return found->second.second;
+  if (const auto found = values_.find(result); found != values_.end()) return found->second.second;
   PyTypeObject* type = Py_TYPE(result);
   if (is_value_type(type) || is_class_or_member(result) || is_constant_expression(type) ||
       type == &PyFrozenSet_Type)
@@ -179,7 +178,7 @@ Val Peek::adopt(PyObject* result) {
     }
     return dict;
   }
-  if (!is_plain_container(type) || type == &PySet_Type) return {};
+  if (!is_foldable_container(type) || type == &PySet_Type) return {};
   Vals items;
   for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i) {
     if (!items.emplace_back(adopt(PySequence_Fast_GET_ITEM(result, i)))) return {};
@@ -191,12 +190,12 @@ Val Peek::adopt(PyObject* result) {
 Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
   FoldFailure ignored{};
   FoldFailure& why = failure != nullptr ? *failure : ignored;
-  why = FoldFailure::NotPlain;
-  Plainness operands;
+  why = FoldFailure::NotFoldable;
+  Foldability operands;
   for (size_t i = 0; i < call.arguments.size(); ++i) {
     if (!reads_only_builtin_value(call, i)) inspect(recording, call[i], 0, operands);
   }
-  if (!operands.plain) return {};
+  if (!operands.foldable) return {};
   const bool prints = operands.holds_own_text && (operands.holds_numpy || may_print_operands(call));
   why = FoldFailure::ReachesFurther;
   if (operands.holds_own_code || prints || reaches_beyond_operands(recording, call)) return {};
@@ -215,9 +214,9 @@ Val fold(Recording& recording, const Call& call, FoldFailure* failure) {
   // NumPy's text follows its print options.
   if (is_numpy && (PyUnicode_Check(result.get()) || PyBytes_Check(result.get())))
     return operands.dirty ? Val() : recording.compute(call);
-  why = FoldFailure::NotPlain;
+  why = FoldFailure::NotFoldable;
   if (Py_TYPE(result.get()) != &PySet_Type) return peek.adopt(result.get());
-  if (Val original = peek.adopt(result.get())) return original;
+  if (Val operand = peek.adopt(result.get())) return operand;
   if (call.keywords) return {};
   // A recipe may hold only copies, and an external set is never copied.
   std::vector<Ref> arguments = peek.objects(call.arguments);

@@ -1,23 +1,23 @@
-// Pure calls on plain data: constants, and built-in containers of plain data.
+// Pure calls on foldable data: constants, and built-in containers of foldable data.
 #pragma once
 
 #include "interpreter/recording.h"
 
 namespace firesteel {
 
-struct Plainness {
-  bool plain = true;
+struct Foldability {
+  bool foldable = true;
   bool varying = false;
   bool holds_mutable = false;  // Inside another container.
   bool dirty = false;
-  bool bulk = false;  // As in `is_bulk`. That part has not been looked at, so it is not plain.
+  bool bulk = false;  // As in `is_bulk`. That part has not been looked at, so it is not foldable.
   bool holds_numpy = false;
-  bool holds_own_text = false;  // A class or a member that is plain but for how it prints.
-  bool holds_own_code = false;  // One that is not plain in other ways.
+  bool holds_own_text = false;  // A class or a member that is foldable but for how it prints.
+  bool holds_own_code = false;  // One that is not foldable in other ways.
 };
 
 // Guards all that it looks at.
-Plainness plainness_of(Recording& recording, std::span<const Val> values);
+Foldability foldability_of(Recording& recording, std::span<const Val> values);
 
 // Real objects for values, for a call that neither keeps nor changes them.
 class Peek {
@@ -33,7 +33,7 @@ class Peek {
   Ref call(const Call& call);
   // The same for a call that has no effects.
   Ref ask(const Call& call);
-  // The value for a result that is plain data, or null. A copy in it becomes its original again.
+  // The value for a result that is foldable data, or null. A copy in it becomes its value again.
   Val adopt(PyObject* result);
 
  private:
@@ -41,12 +41,12 @@ class Peek {
 
   Recording& recording_;
   Externals externals_;
-  std::unordered_map<PyObject*, std::pair<Ref, Val>> originals_;
+  std::unordered_map<PyObject*, std::pair<Ref, Val>> values_;
   std::unordered_map<const Value*, Ref> copies_;
 };
 
 enum class FoldFailure : uint8_t {
-  NotPlain,
+  NotFoldable,
   Raises,
   Bulk,
   ReachesFurther,  // Its operands are constants, but it would run the program's code or read state.

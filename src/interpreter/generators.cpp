@@ -37,33 +37,33 @@ Vals header_of(const Vals& slots) {
 
 constexpr intptr_t kTwin = -1;
 
-void set_twin(Recording& heap, const Val& real, const Val& twin) {
-  heap.note_write(real, kTwin);
+void set_twin(Recording& recording, const Val& real, const Val& twin) {
+  recording.note_write(real, kTwin);
   std::erase_if(real->as<ObjectValue>().fields,
                 [](const Field& field) { return field.key == kTwin; });
   real->keep_field({kTwin, {}, twin});
 }
 
-Val read_twin(Recording& heap, const Val& real) {
-  const Val read = heap.compute(read_generator_function(), {real, heap.missing()});
+Val read_twin(Recording& recording, const Val& real) {
+  const Val read = recording.compute(read_generator_function(), {real, recording.missing()});
   if (!read) return {};
-  complete(heap, read);
+  complete(recording, read);
   Vals parts = read->items();
-  std::ranges::replace(parts, heap.missing(), Val());
-  Val twin = heap.make(ObjectKind::Generator, &PyGen_Type, Vals(kFrameHeader));
-  set_state(twin, GeneratorState(fixed_integer(heap, parts[kPartState]).value()));
+  std::ranges::replace(parts, recording.missing(), Val());
+  Val twin = recording.make(ObjectKind::Generator, &PyGen_Type, Vals(kFrameHeader));
+  set_state(twin, GeneratorState(fixed_integer(recording, parts[kPartState]).value()));
   if (state_of(twin) == GeneratorState::Finished) return twin;
   const Code& code = decode(parts[kPartCode]->object.get());
   int64_t& position = twin->as<VirtualValue>().position;
   if (state_of(twin) == GeneratorState::Suspended) {
-    position = std::ranges::find(code.instructions, fixed_integer(heap, parts[kPartOffset]),
+    position = std::ranges::find(code.instructions, fixed_integer(recording, parts[kPartOffset]),
                                  &Instruction::resume_offset) -
                code.instructions.begin();
   }
   if (!code.is_supported() || position == std::ssize(code.instructions)) return {};
   twin->items()[kFrameFunction] = parts[kPartFunction];
   twin->items()[kFrameCode] = parts[kPartCode];
-  twin->items()[kFrameGlobals] = function_part(heap, parts[kPartFunction], kGlobals);
+  twin->items()[kFrameGlobals] = function_part(recording, parts[kPartFunction], kGlobals);
   twin->items()[kFrameHandled] = parts[kPartHandled];
   twin->items().insert(twin->items().end(), parts.begin() + kPartSlots, parts.end());
   return twin;
@@ -75,11 +75,11 @@ Val Interpreter::state_of_generator(const Val& generator) {
   if (generator->is_virtual())
     return generator->is_virtual(ObjectKind::Generator) ? generator : Val();
   if (generator->type != &PyGen_Type) return {};
-  heap.note_read(generator, kTwin);
+  recording.note_read(generator, kTwin);
   if (const Field* twin = generator->find_field(kTwin)) return twin->value;
   // Most generators from outside load data, for which one real call is best. Only fullgraph has no
   // such call to make.
-  Val twin = needs_whole_graph() ? read_twin(heap, generator) : Val();
+  Val twin = needs_whole_graph() ? read_twin(recording, generator) : Val();
   if (twin) generator->keep_field({kTwin, {}, twin});
   return twin;
 }
@@ -94,13 +94,15 @@ bool Interpreter::wake(const Val& generator, const Val& otherwise) {
   slots[kFrameDefault] = otherwise;
   const auto position = static_cast<int32_t>(state->as<VirtualValue>().position);
   // An effect may hold the twin, so that stays as it is.
-  const Val running = generator == state ? state : heap.make(ObjectKind::Generator, &PyGen_Type);
+  const Val running =
+      generator == state ? state : recording.make(ObjectKind::Generator, &PyGen_Type);
   running->items() = header_of(slots);
   set_state(running, GeneratorState::Running);
   if (generator != state) {
-    for (const Val& slot : std::span(slots).subspan(kFrameHeader)) heap.let_go(slot);
-    heap.add_effect(Effect::Kind::Call, {heap.constant(empty_generator_function()), generator});
-    set_twin(heap, generator, running);
+    for (const Val& slot : std::span(slots).subspan(kFrameHeader)) recording.let_go(slot);
+    recording.add_effect(Effect::Kind::Call,
+                         {recording.constant(empty_generator_function()), generator});
+    set_twin(recording, generator, running);
   }
   push_frame(std::move(slots), position);
   return true;
@@ -133,28 +135,29 @@ void Interpreter::suspend_generator() {
   frames_.pop_back();
   const Val owner = std::exchange(frame.slots[kFrameGenerator], {});
   frame.slots[kFrameDefault] = {};
-  const Val generator = owner->is_virtual() ? owner : heap.make(ObjectKind::Generator, &PyGen_Type);
+  const Val generator =
+      owner->is_virtual() ? owner : recording.make(ObjectKind::Generator, &PyGen_Type);
   generator->items() = std::move(frame.slots);
   generator->as<VirtualValue>().position = frame.next_instruction;
   set_state(generator, GeneratorState::Suspended);
   if (owner->is_virtual()) {
     watch_generator(generator);
   } else {
-    heap.add_effect(Effect::Kind::FillGenerator, {owner, generator});
-    set_twin(heap, owner, generator);
+    recording.add_effect(Effect::Kind::FillGenerator, {owner, generator});
+    set_twin(recording, owner, generator);
   }
   give(yielded);
 }
 
 void Interpreter::finish_generator(Frame& frame) {
   const Val& owner = frame.slots[kFrameGenerator];
-  const Val generator = owner->is_virtual()
-                            ? owner
-                            : heap.make(ObjectKind::Generator, &PyGen_Type, header_of(frame.slots));
+  const Val generator = owner->is_virtual() ? owner
+                                            : recording.make(ObjectKind::Generator, &PyGen_Type,
+                                                             header_of(frame.slots));
   set_state(generator, GeneratorState::Finished);
   if (owner->is_virtual()) return;
-  heap.add_effect(Effect::Kind::FillGenerator, {owner, generator});
-  set_twin(heap, owner, generator);
+  recording.add_effect(Effect::Kind::FillGenerator, {owner, generator});
+  set_twin(recording, owner, generator);
 }
 
 void Interpreter::watch_generator(const Val& generator) {

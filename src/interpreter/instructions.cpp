@@ -29,10 +29,10 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::PushNull: stack.emplace_back(); break;
     case Op::Copy: give(stack.end()[-n]); break;
     case Op::Swap: std::swap(stack.back(), stack.end()[-n]); break;
-    case Op::LoadConstant: give(heap.constant(frame.code->constants[n])); break;
-    case Op::LoadName: give(heap.constant(frame.code->names[n])); break;
-    case Op::LoadInteger: give(heap.integer(n)); break;
-    case Op::LoadIntrinsic: give(heap.constant(object_of(Intrinsic(n)))); break;
+    case Op::LoadConstant: give(recording.constant(frame.code->constants[n])); break;
+    case Op::LoadName: give(recording.constant(frame.code->names[n])); break;
+    case Op::LoadInteger: give(recording.integer(n)); break;
+    case Op::LoadIntrinsic: give(recording.constant(object_of(Intrinsic(n)))); break;
     case Op::LoadLocal:
     case Op::StoreLocal:
     case Op::DeleteLocal:
@@ -41,7 +41,7 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::DeleteCell: access_variable(instruction); break;
     case Op::TakeLocal: give(std::exchange(frame.variable(n), {})); break;
     case Op::MakeCell:
-      frame.variable(n) = heap.make(ObjectKind::Cell, &PyCell_Type, {frame.variable(n)});
+      frame.variable(n) = recording.make(ObjectKind::Cell, &PyCell_Type, {frame.variable(n)});
       break;
     case Op::LoadGlobal:
     case Op::StoreGlobal:
@@ -54,10 +54,10 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::JumpIfExhausted: jump(instruction); break;
     case Op::Is: {
       const Vals pair = pop(2);
-      give(heap.boolean(are_identical(heap, pair[0], pair[1])));
+      give(recording.boolean(are_identical(recording, pair[0], pair[1])));
       break;
     }
-    case Op::Not: give(heap.boolean(pop()->is(Py_False))); break;
+    case Op::Not: give(recording.boolean(pop()->is(Py_False))); break;
     case Op::BuildTuple:
     case Op::BuildList:
     case Op::BuildSet:
@@ -67,7 +67,7 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::SetFunctionPart: set_function_part(n); break;
     case Op::Spread: {
       const Val tuple = pop();
-      complete(heap, tuple);
+      complete(recording, tuple);
       stack.insert(stack.end(), tuple->items().rbegin(), tuple->items().rend());
       break;
     }
@@ -89,7 +89,7 @@ void Interpreter::execute(const Instruction& instruction) {
     case Op::EnterHandler: {
       const Val exception = pop();
       const Val previous = std::exchange(stack[kFrameHandled], exception);
-      stack.insert(stack.end(), {previous ? previous : heap.none(), exception});
+      stack.insert(stack.end(), {previous ? previous : recording.none(), exception});
       break;
     }
     case Op::LeaveHandler: {
@@ -108,7 +108,8 @@ void Interpreter::access_variable(const Instruction& instruction) {
   Val value;
   if (op == Op::StoreLocal || op == Op::StoreCell) {
     value = pop();
-  } else if (Val old = in_cell ? read_cell(heap, frame.variable(index)) : frame.variable(index);
+  } else if (Val old =
+                 in_cell ? read_cell(recording, frame.variable(index)) : frame.variable(index);
              !old) {
     const std::string name(text_of(frame.code->variable_names[index].get()));
     if (frame.code->variables[index] == Variable::Free) {
@@ -120,12 +121,12 @@ void Interpreter::access_variable(const Instruction& instruction) {
     }
     return;
   } else if (op == Op::LoadLocal || op == Op::LoadCell) {
-    if (old->is_unread()) old = frame.variable(index) = heap.input(old->in_register);
+    if (old->is_unread()) old = frame.variable(index) = recording.input(old->in_register);
     give(std::move(old));
     return;
   }
   if (in_cell) {
-    write_cell(heap, frame.variable(index), value);
+    write_cell(recording, frame.variable(index), value);
   } else {
     frame.variable(index) = std::move(value);
   }
@@ -137,25 +138,26 @@ void Interpreter::access_global(const Instruction& instruction) {
   if (frame.hidden) {
     // The prelude never changes, and keeps its own copy of the built-ins.
     PyObject* found = PyDict_GetItem(real_globals(frame.slots[kFrameFunction]), name);
-    give(heap.constant(
+    give(recording.constant(
         found != nullptr ? found : PyDict_GetItem(FIRESTEEL_PRELUDE "BUILTINS"_object, name)));
     return;
   }
-  const Key key = name_key(heap, name);
+  const Key key = name_key(recording, name);
   const Val scope = globals_of(frame);
-  if (instruction.op == Op::StoreGlobal) return set_entry(heap, scope, key, pop());
-  Val value = find_entry(heap, scope, key);
-  if (!value && instruction.op == Op::LoadGlobal) value = find_entry(heap, builtins_of(frame), key);
+  if (instruction.op == Op::StoreGlobal) return set_entry(recording, scope, key, pop());
+  Val value = find_entry(recording, scope, key);
+  if (!value && instruction.op == Op::LoadGlobal)
+    value = find_entry(recording, builtins_of(frame), key);
   if (!value) {
-    const Val error =
-        heap.make(ObjectKind::Instance, as_type(PyExc_NameError),
-                  {heap.string("name '" + std::string(text_of(name)) + "' is not defined")});
-    write_field(heap, error, heap.constant("builtins:NameError.name"_object), key.value);
+    const Val error = recording.make(
+        ObjectKind::Instance, as_type(PyExc_NameError),
+        {recording.string("name '" + std::string(text_of(name)) + "' is not defined")});
+    write_field(recording, error, recording.constant("builtins:NameError.name"_object), key.value);
     raise(error);
   } else if (instruction.op == Op::LoadGlobal) {
     give(value);
   } else {
-    set_entry(heap, scope, key, {});
+    set_entry(recording, scope, key, {});
   }
 }
 
@@ -167,14 +169,14 @@ void Interpreter::jump(const Instruction& instruction) {
     case Op::JumpIfNone: taken = pop()->is(Py_None); break;
     case Op::JumpIfNotNone: taken = !pop()->is(Py_None); break;
     case Op::JumpIfExhausted:
-      taken = frames_.back().slots.back() == heap.missing();
+      taken = frames_.back().slots.back() == recording.missing();
       if (taken) pop(2);
       break;
     default: break;
   }
   Frame& frame = frames_.back();
   if (frame.is_users && instruction.op != Op::Jump && instruction.op != Op::JumpIfExhausted)
-    heap.note_branch();
+    recording.note_branch();
   if (!taken) return;
   if (instruction.argument < frame.next_instruction) ++frame.turns;
   frame.next_instruction = instruction.argument;
@@ -184,17 +186,17 @@ void Interpreter::build(const Instruction& instruction) {
   const Op op = instruction.op;
   Vals items = pop(static_cast<size_t>(instruction.argument) * (op == Op::BuildDict ? 2 : 1));
   if (op == Op::BuildTuple) {
-    give(heap.tuple(std::move(items)));
+    give(recording.tuple(std::move(items)));
   } else if (op == Op::BuildList) {
-    give(heap.list(std::move(items)));
+    give(recording.list(std::move(items)));
   } else if (op == Op::BuildSlice) {
     call(as_object(&PySlice_Type), std::move(items));
   } else if (items.empty()) {
-    give(op == Op::BuildSet ? new_set(heap) : new_dict(heap));
+    give(op == Op::BuildSet ? new_set(recording) : new_dict(recording));
   } else {
     call(op == Op::BuildSet ? FIRESTEEL_PRELUDE "set_display"_object
                             : FIRESTEEL_PRELUDE "dict_display"_object,
-         {heap.tuple(std::move(items))});
+         {recording.tuple(std::move(items))});
   }
 }
 
@@ -203,7 +205,7 @@ void Interpreter::make_function() {
   parts[kCode] = pop();
   parts[kGlobals] = globals();
   parts[kBuiltins] = builtins();
-  give(heap.make(ObjectKind::Function, &PyFunction_Type, std::move(parts)));
+  give(recording.make(ObjectKind::Function, &PyFunction_Type, std::move(parts)));
 }
 
 void Interpreter::set_function_part(int32_t flag) {
@@ -226,13 +228,13 @@ void Interpreter::call_from_stack(const Instruction& instruction) {
 void Interpreter::call_unpacked() {
   const Val keywords = pop();
   const Val positional = pop();
-  complete(heap, positional);
+  complete(recording, positional);
   const Vals below = pop(2);
   Call unpacked = {below[below[0] ? 0 : 1], positional->items()};
-  if (!keywords || add_keywords(heap, unpacked, keywords)) {
+  if (!keywords || add_keywords(recording, unpacked, keywords)) {
     call(std::move(unpacked));
   } else {
-    call_directly({heap.constant(FIRESTEEL_PRELUDE "call_natively"_object),
+    call_directly({recording.constant(FIRESTEEL_PRELUDE "call_natively"_object),
                    {unpacked.callee, positional, keywords}});
   }
 }

@@ -21,7 +21,7 @@ Stop describe_failure(const std::exception& error) {
 
 Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers,
                          std::optional<Interruption>& interruption)
-    : heap(registers, junction, trace),
+    : recording(registers, junction, trace),
       trace_(trace),
       junction_(junction),
       interruption_(interruption),
@@ -30,52 +30,53 @@ Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers,
 
 Recorded Interpreter::run(bool raised) {
   const Clock::time_point start = Clock::now();
-  heap.segment().notes.inputs = input_count_;
-  heap.locate = [this] { return site_index(); };
+  recording.segment().notes.inputs = input_count_;
+  recording.locate = [this] { return site_index(); };
   try {
     restore(raised);
-    while (!done_) step();
+    while (!done_) run_instruction();
   } catch (const std::exception& error) {
     const bool has_done_nothing = junction_.snapshot.frames.empty() && tensor_calls_ == 0 &&
-                                  !interruption_ && Modes::current() == heap.segment().checks.modes;
+                                  !interruption_ &&
+                                  Modes::current() == recording.segment().checks.modes;
     if (!has_done_nothing) throw;
     return {.gives_up = describe_failure(error), .site = site()};
   }
-  heap.segment().notes.recording_seconds =
+  recording.segment().notes.recording_seconds =
       std::chrono::duration<float>(Clock::now() - start).count();
-  if (!has_handled_op_) heap.segment().timing.moments = {};
+  if (!has_handled_op_) recording.segment().timing.moments = {};
   try {
     if (trace_ != nullptr) weigh_segment();
     if (is_provisional_) trace_ = nullptr;
-    if (trace_ != nullptr) heap.compile(*trace_);
+    if (trace_ != nullptr) recording.compile(*trace_);
   } catch (const std::exception& error) {
     // The work has been done for real, so only the replays are lost.
-    stop_recording(describe_failure(error));
+    give_up(describe_failure(error));
   }
   recorded_.replayable = trace_ != nullptr;
-  recorded_.segment = heap.finish();
+  recorded_.segment = recording.finish();
   return std::move(recorded_);
 }
 
-void Interpreter::stop_recording(Stop stop) {
+void Interpreter::give_up(Stop stop) {
   recorded_.gives_up = std::move(stop);
-  recorded_.site = frames_.empty() ? heap.segment().notes.sites.back() : site();
+  recorded_.site = frames_.empty() ? recording.segment().notes.sites.back() : site();
   trace_ = nullptr;
 }
 
 void Interpreter::restore(bool raised) {
   const Snapshot& snapshot = junction_.snapshot;
   if (snapshot.frames.empty()) {
-    Call entry = {heap.constant(FIRESTEEL_PRELUDE "entry"_object), {}, snapshot.keywords};
-    for (int32_t i = 0; i < input_count_; ++i) entry.arguments.push_back(heap.input(i));
+    Call entry = {recording.constant(FIRESTEEL_PRELUDE "entry"_object), {}, snapshot.keywords};
+    for (int32_t i = 0; i < input_count_; ++i) entry.arguments.push_back(recording.input(i));
     call(std::move(entry));
     return;
   }
-  for (const int32_t index : snapshot.changing_inputs) heap.expect_change_of_input(index);
+  for (const int32_t index : snapshot.changing_inputs) recording.expect_change_of_input(index);
   // A float that a real call gives is hardly ever the same twice.
-  if (gives_float_) heap.expect_change_of_input(input_count_ - 1);
+  if (gives_float_) recording.expect_change_of_input(input_count_ - 1);
   {
-    Restorer restorer(heap, snapshot.blueprint);
+    Restorer restorer(recording, snapshot.blueprint);
     for (const FrameSnapshot& frame : snapshot.frames) {
       Vals slots;
       const size_t variables =
@@ -84,39 +85,39 @@ void Interpreter::restore(bool raised) {
         // The first variable is also read by `super()`.
         const bool can_wait = slot.kind == Operand::Kind::Register && slots.size() > kFrameHeader &&
                               slots.size() < kFrameHeader + variables;
-        const Val unread = can_wait ? heap.unread_class(slot.index) : Val();
+        const Val unread = can_wait ? recording.unread_class(slot.index) : Val();
         slots.push_back(unread ? unread : restorer.value(slot));
       }
       push_frame(std::move(slots), frame.next_instruction);
       frames_.back().discards_result = frame.discards_result;
     }
     for (const int32_t index : snapshot.flexible_inputs)
-      heap.make_flexible(restorer.value(Operand::in_register(index)));
+      recording.make_flexible(restorer.value(Operand::in_register(index)));
     for (const Val& object : restorer.objects()) {
       watch_generator(object);
-      watch_iterator(heap, object);
+      watch_iterator(recording, object);
     }
     for (const auto& [index, input] : restorer.inputs()) watch_lifetime(input);
   }
   if (raised) {
     if (!snapshot.awaits_result) ++frames_.back().next_instruction;
     if (snapshot.raises_at >= 0) frames_.back().next_instruction = snapshot.raises_at + 1;
-    unwind(heap.input(input_count_ - 1), true);
+    unwind(recording.input(input_count_ - 1), true);
   } else if (snapshot.awaits_result) {
     const Frame& frame = frames_.back();
     const Instruction& next = frame.code->instructions[frame.next_instruction];
     const Val unread =
         next.op == Op::StoreLocal && (next.argument > 0 || frame.code->positional == 0)
-            ? heap.unread_class(input_count_ - 1)
+            ? recording.unread_class(input_count_ - 1)
             : Val();
-    take_result(unread ? unread : heap.input(input_count_ - 1), snapshot.result_sizes);
+    take_result(unread ? unread : recording.input(input_count_ - 1), snapshot.result_sizes);
     watch_lifetime(frames_.back().slots.back());
   }
 }
 
-void Interpreter::step() {
+void Interpreter::run_instruction() {
   consumed_.clear();
-  heap.place = 0;
+  recording.place = 0;
   if (++instructions_ >= next_poll_ && interrupted()) return;
   if (!open_generators_.empty() && close_dropped_generator()) return;
   if (!shields_.empty() && ends_at_shield()) return;
@@ -130,11 +131,11 @@ void Interpreter::step() {
   ++frame.next_instruction;
   moment_ += frame.hidden ? 0 : 1;
   nested_calls_ = 0;
-  heap.place = reinterpret_cast<uintptr_t>(&instruction);
+  recording.place = reinterpret_cast<uintptr_t>(&instruction);
   if (const std::pair line(frame.code, instruction.line);
       frame.is_users && std::exchange(last_line_, line) != line) {
     site_index();
-    heap.note_new_line();
+    recording.note_new_line();
   }
   const auto progress = [&] {
     return std::tuple(frames_.size(),
@@ -142,7 +143,7 @@ void Interpreter::step() {
                       tensor_calls_, done_);
   };
   const auto before = progress();
-  const size_t writes_before = heap.writes;
+  const size_t writes_before = recording.writes;
   try {
     may_fail(Fault::Instruction);
     execute(instruction);
@@ -153,8 +154,8 @@ void Interpreter::step() {
     if (progress() != before || std::exchange(has_failed_, true)) throw;
     // CPython takes over at the next place where it can. An instruction that has run out of memory
     // after a write cannot be run again, and so raises as it might in CPython.
-    stop_recording(describe_failure(error));
-    if (heap.writes == writes_before || recorded_.gives_up) return undo_instruction();
+    give_up(describe_failure(error));
+    if (recording.writes == writes_before || recorded_.gives_up) return undo_instruction();
     raise(PyExc_MemoryError, Vals());
   }
 }
@@ -198,24 +199,24 @@ void Interpreter::leave_frame(const Val& result) {
 
 Val Interpreter::globals_of(Frame& frame) {
   Val& globals = frame.slots[kFrameGlobals];
-  if (!globals) globals = function_part(heap, frame.slots[kFrameFunction], kGlobals);
+  if (!globals) globals = function_part(recording, frame.slots[kFrameFunction], kGlobals);
   return globals;
 }
 
 Val Interpreter::builtins_of(Frame& frame) {
-  return function_part(heap, frame.slots[kFrameFunction], kBuiltins);
+  return function_part(recording, frame.slots[kFrameFunction], kBuiltins);
 }
 
 Vals Interpreter::implicit_super_arguments() {
   Frame& frame = frames_.back();
   const Code& code = *frame.code;
   if (code.positional == 0) return {};
-  const Val self =
-      code.variables[0] == Variable::Cell ? read_cell(heap, frame.variable(0)) : frame.variable(0);
+  const Val self = code.variables[0] == Variable::Cell ? read_cell(recording, frame.variable(0))
+                                                       : frame.variable(0);
   for (size_t i = 0; i < code.variables.size() && self; ++i) {
     if (code.variables[i] != Variable::Free || text_of(code.variable_names[i].get()) != "__class__")
       continue;
-    if (const Val owner = read_cell(heap, frame.variable(i))) return {owner, self};
+    if (const Val owner = read_cell(recording, frame.variable(i))) return {owner, self};
   }
   return {};
 }

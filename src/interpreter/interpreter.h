@@ -54,21 +54,21 @@ class Interpreter {
   // `raised` says that the last input is an exception, not a result.
   Recorded run(bool raised);
 
-  // A model ends with exactly one of the following. They return true, for its convenience.
+  // A substitute ends with exactly one of the following. They return true, for its convenience.
   bool give(Val result);
   bool call(Call call);
   bool call(Val callee, Vals arguments) { return call({std::move(callee), std::move(arguments)}); }
   bool call(PyObject* callee, Vals arguments) {
-    return call(heap.constant(callee), std::move(arguments));
+    return call(recording.constant(callee), std::move(arguments));
   }
   // Gives the same arguments to a function of the prelude. False if they do not fit it.
   bool forward(PyObject* function, const Call& call);
   bool raise(const Val& exception);
   bool raise(PyObject* type, Vals arguments) {
-    return raise(heap.make(ObjectKind::Instance, as_type(type), std::move(arguments)));
+    return raise(recording.make(ObjectKind::Instance, as_type(type), std::move(arguments)));
   }
   bool raise(PyObject* type, std::string_view message) {
-    return raise(type, {heap.string(message)});
+    return raise(type, {recording.string(message)});
   }
   // Ends the segment with a real call. The callee and `detail` fill the reason's message.
   bool call_for_real(const Call& call, const Reason& reason, std::string_view detail = {});
@@ -105,15 +105,15 @@ class Interpreter {
   Val globals() { return globals_of(frames_.back()); }
   Val builtins() { return builtins_of(frames_.back()); }
 
-  Recording heap;
+  Recording recording;
 
  private:
   using Clock = std::chrono::steady_clock;
 
   // interpreter.cpp
   void restore(bool raised);
-  void step();
-  void stop_recording(Stop stop);
+  void run_instruction();
+  void give_up(Stop stop);
   void undo_instruction();
   void push_frame(Vals slots, int32_t next_instruction);
   void leave_frame(const Val& result);

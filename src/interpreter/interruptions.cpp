@@ -24,10 +24,10 @@ bool Interpreter::is_interrupted_at(const Call& call) {
 
 void Interpreter::prepare_for_op() {
   if (holds_much_in_vain()) throw NeedsCut();
-  heap.prepare_for_op();
+  recording.prepare_for_op();
   if (trace_ == nullptr) return;
   std::vector<Shield> shields = shields_of(frames_);
-  if (heap.graph().has_irreversible_work()) {
+  if (recording.graph().has_irreversible_work()) {
     const auto needs_new_graph = [&](const Shield& shield) {
       return shield.kind == Shield::Kind::HandlerOfMemoryErrors ||
              (is_handler(shield) && std::ranges::find(shields_, shield) == shields_.end());
@@ -41,26 +41,26 @@ void Interpreter::prepare_for_op() {
             (is_in_long_loop ? limits::kSecondsInLongLoop : limits::kSecondsWithoutSignals))
       throw NeedsCut();
   } else {
-    heap.segment().timing.first_irreversible = moment_;
+    recording.segment().timing.first_irreversible = moment_;
     last_stoppable_ = Clock::now();
   }
   shields_ = std::move(shields);
 }
 
 void Interpreter::locate_op(GraphRecorder::Call& call) {
-  std::vector<Site>& sites = heap.segment().notes.sites;
+  std::vector<Site>& sites = recording.segment().notes.sites;
   call.has_own_site = std::ranges::any_of(shields_, is_handler) && sites.size() <= UINT16_MAX;
   if (call.has_own_site) sites.push_back(site());
   call.site = call.has_own_site ? static_cast<uint16_t>(sites.size() - 1) : site_index();
   has_handled_op_ |= call.has_own_site;
-  std::vector<uint32_t>& moments = heap.segment().timing.moments;
+  std::vector<uint32_t>& moments = recording.segment().timing.moments;
   moments.resize(sites.size());
   if (moments[call.site] == 0) moments[call.site] = moment_;
 }
 
 // A signal that came during the plan is handled after it, which must still be inside the statement.
 bool Interpreter::ends_at_shield() {
-  if (!heap.graph().has_irreversible_work()) return false;
+  if (!recording.graph().has_irreversible_work()) return false;
   for (size_t i = 0; i < shields_.size();) {
     const Shield shield = shields_[i];
     const bool is_open = shield.frame < frames_.size() && frames_[shield.frame].code == shield.code;
@@ -99,8 +99,8 @@ bool Interpreter::interrupted() {
   constexpr size_t kPollInterval = 4096;
   next_poll_ = instructions_ + kPollInterval;
   if (trace_ != nullptr && (instructions_ > limits::kInstructionsInSegment ||
-                            heap.graph().size() > limits::kNodesInGraph)) {
-    stop_recording(Stop("segment_too_long"_reason));
+                            recording.graph().size() > limits::kNodesInGraph)) {
+    give_up(Stop("segment_too_long"_reason));
   }
   if (interruption_ || !signal_is_pending(PyThreadState_Get())) return false;
   // The handler runs at the exit. A cut that chance has placed is kept only if it keeps coming.

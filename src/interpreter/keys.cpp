@@ -50,8 +50,8 @@ std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
 // What id() gave: equal for one object, and for no other number that a program could hold.
 Key address_key(Recording& recording, const Val& address) {
   const Val& object = address->items()[1];
-  const bool by_value =
-      object->form == Form::Scalar || (object->form == Form::Tuple && !object->is_virtual());
+  const bool by_value = object->category == Category::Scalar ||
+                        (object->category == Category::Tuple && !object->is_virtual());
   Key key = by_value ? Key{{}, checked(PyLong_FromVoidPtr(object->object.get())), false}
                      : identity_key(recording, object);
   return {address, checked(PyTuple_Pack(2, "builtins:id"_object, key.token.get())), false,
@@ -61,7 +61,7 @@ Key address_key(Recording& recording, const Val& address) {
 }  // namespace
 
 std::optional<Key> key_of(Recording& recording, const Val& value) {
-  if (value->form == Form::Scalar) {
+  if (value->category == Category::Scalar) {
     const bool hashable = PyObject_Hash(value->object.get()) != -1;
     PyErr_Clear();
     // A NaN is found only by its identity.
@@ -70,9 +70,9 @@ std::optional<Key> key_of(Recording& recording, const Val& value) {
       return std::nullopt;
     return Key{value, Ref::borrow(recording.fix(value))};
   }
-  if (value->form == Form::Tuple) return tuple_key(recording, value);
+  if (value->category == Category::Tuple) return tuple_key(recording, value);
   if (value->is_made_by("builtins:id"_object)) return address_key(recording, value);
-  if (value->form == Form::Tensor) return identity_key(recording, value);
+  if (value->category == Category::Tensor) return identity_key(recording, value);
   if (value->fixed && !value->weak) {
     const bool is_enum = PyType_IsSubtype(value->type, as_type("enum:Enum"_object)) != 0;
     if (is_enum && compares_with_users_code(recording, value)) return std::nullopt;

@@ -9,7 +9,7 @@ namespace {
 
 // The interpreter's list has one reference, and but for a tuple the recording's table has another.
 bool is_dropped(const Val& input) {
-  return input->references == (input->form == Form::Tuple ? 1 : 2);
+  return input->references == (input->category == Category::Tuple ? 1 : 2);
 }
 
 }  // namespace
@@ -20,12 +20,12 @@ void Recording::let_go(PyObject* object, const std::function<int32_t()>& load) {
   if (must_end) return;
   const int32_t subject = load();
   bytes_let_go_ += remains.tensor_bytes;
-  lingering_.push_back(segment_->checks.steps.size());
+  lingering_.push_back(segment_->checks.sequence.size());
   emit({Check::Kind::CanLinger, subject});
 }
 
 void Recording::let_go(const Val& value) {
-  if (value && !value->is_virtual() && !value->is_produced() && value->form != Form::Scalar)
+  if (value && !value->is_virtual() && !value->is_produced() && value->category != Category::Scalar)
     let_go(value->object.get(), [&] { return register_of(value); });
 }
 
@@ -44,7 +44,8 @@ void Recording::let_go_of_word(const Val& owner, int64_t offset) {
 
 void Recording::bound_lingering_memory() {
   if (bytes_let_go_ > limits::kBytesLetGo) throw NeedsCut();
-  for (const size_t check : std::exchange(lingering_, {})) segment_->checks.steps[check].number = 1;
+  for (const size_t check : std::exchange(lingering_, {}))
+    segment_->checks.sequence[check].number = 1;
 }
 
 void Interpreter::watch_lifetime(const Val& input) {
@@ -60,7 +61,7 @@ void Interpreter::watch_lifetime(const Val& input) {
   }
   if (remains.tensor_bytes > limits::kBytesLetGo / 32)
     heavy_.emplace_back(input, remains.tensor_bytes);
-  if (!input->is_unread()) heap.guard(Check::Kind::DiesUnnoticed, input);
+  if (!input->is_unread()) recording.guard(Check::Kind::DiesUnnoticed, input);
 }
 
 // The largest is left out. It is mostly the start of a chain, which needs less memory when fused.
@@ -75,7 +76,7 @@ bool Interpreter::holds_much_in_vain() const {
 
 bool Interpreter::has_let_go() const {
   // The entry is about to return.
-  return frames_.size() > 1 && (heap.must_end || std::ranges::any_of(watched_, is_dropped));
+  return frames_.size() > 1 && (recording.must_end || std::ranges::any_of(watched_, is_dropped));
 }
 
 }  // namespace firesteel

@@ -28,10 +28,11 @@ bool Interpreter::may_have_node_exit() {
   if (turns_with_exits_.empty() && trace_->cuts.empty()) return true;
   const uint64_t place = place_in_all_frames();
   if (const auto found = turns_with_exits_.find(place);
-      found != turns_with_exits_.end() && found->second.inputs == heap.graph().input_count()) {
+      found != turns_with_exits_.end() && found->second.inputs == recording.graph().input_count()) {
     const Turns& turns = found->second;
-    if (turns.count >= limits::kTurnsWithNodeExits || !heap.segment().notes.range_tests.empty() ||
-        heap.graph().size() - turns.first_node > limits::kNodesInTurnsWithExits)
+    if (turns.count >= limits::kTurnsWithNodeExits ||
+        !recording.segment().notes.range_tests.empty() ||
+        recording.graph().size() - turns.first_node > limits::kNodesInTurnsWithExits)
       trace_->cuts.insert(place);
   }
   return !trace_->cuts.contains(place);
@@ -39,13 +40,13 @@ bool Interpreter::may_have_node_exit() {
 
 void Interpreter::add_node_exit(const Call& call, GraphRecorder::ExitKind kind) {
   Turns& turns = turns_with_exits_[place_in_all_frames()];
-  if (turns.count++ == 0 || turns.inputs != heap.graph().input_count())
-    turns = {heap.graph().input_count(), heap.graph().size(), 1};
+  if (turns.count++ == 0 || turns.inputs != recording.graph().input_count())
+    turns = {recording.graph().input_count(), recording.graph().size(), 1};
 
   // The segment goes on, so what an exit loads is no part of the present instruction.
-  const uint64_t place = std::exchange(heap.place, 0);
-  NodeExit& node_exit = heap.segment().node_exits.emplace_back();
-  Serializer serializer(heap, node_exit);
+  const uint64_t place = std::exchange(recording.place, 0);
+  NodeExit& node_exit = recording.segment().node_exits.emplace_back();
+  Serializer serializer(recording, node_exit);
   node_exit.effects = effects_so_far(serializer);
   Exit& exit = node_exit.exit;
   exit.kind = Exit::Kind::Continue;
@@ -63,12 +64,12 @@ void Interpreter::add_node_exit(const Call& call, GraphRecorder::ExitKind kind) 
   size_of_node_exits_ += node_exit.size() + snapshot.blueprint.objects.size();
   exit.next = trace_->find(snapshot);
   if (exit.next == nullptr) exit.next = &trace_->add(std::move(snapshot));
-  heap.place = place;
+  recording.place = place;
 }
 
 Snapshot Interpreter::snapshot_for_node_exit(Serializer& serializer, Exit& exit,
                                              size_t whole_frames) {
-  const Vals shadowed = whole_frames > 0 ? shadow_iterators(heap, serializer) : Vals();
+  const Vals shadowed = whole_frames > 0 ? shadow_iterators(recording, serializer) : Vals();
   const auto undo = c10::make_scope_exit([&] { std::ranges::for_each(shadowed, drop_shadow); });
   Snapshot snapshot = {.awaits_result = true, .result_sizes = ResultSizes::MayVary};
   Serializer state(serializer, snapshot.blueprint, exit.carried, false);

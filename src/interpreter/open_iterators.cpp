@@ -17,8 +17,8 @@ void forget_closed_iterators(Recording& recording) {
 
 Val iterated_table(const Val& iterator) {
   const Val& source = iterator->items()[0];
-  const bool is_table =
-      source->form == Form::Dict || source->form == Form::Set || source->form == Form::Deque;
+  const bool is_table = source->category == Category::Dict || source->category == Category::Set ||
+                        source->category == Category::Deque;
   return is_table ? source : viewed_dict(source);
 }
 
@@ -47,7 +47,7 @@ Vals shadow_iterators(Recording& recording, Serializer& serializer) {
         (container->is_virtual() && !serializer.has(container)))
       continue;
     // Nothing tells whether a deque has changed, short of asking for its next item.
-    if (container->form == Form::Deque) {
+    if (container->category == Category::Deque) {
       serializer.operand(iterator);
       continue;
     }

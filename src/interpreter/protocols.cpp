@@ -10,11 +10,11 @@ bool are_identical(Recording& recording, const Val& a, const Val& b) {
       b->is_produced())
     return false;
   if (a->fixed && b->fixed &&
-      (a->form != Form::Scalar || (a->in_register < 0 && b->in_register < 0))) {
+      (a->category != Category::Scalar || (a->in_register < 0 && b->in_register < 0))) {
     return a->object.get() == b->object.get();
   }
   // Scalars and tuples are not kept to one value for each object.
-  if (a->form == Form::Scalar || a->form == Form::Tuple)
+  if (a->category == Category::Scalar || a->category == Category::Tuple)
     return recording.compute("operator:is_"_object, {a, b})->is(Py_True);
   recording.guard_apart(a);
   recording.guard_apart(b);
@@ -62,7 +62,7 @@ Val keywords_of(Recording& recording, const Call& call) {
 
 std::optional<int64_t> fixed_integer(Recording& recording, const Val& value) {
   if (value->is_virtual() || !PyLong_Check(value->object.get()) ||
-      !(value->form == Form::Scalar || value->fixed))
+      !(value->category == Category::Scalar || value->fixed))
     return std::nullopt;
   int overflow = 0;
   const int64_t number = PyLong_AsLongLongAndOverflow(recording.fix(value), &overflow);

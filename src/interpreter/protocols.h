@@ -1,4 +1,4 @@
-// Small questions about values that instructions and models share.
+// Small questions about values that instructions and substitutes share.
 #pragma once
 
 #include <optional>

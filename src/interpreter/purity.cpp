@@ -39,7 +39,7 @@ Behaviour behaviour_of_instances(Recording& recording, PyTypeObject* type, bool 
   const Val owner = recording.constant(type);
   std::optional<Behaviour>& known = owner->as<ClassValue>().behaviour;
   if (known) return *known;
-  Behaviour found = Behaviour::Plain;
+  Behaviour found = Behaviour::BuiltIn;
   for (PyObject* name : special_names()) {
     const Val method = recording.lookup(type, name);
     if (!method || method->is(Py_None) || owner_of(method->object.get()) != nullptr ||
@@ -57,7 +57,7 @@ bool is_constant(PyObject* value) {
                                    : is_value_type(Py_TYPE(value));
 }
 
-bool has_plain_value(Recording& recording, const Val& member) {
+bool has_constant_value(Recording& recording, const Val& member) {
   // The operators of flags make new members, through this.
   if (recording.is_subtype(member->type, as_type("enum:Flag"_object))) {
     const Ref make = checked(PyObject_GetAttr(as_object(member->type), "_missing_"_id));
@@ -101,15 +101,16 @@ bool is_builtin_codec_or_handler(std::string_view name) {
 Behaviour behaviour_of(Recording& recording, const Val& value) {
   PyTypeObject* type = as_class(value);
   if (type == nullptr) {
-    return has_plain_value(recording, value) ? behaviour_of_instances(recording, value->type, true)
-                                             : Behaviour::Own;
+    return has_constant_value(recording, value)
+               ? behaviour_of_instances(recording, value->type, true)
+               : Behaviour::Own;
   }
   if (value->weak) {
     // What `repr` shows.
     recording.lookup(type, "__module__"_id);
     recording.fix(recording.load_word(value, offsetof(PyHeapTypeObject, ht_qualname)));
   }
-  return value->type == &PyType_Type ? Behaviour::Plain
+  return value->type == &PyType_Type ? Behaviour::BuiltIn
                                      : behaviour_of_instances(recording, value->type, false);
 }
 

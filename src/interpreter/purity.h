@@ -7,7 +7,7 @@
 namespace firesteel {
 
 // Whether a class or an enum member has code of the program's for printing, or for anything else.
-enum class Behaviour : uint8_t { Plain, OwnText, Own };
+enum class Behaviour : uint8_t { BuiltIn, OwnText, Own };
 // Of a fixed value. Guards the answer.
 Behaviour behaviour_of(Recording& recording, const Val& value);
 
@@ -20,7 +20,7 @@ bool is_enum_with_builtin_value(const Val& value);
 // class nothing.
 bool reads_only_builtin_value(const Call& call, size_t argument);
 
-// For a call whose operands are plain.
+// For a call whose operands are foldable.
 bool reaches_beyond_operands(Recording& recording, const Call& call);
 
 }  // namespace firesteel

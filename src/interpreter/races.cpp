@@ -14,7 +14,7 @@ uint64_t address_of(const Val& owner, uint64_t part) {
 
 // A gradient is only ever cleared, and a context variable has a value for each thread.
 bool can_race(const Val& owner) {
-  return owner->form != Form::Tensor && owner->type != &PyContextVar_Type;
+  return owner->category != Category::Tensor && owner->type != &PyContextVar_Type;
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ void Recording::note_shared_read(const Val& owner, uint64_t part) {
 
 void Recording::note_direct_call(const Call& call) {
   for (const Val& argument : call.arguments) {
-    if (argument->object && argument->form != Form::Scalar && graph_.size() > 0)
+    if (argument->object && argument->category != Category::Scalar && graph_.size() > 0)
       note_shared_write(argument, kAnyPart);
   }
 }
@@ -39,8 +39,8 @@ void Recording::note_shared_write(const Val& owner, uint64_t part) {
   const auto read = reads_since_op_.find(address_of(owner, part));
   std::vector<uint64_t>& updates = segment_->timing.updates;
   // Models set attributes behind a check in every layer, as a cache does when it first fills.
-  const bool is_collection =
-      owner->form == Form::List || owner->form == Form::Deque || owner->form == Form::Set;
+  const bool is_collection = owner->category == Category::List ||
+                             owner->category == Category::Deque || owner->category == Category::Set;
   const uint64_t deciding = is_collection && part != kAnyPart ? deciding_read_ : 0;
   for (const uint64_t at : {read == reads_since_op_.end() ? 0 : read->second, deciding}) {
     if (at != 0 && can_race(owner) && std::ranges::find(updates, at) == updates.end())

@@ -13,29 +13,29 @@ bool is_immutable(PyTypeObject* type) {
   return PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0 || is_value_type(type);
 }
 
-Form form_of(PyTypeObject* type) {
-  if (PyType_FastSubclass(type, Py_TPFLAGS_TUPLE_SUBCLASS)) return Form::Tuple;
-  if (PyType_FastSubclass(type, Py_TPFLAGS_LIST_SUBCLASS)) return Form::List;
-  if (PyType_FastSubclass(type, Py_TPFLAGS_DICT_SUBCLASS)) return Form::Dict;
+Category category_of(PyTypeObject* type) {
+  if (PyType_FastSubclass(type, Py_TPFLAGS_TUPLE_SUBCLASS)) return Category::Tuple;
+  if (PyType_FastSubclass(type, Py_TPFLAGS_LIST_SUBCLASS)) return Category::List;
+  if (PyType_FastSubclass(type, Py_TPFLAGS_DICT_SUBCLASS)) return Category::Dict;
   if (type == &PyFunction_Type || type == &PyMethod_Type || type == &PyCell_Type)
-    return Form::Opaque;
-  if (is_value_type(type)) return Form::Scalar;
+    return Category::Opaque;
+  if (is_value_type(type)) return Category::Scalar;
   if (PyType_IsSubtype(type, &PySet_Type) != 0 || PyType_IsSubtype(type, &PyFrozenSet_Type) != 0)
-    return Form::Set;
-  return PyType_IsSubtype(type, as_type("collections:deque"_object)) != 0 ? Form::Deque
-                                                                          : Form::Opaque;
+    return Category::Set;
+  return PyType_IsSubtype(type, as_type("collections:deque"_object)) != 0 ? Category::Deque
+                                                                          : Category::Opaque;
 }
 
-Value* allocate_value(Form form, PyObject* object) {
-  switch (form) {
-    case Form::Scalar: return new ScalarValue();
-    case Form::Tensor: return new TensorValue();
-    case Form::Tuple:
-    case Form::List:
-    case Form::Deque:
-    case Form::Dict:
-    case Form::Set: return new ContainerValue();
-    case Form::Opaque: break;
+Value* allocate_value(Category category, PyObject* object) {
+  switch (category) {
+    case Category::Scalar: return new ScalarValue();
+    case Category::Tensor: return new TensorValue();
+    case Category::Tuple:
+    case Category::List:
+    case Category::Deque:
+    case Category::Dict:
+    case Category::Set: return new ContainerValue();
+    case Category::Opaque: break;
   }
   if (PyType_Check(object)) return new ClassValue();
   return new OpaqueValue();
@@ -97,10 +97,10 @@ Recording::~Recording() {
   }
 }
 
-Val Recording::enlist(Value* value, PyTypeObject* type, PyObject* object, Form form) {
+Val Recording::enlist(Value* value, PyTypeObject* type, PyObject* object, Category category) {
   value->type = type;
   value->object = Ref::borrow(object);
-  value->form = form;
+  value->category = category;
   value->previous = &all_values_;
   value->next = std::exchange(all_values_.next, value);
   value->next->previous = value;
@@ -109,8 +109,8 @@ Val Recording::enlist(Value* value, PyTypeObject* type, PyObject* object, Form f
 
 Val Recording::new_value(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
-  const Form form = is_graph_tensor(object) ? Form::Tensor : form_of(type);
-  return enlist(allocate_value(form, object), type, object, form);
+  const Category category = is_graph_tensor(object) ? Category::Tensor : category_of(type);
+  return enlist(allocate_value(category, object), type, object, category);
 }
 
 Val Recording::constant(PyObject* object) {
@@ -130,9 +130,10 @@ Val Recording::constant(PyObject* object) {
 }
 
 Val Recording::make(ObjectKind kind, PyTypeObject* type, Vals items) {
-  const Form form = form_of(type);
+  const Category category = category_of(type);
   // An address, which counts as an int, is no scalar: it has no value until its object is built.
-  Val value = enlist(new VirtualValue(), type, nullptr, form == Form::Scalar ? Form::Opaque : form);
+  Val value = enlist(new VirtualValue(), type, nullptr,
+                     category == Category::Scalar ? Category::Opaque : category);
   auto& made = value->as<VirtualValue>();
   made.kind = kind;
   made.items = std::move(items);
@@ -166,7 +167,7 @@ Operand Recording::hold(PyObject* constant) {
 void Recording::emit(Check check) {
   if (check.object != nullptr && check.kind != WordIs) hold(check.object);
   check.site = locate();
-  segment_->checks.steps.push_back(check);
+  segment_->checks.sequence.push_back(check);
 }
 
 void Recording::emit_for_object(Check::Kind strong, Check::Kind weak, int32_t subject,
@@ -189,8 +190,8 @@ int32_t Recording::register_of(const Val& value) {
 }
 
 Operand Recording::operand(const Val& value) {
-  const bool is_constant =
-      value->fixed && !value->weak && (value->in_register < 0 || value->form != Form::Scalar);
+  const bool is_constant = value->fixed && !value->weak &&
+                           (value->in_register < 0 || value->category != Category::Scalar);
   return is_constant ? hold(value->object.get()) : Operand::in_register(register_of(value));
 }
 
@@ -223,7 +224,7 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
   }
   // A constant tuple that turns up again is read like any other.
   if (permanent || PyType_Check(object) ||
-      (found != known_.end() && found->second->form != Form::Tuple)) {
+      (found != known_.end() && found->second->category != Category::Tuple)) {
     Val value = constant(object);
     emit_for_object(Is, IsWeak, in_register, value);
     return value;
@@ -233,9 +234,9 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
   value->in_register = in_register;
   value->route = route;
   // Whether two tuples are one object matters only to `is`, which asks for itself.
-  if (value->form != Form::Tuple) known_.insert_or_assign(object, value);
-  // A subclass is a plain tensor only for as long as it overrides neither of these.
-  if (value->form == Form::Tensor && as_object(value->type) != "torch:Tensor"_object &&
+  if (value->category != Category::Tuple) known_.insert_or_assign(object, value);
+  // A subclass counts as a tensor only for as long as it overrides neither of these.
+  if (value->category == Category::Tensor && as_object(value->type) != "torch:Tensor"_object &&
       as_object(value->type) != "torch.nn:Parameter"_object) {
     for (PyObject* name : {"__torch_function__"_id, "__torch_dispatch__"_id})
       lookup(value->type, name);
@@ -289,7 +290,7 @@ Val Recording::load_word(const Val& owner, int64_t offset) {
 Val Recording::load_item(const Val& sequence, int64_t index) {
   PyObject* object = sequence->object.get();
   const int64_t size = Py_SIZE(object);
-  const bool trusted = sequence->fixed && sequence->form == Form::Tuple;
+  const bool trusted = sequence->fixed && sequence->category == Category::Tuple;
   if (index >= size || index < -size) {
     if (!trusted) guard(SizeIs, sequence, size);
     return {};
@@ -386,8 +387,9 @@ PyObject* Recording::fix(const Val& value) {
   if (!value->fixed) {
     value->fixed = true;
     if (auto* scalar = value->if_is<ScalarValue>()) scalar->varying = scalar->flexible = false;
-    value->weak = value->form != Form::Scalar && value->type->tp_weaklistoffset != 0;
-    emit_for_object(value->form == Form::Scalar ? Equals : Is, IsWeak, value->in_register, value);
+    value->weak = value->category != Category::Scalar && value->type->tp_weaklistoffset != 0;
+    emit_for_object(value->category == Category::Scalar ? Equals : Is, IsWeak, value->in_register,
+                    value);
   }
   return value->object.get();
 }

@@ -134,7 +134,7 @@ class Recording {
   };
 
   Computed* place_for(const Call& call);
-  Val enlist(Value* value, PyTypeObject* type, PyObject* object, Form form);
+  Val enlist(Value* value, PyTypeObject* type, PyObject* object, Category category);
   Val new_value(PyObject* object);
   Val admit(int32_t in_register, uint64_t route);
   Val admit_scalar(int32_t in_register, uint64_t route);
@@ -173,7 +173,7 @@ class Recording {
   Val missing_;
 };
 
-// The method descriptor from which a built-in method was bound, or null for a plain function.
+// The method descriptor from which a built-in method was bound, or null for a function of a module.
 PyObject* descriptor_of_bound_builtin(PyObject* builtin);
 
 }  // namespace firesteel

@@ -8,7 +8,7 @@ namespace {
 using enum Shield::Kind;
 
 int32_t outer_handler(const Code& code, int32_t handler) {
-  return code.instructions[code.handlers[handler].target].handler;
+  return code.instructions[code.handlers[handler].start].handler;
 }
 
 // The name is taken for the built-in. If it is not, a graph only ends less often than it might.
@@ -81,13 +81,13 @@ std::vector<Shield> shields_of(std::span<const Frame> frames) {
          index = outer_handler(code, index)) {
       const firesteel::Handler& handler = code.handlers[index];
       // The others are the compiler's own cleanups. torch's `try` statements pass every error on.
-      if (code.instructions[handler.target].op != Op::EnterHandler ||
+      if (code.instructions[handler.start].op != Op::EnterHandler ||
           !(handler.pushes_offset || frame.is_users))
         continue;
       if (const auto kind = handler.pushes_offset ? kind_of_with(frame, handler)
-                                                  : kind_of_try(code, handler.target))
+                                                  : kind_of_try(code, handler.start))
         shields.push_back(
-            {*kind, static_cast<size_t>(&frame - frames.data()), &code, handler.target});
+            {*kind, static_cast<size_t>(&frame - frames.data()), &code, handler.start});
     }
   }
   return shields;
@@ -95,14 +95,15 @@ std::vector<Shield> shields_of(std::span<const Frame> frames) {
 
 bool Shield::covers(int32_t instruction) const {
   int32_t index = code->instructions[instruction].handler;
-  while (index >= 0 && code->handlers[index].target != target) index = outer_handler(*code, index);
+  while (index >= 0 && code->handlers[index].start != handler_start)
+    index = outer_handler(*code, index);
   return index >= 0;
 }
 
 int32_t Shield::last_instruction() const {
   int32_t at = static_cast<int32_t>(code->instructions.size()) - 1;
   while (at > 0 && (code->instructions[at].handler < 0 ||
-                    code->handlers[code->instructions[at].handler].target != target))
+                    code->handlers[code->instructions[at].handler].start != handler_start))
     --at;
   return at;
 }
@@ -111,8 +112,8 @@ int32_t Shield::last_instruction() const {
 // lines.
 bool Shield::has_in_its_handler(int32_t line) const {
   const Shield cleanup = {kind, frame, code,
-                          code->handlers[code->instructions[target].handler].target};
-  for (int32_t at = target + 1; at < std::ssize(code->instructions); ++at) {
+                          code->handlers[code->instructions[handler_start].handler].start};
+  for (int32_t at = handler_start + 1; at < std::ssize(code->instructions); ++at) {
     if (code->instructions[at].line == line && cleanup.covers(at)) return true;
   }
   return false;

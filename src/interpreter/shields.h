@@ -11,7 +11,7 @@ struct Shield {
   Kind kind;
   size_t frame;  // Its index.
   const Code* code;
-  int32_t target;  // The handler's first instruction.
+  int32_t handler_start;  // An instruction.
 
   bool operator==(const Shield&) const = default;
 
@@ -21,7 +21,7 @@ struct Shield {
   [[nodiscard]] bool has_in_its_handler(int32_t line) const;
   // As in Trace::cuts.
   [[nodiscard]] uint64_t place() const {
-    return reinterpret_cast<uintptr_t>(&code->instructions[target]);
+    return reinterpret_cast<uintptr_t>(&code->instructions[handler_start]);
   }
 };
 

@@ -16,7 +16,7 @@ Site Interpreter::site() const {
 
 uint16_t Interpreter::site_index() {
   Site here = site();
-  std::vector<Site>& sites = heap.segment().notes.sites;
+  std::vector<Site>& sites = recording.segment().notes.sites;
   if (!here.code || sites.size() > UINT16_MAX) return 0;
   const std::pair<const PyObject*, int32_t> line(here.code.get(), here.line);
   if (const auto known = site_indices_.find(line); known != site_indices_.end())

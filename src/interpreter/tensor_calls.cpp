@@ -4,9 +4,9 @@
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
 #include "interpreter/interpreter.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
 #include "interpreter/purity.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -17,7 +17,7 @@ class ArgumentScan {
  public:
   enum class Verdict : uint8_t { Recordable, Direct, Residual };
 
-  ArgumentScan(Recording& heap, const Call& call) : heap_(heap) {
+  ArgumentScan(Recording& recording, const Call& call) : recording_(recording) {
     for (size_t i = 0; i < call.arguments.size(); ++i) {
       if (i >= call.positional())
         keyword_ = text_of(tuple_items(call.keywords.get())[i - call.positional()]);
@@ -33,20 +33,21 @@ class ArgumentScan {
  private:
   void scan(const Val& value, int depth) {
     constexpr int kDeepest = 16;
-    if (value->form == Form::Tensor) {
+    if (value->category == Category::Tensor) {
       tensors.push_back(value);
-    } else if (value->form == Form::Scalar) {
+    } else if (value->category == Category::Scalar) {
       scan_scalar(value, depth);
     } else if (is_tensor_class(value->type) || as_object(value->type) == "torch:Generator"_object ||
-               (value->is_sequence() && is_bulk(heap_, value))) {
+               (value->is_sequence() && is_bulk(recording_, value))) {
       verdict = std::max(verdict, Verdict::Direct);
     } else if (value->is_sequence() && depth < kDeepest &&
                value->type->tp_iter == builtin_base(value->type)->tp_iter) {
-      complete(heap_, value);
+      complete(recording_, value);
       for (const Val& item : value->items()) scan(item, depth + 1);
     } else if (value->type == &PySlice_Type) {
-      for (const Val& part : slice_parts(heap_, value)) scan(part, depth + 1);
-    } else if (!is_enum_with_builtin_value(value) && !plainness_of(heap_, {&value, 1}).plain) {
+      for (const Val& part : slice_parts(recording_, value)) scan(part, depth + 1);
+    } else if (!is_enum_with_builtin_value(value) &&
+               !foldability_of(recording_, {&value, 1}).foldable) {
       verdict = Verdict::Residual;
     }
   }
@@ -59,27 +60,29 @@ class ArgumentScan {
     } else if (value->is_varying() && PyNumber_Check(object) != 0) {
       verdict = std::max(verdict, Verdict::Direct);
     } else {
-      heap_.fix(value);
+      recording_.fix(value);
     }
   }
 
-  Recording& heap_;
+  Recording& recording_;
   std::string_view keyword_;
   int32_t position_ = 0;
 };
 
-Val adopt_result(Recording& heap, PyObject* result, Vals& tensors, bool flexible) {
-  if (result == Py_None || result == Py_NotImplemented) return heap.constant(result);
+Val adopt_result(Recording& recording, PyObject* result, Vals& tensors, bool flexible) {
+  if (result == Py_None || result == Py_NotImplemented) return recording.constant(result);
   if (PyTuple_Check(result) || PyList_Check(result)) {
     Vals items;
     for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i)
-      items.push_back(adopt_result(heap, PySequence_Fast_GET_ITEM(result, i), tensors, flexible));
-    return heap.make(PyList_Check(result) ? ObjectKind::List : ObjectKind::Tuple, Py_TYPE(result),
-                     std::move(items));
+      items.push_back(
+          adopt_result(recording, PySequence_Fast_GET_ITEM(result, i), tensors, flexible));
+    return recording.make(PyList_Check(result) ? ObjectKind::List : ObjectKind::Tuple,
+                          Py_TYPE(result), std::move(items));
   }
   const auto known = std::ranges::find_if(
       tensors, [&](const Val& tensor) { return tensor->object.get() == result; });
-  return known != tensors.end() ? *known : tensors.emplace_back(heap.produced(result, flexible));
+  return known != tensors.end() ? *known
+                                : tensors.emplace_back(recording.produced(result, flexible));
 }
 
 }  // namespace
@@ -97,14 +100,14 @@ void Interpreter::take_result(const Val& result, ResultSizes sizes) {
     }
     const bool has_tensors = !all_sizes.empty();
     const bool varies =
-        heap.varies(~result->route, make_tuple(&PyTuple_Type, std::move(all_sizes)).get());
-    if (has_tensors && (varies || sizes == ResultSizes::Vary)) heap.make_flexible(result);
+        recording.varies(~result->route, make_tuple(&PyTuple_Type, std::move(all_sizes)).get());
+    if (has_tensors && (varies || sizes == ResultSizes::Vary)) recording.make_flexible(result);
   }
   give(result);
 }
 
 bool Interpreter::call_tensor_op_directly(const Call& call) {
-  const ArgumentScan scan(heap, call);
+  const ArgumentScan scan(recording, call);
   if (scan.verdict == ArgumentScan::Verdict::Residual)
     return call_for_real(call, "unsupported_argument"_reason);
   const bool flexible =
@@ -118,11 +121,11 @@ GraphRecorder::Call Interpreter::call_on(const Vals& tensors, const Call& call,
                                          std::span<const Ref> arguments) {
   GraphRecorder::Call recorded = {call.callee->object.get(), arguments, call.keywords.get()};
   for (const Val& tensor : tensors) {
-    heap.guard_tensor(tensor);
+    recording.guard_tensor(tensor);
     recorded.has_flexible_tensor |= tensor->is_flexible();
     if (!tensor->is_produced())
       recorded.tensors.push_back(
-          {tensor->object.get(), heap.register_of(tensor), tensor->is_flexible()});
+          {tensor->object.get(), recording.register_of(tensor), tensor->is_flexible()});
   }
   locate_op(recorded);
   ++tensor_calls_;
@@ -134,29 +137,31 @@ bool Interpreter::call_collective(const Call& call, const Vals& tensors) {
   if (may_catch()) return call_directly(call);
   if (is_interrupted_at(call)) return true;
   prepare_for_op();
-  const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
+  const std::vector<Ref> arguments =
+      Peek(recording, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Outcome outcome;
   {
     const LinkedFrames frames = innermost_frame();
-    outcome = heap.graph().record_collective(call_on(tensors, call, arguments));
+    outcome = recording.graph().record_collective(call_on(tensors, call, arguments));
   }
   if (!outcome.result) return call_has_ended(call, take_exception(), true);
   if (!is_value_type(Py_TYPE(outcome.result.get())))
     return call_has_ended(call, outcome.result, false, "asynchronous_collective"_reason);
-  if (outcome.left_out == nullptr) return give(heap.constant(outcome.result));
+  if (outcome.left_out == nullptr) return give(recording.constant(outcome.result));
   return call_has_ended(call, outcome.result, false, *outcome.left_out);
 }
 
 bool Interpreter::call_tensor_op(const Call& call) {
-  const char* mode = heap.segment().checks.modes.intercepted_by;
+  const char* mode = recording.segment().checks.modes.intercepted_by;
   if (mode == Modes::kReplacedKernel) return call_for_real(call, "op_under_replaced_kernel"_reason);
   if (mode != nullptr) return call_for_real(call, "op_under_mode"_reason, mode);
-  ArgumentScan scan(heap, call);
+  ArgumentScan scan(recording, call);
   if (scan.verdict != ArgumentScan::Verdict::Recordable) return call_tensor_op_directly(call);
   if (is_interrupted_at(call)) return true;
   prepare_for_op();
 
-  const std::vector<Ref> arguments = Peek(heap, Peek::Externals::Copied).objects(call.arguments);
+  const std::vector<Ref> arguments =
+      Peek(recording, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Call recorded = call_on(scan.tensors, call, arguments);
   recorded.numbers = std::move(scan.numbers);
   recorded.may_have_exit = may_have_node_exit();
@@ -165,12 +170,12 @@ bool Interpreter::call_tensor_op(const Call& call) {
   GraphRecorder::Outcome outcome;
   {
     const LinkedFrames frames = innermost_frame();
-    outcome = heap.graph().record(recorded);
+    outcome = recording.graph().record(recorded);
   }
   next_poll_ = instructions_;  // An op may take long.
   if (outcome.left_out == nullptr) {
     if (outcome.exit != GraphRecorder::ExitKind::None) add_node_exit(call, outcome.exit);
-    return give(adopt_result(heap, outcome.result.get(), scan.tensors, outcome.flexible));
+    return give(adopt_result(recording, outcome.result.get(), scan.tensors, outcome.flexible));
   }
   if (outcome.sizes_may_vary) result_sizes_ = ResultSizes::MayVary;
   if (outcome.flexible) result_sizes_ = ResultSizes::Vary;

@@ -56,7 +56,7 @@ class Val {
 using Vals = std::vector<Val>;
 
 // What an object holds, by its class.
-enum class Form : uint8_t { Opaque, Scalar, Tensor, Tuple, List, Deque, Dict, Set };
+enum class Category : uint8_t { Opaque, Scalar, Tensor, Tuple, List, Deque, Dict, Set };
 
 // What is known of a dict's or a set's entries.
 struct Table {
@@ -84,7 +84,7 @@ struct Value {
   uint64_t route = 0;  // A hash of the loads that led here.
   int32_t in_register = -1;
   const Tag tag;
-  Form form = Form::Opaque;
+  Category category = Category::Opaque;
   bool fixed = false;
   bool weak = false;  // Fixed, but a trace must not keep it alive.
 
@@ -118,7 +118,9 @@ struct Value {
   Vals& items();  // Of an aggregate.
 
   [[nodiscard]] bool is(const void* constant) const { return fixed && object.get() == constant; }
-  [[nodiscard]] bool is_sequence() const { return form == Form::Tuple || form == Form::List; }
+  [[nodiscard]] bool is_sequence() const {
+    return category == Category::Tuple || category == Category::List;
+  }
   [[nodiscard]] bool is_virtual() const { return tag == Tag::Virtual; }
   bool is_virtual(ObjectKind wanted);
   bool is_made_by(const void* callable);

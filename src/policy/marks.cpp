@@ -8,12 +8,12 @@ namespace firesteel {
 namespace {
 
 struct Mark {
-  Ref target;  // A weak reference where the object allows one.
+  Ref marked;  // A weak reference where the object allows one.
   bool weak;
   CallKind kind;
   const void* family;
 
-  [[nodiscard]] PyObject* object() const { return weak ? referent_of(target.get()) : target.get(); }
+  [[nodiscard]] PyObject* object() const { return weak ? referent_of(marked.get()) : marked.get(); }
 };
 
 struct Marks {
@@ -40,18 +40,18 @@ std::optional<CallKind> own_mark(PyObject* object) {
 
 }  // namespace
 
-void set_mark(PyObject* target, CallKind kind) {
-  if (own_mark(target) == kind) return;
+void set_mark(PyObject* marked, CallKind kind) {
+  if (own_mark(marked) == kind) return;
   std::erase_if(marks().by_address, [&](const auto& entry) {
-    const bool stale = entry.first == target || entry.second.object() != entry.first;
+    const bool stale = entry.first == marked || entry.second.object() != entry.first;
     if (stale && --marks().families[entry.second.family] == 0)
       marks().families.erase(entry.second.family);
     return stale;
   });
-  const bool weak = Py_TYPE(target)->tp_weaklistoffset != 0;
-  Ref held = weak ? checked(PyWeakref_NewRef(target, nullptr)) : Ref::borrow(target);
-  marks().by_address.emplace(target, Mark{std::move(held), weak, kind, family_of(target)});
-  ++marks().families[family_of(target)];
+  const bool weak = Py_TYPE(marked)->tp_weaklistoffset != 0;
+  Ref held = weak ? checked(PyWeakref_NewRef(marked, nullptr)) : Ref::borrow(marked);
+  marks().by_address.emplace(marked, Mark{std::move(held), weak, kind, family_of(marked)});
+  ++marks().families[family_of(marked)];
   advance_policy_epoch();
 }
 

@@ -5,7 +5,7 @@
 
 namespace firesteel {
 
-void set_mark(PyObject* target, CallKind kind);
+void set_mark(PyObject* marked, CallKind kind);
 
 // The object's own mark, or that of its class or a base. The object may be null.
 std::optional<CallKind> find_mark(PyObject* callable, PyTypeObject* type);

@@ -21,20 +21,20 @@ namespace {
 
 // Finds entries by address. The weak reference keeps the address from being used again, and lets
 // the memory go as soon as eager would.
-template <typename Target>
+template <typename Object>
 class WeakTable {
  public:
-  [[nodiscard]] ValueId find(const Target* target) const {
-    const auto found = entries_.find(target);
+  [[nodiscard]] ValueId find(const Object* object) const {
+    const auto found = entries_.find(object);
     return found == entries_.end() ? kNoValue : found->second.second;
   }
-  void set(const c10::intrusive_ptr<Target>& target, ValueId value) {
-    entries_.insert_or_assign(target.get(),
-                              std::pair(c10::weak_intrusive_ptr<Target>(target), value));
+  void set(const c10::intrusive_ptr<Object>& object, ValueId value) {
+    entries_.insert_or_assign(object.get(),
+                              std::pair(c10::weak_intrusive_ptr<Object>(object), value));
   }
 
  private:
-  std::unordered_map<const Target*, std::pair<c10::weak_intrusive_ptr<Target>, ValueId>> entries_;
+  std::unordered_map<const Object*, std::pair<c10::weak_intrusive_ptr<Object>, ValueId>> entries_;
 };
 
 bool returns_only_tensors(const c10::FunctionSchema& schema) {

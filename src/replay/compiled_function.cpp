@@ -52,7 +52,7 @@ const std::shared_ptr<OpCounts>& CompiledFunction::op_counts() {
   return op_counts_;
 }
 
-void CompiledFunction::renew_trace(PyObject* target) {
+void CompiledFunction::renew_trace(PyObject* original) {
   if (trace_ && epoch_ == policy_epoch()) return;
   epoch_ = policy_epoch();
   gave_up_ = {};
@@ -60,41 +60,41 @@ void CompiledFunction::renew_trace(PyObject* target) {
   has_warned_ = false;
   calls_in_vain_ = 0;
   fallbacks_.clear();
-  trace_ = trace_for(target, options_);
+  trace_ = trace_for(original, options_);
 }
 
-void CompiledFunction::note_fallback(PyObject* target, const Stop& stop) {
+void CompiledFunction::note_fallback(PyObject* original, const Stop& stop) {
   for (Stats* counts : {&stats(), &process_stats()}) {
     if (counts->last_fallback != stop.message) counts->last_fallback = stop.message;
   }
   Fallbacks& alike = fallbacks_[stop.message];
   if (++alike.count > 1) return;
   alike.stop = stop;
-  if (observer()) construct(observer().get(), target, stop.message);
+  if (observer()) construct(observer().get(), original, stop.message);
 }
 
-void CompiledFunction::count_fallback(PyObject* target, const Stop& stop) {
-  renew_trace(target);
+void CompiledFunction::count_fallback(PyObject* original, const Stop& stop) {
+  renew_trace(original);
   ++stats().fallbacks;
   ++process_stats().fallbacks;
-  note_fallback(target, stop);
+  note_fallback(original, stop);
 }
 
-Ref CompiledFunction::call(PyObject* target, PyObject* const* arguments, size_t positional,
+Ref CompiledFunction::call(PyObject* original, PyObject* const* arguments, size_t positional,
                            PyObject* keywords) {
-  renew_trace(target);
+  renew_trace(original);
   const bool has_given_up = calls_in_vain_ >= limits::kCallsInVain;
   if (has_given_up) ++calls_in_vain_;
   if (has_given_up && !std::has_single_bit(calls_in_vain_) &&
       calls_in_vain_ % limits::kMostCallsPerRetry != 0) {
-    count_fallback(target, gave_up_);
-    return checked(call_python(target, arguments, positional, keywords).release());
+    count_fallback(original, gave_up_);
+    return checked(call_python(original, arguments, positional, keywords).release());
   }
-  return Walk(*this, target, arguments, positional, keywords).run();
+  return Walk(*this, original, arguments, positional, keywords).run();
 }
 
-Ref CompiledFunction::export_for(PyObject* target) {
-  renew_trace(target);
+Ref CompiledFunction::export_for(PyObject* original) {
+  renew_trace(original);
   const std::shared_ptr<const Trace> trace = trace_;
   // Exporting runs Python, during which other threads may record.
   std::vector<const Segment*> segments;
@@ -103,7 +103,7 @@ Ref CompiledFunction::export_for(PyObject* target) {
   return dict_of(
       "segments",
       list_of(segments,
-              [&](const Segment* segment) { return export_segment(*segment, target, true); }),
+              [&](const Segment* segment) { return export_segment(*segment, original, true); }),
       "fallbacks",
       list_of(fallbacks,
               [](const auto& entry) {

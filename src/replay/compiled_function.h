@@ -21,7 +21,7 @@ Stats& process_stats();
 // The time that replays spend in checks. It is taken only while this holds a value.
 std::optional<std::chrono::duration<double>>& time_in_checks();
 
-// Null, or the Python function (target, segment or reason of a fallback) that logs them.
+// Null, or the Python function (original, segment or reason of a fallback) that logs them.
 Ref& observer();
 
 // Drops every trace and zeroes every count, each when it is next used.
@@ -32,17 +32,17 @@ class CompiledFunction {
   explicit CompiledFunction(Options options) : options_(std::move(options)) {}
 
   // As vectorcall. Throws PythonError.
-  Ref call(PyObject* target, PyObject* const* arguments, size_t positional, PyObject* keywords);
+  Ref call(PyObject* original, PyObject* const* arguments, size_t positional, PyObject* keywords);
 
   // For a call that goes past the trace.
-  void count_fallback(PyObject* target, const Stop& stop);
+  void count_fallback(PyObject* original, const Stop& stop);
 
   Stats& stats();
   // Apart from the other counts, because a backward may add to them from any thread.
   const std::shared_ptr<OpCounts>& op_counts();
   [[nodiscard]] const Trace* trace() const { return trace_.get(); }
   // The segments, the fallbacks and why it gave up, as Python data.
-  Ref export_for(PyObject* target);
+  Ref export_for(PyObject* original);
   // Calls under way have their own references, which the collector knows nothing of.
   int traverse(visitproc visit, void* arg) const {
     return trace_.use_count() == 1 ? trace_->traverse(visit, arg) : 0;
@@ -57,8 +57,8 @@ class CompiledFunction {
     uint64_t count = 0;
   };
 
-  void renew_trace(PyObject* target);
-  void note_fallback(PyObject* target, const Stop& stop);
+  void renew_trace(PyObject* original);
+  void note_fallback(PyObject* original, const Stop& stop);
 
   Options options_;
   std::shared_ptr<Trace> trace_;

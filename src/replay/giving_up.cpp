@@ -2,8 +2,8 @@
 #include "policy/policy.h"
 #include "replay/walk.h"
 #include "report/find_miss.h"
+#include "report/original.h"
 #include "report/spelling.h"
-#include "report/target.h"
 
 namespace firesteel {
 namespace {
@@ -41,7 +41,7 @@ void Walk::give_up_at_junction(const Reason& limit) {
   const bool has_lost_class = &limit == &"too_many_paths"_reason && missed.checks.expired();
   Stop stop(has_lost_class ? "short_lived_classes"_reason : limit);
   stop.message +=
-      " (the last to fail: " + Speller(missed, parameter_names(target_)).guard_of(*miss) + ")";
+      " (the last to fail: " + Speller(missed, parameter_names(original_)).guard_of(*miss) + ")";
   give_up(stop, site);
 }
 
@@ -49,28 +49,28 @@ void Walk::give_up(const Stop& stop, const Site& site) {
   if (!stop || function_.gave_up_) return;
   function_.gave_up_ = stop;
   trace_->was_given_up = true;
-  function_.gave_up_at_ = site.code ? site : definition_of(target_);
+  function_.gave_up_at_ = site.code ? site : definition_of(original_);
   function_.has_warned_ = false;
-  warn_once(function_.gave_up_at_, "stops compiling " + title_of(target_), stop);
+  warn_once(function_.gave_up_at_, "stops compiling " + title_of(original_), stop);
 }
 
 void Walk::warn_once(const Site& site, const std::string& what, const Stop& why) {
   if (std::exchange(function_.has_warned_, true) || function_.options_.fullgraph) return;
   const std::string warning = site.before("firesteel " + what + ", because " + why.message);
   // A filter that turns this into an error must not cost the program its call.
-  if (PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 1) < 0) PyErr_WriteUnraisable(target_);
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 1) < 0) PyErr_WriteUnraisable(original_);
 }
 
 void Walk::note_fallback(const Stop& stop) {
-  served_ = Served::Fallback;
-  function_.note_fallback(target_, stop);
+  served_ = Served::FellBack;
+  function_.note_fallback(original_, stop);
 }
 
 Ref Walk::fall_back(const Stop& stop) {
   note_fallback(stop);
   registers_.clear();
   if (!function_.options_.fullgraph)
-    return checked(call_python(target_, arguments_, positional_, keywords_).release());
+    return checked(call_python(original_, arguments_, positional_, keywords_).release());
   restore_exception(refusal_of_whole_call(stop));
   throw PythonError();
 }
@@ -86,7 +86,7 @@ bool Walk::refuse(const Exit& exit) {
 }
 
 Ref Walk::refusal_of_whole_call(const Stop& stop) const {
-  return capture_error("fullgraph=True, but " + title_of(target_) +
+  return capture_error("fullgraph=True, but " + title_of(original_) +
                        " cannot be compiled, because " + stop.message);
 }
 

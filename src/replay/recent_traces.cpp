@@ -9,7 +9,7 @@ namespace {
 
 struct Recent {
   Ref subject;  // A weak reference.
-  const void* target;
+  const void* original;
   uint64_t epoch;
   bool fullgraph;
   Dynamic dynamic;
@@ -24,9 +24,9 @@ std::deque<Recent>& recent() {
 }
 
 // What stays the same when a closure, a bound method or a wrapper is made again.
-Ref subject_of(PyObject* target) {
+Ref subject_of(PyObject* original) {
   constexpr int kMostWrappers = 8;
-  Ref subject = Ref::borrow(target);
+  Ref subject = Ref::borrow(original);
   for (int i = 0; i < kMostWrappers; ++i) {
     PyObject* object = subject.get();
     if (as_object(Py_TYPE(object)) == "functools:partial"_object) {
@@ -45,20 +45,20 @@ Ref subject_of(PyObject* target) {
 
 }  // namespace
 
-std::shared_ptr<Trace> trace_for(PyObject* target, const Options& options) {
+std::shared_ptr<Trace> trace_for(PyObject* original, const Options& options) {
   auto fresh = std::make_shared<Trace>(options);
-  const Ref subject = subject_of(target);
+  const Ref subject = subject_of(original);
   // Packed weights and a back end's code are too much to keep on the chance.
   if (options.freeze || options.backend || Py_TYPE(subject.get())->tp_weaklistoffset == 0)
     return fresh;
   const auto found = std::ranges::find_if(recent(), [&](const Recent& each) {
     return referent_of(each.subject.get()) == subject.get() && each.epoch == policy_epoch() &&
            each.fullgraph == options.fullgraph && each.dynamic == options.dynamic &&
-           (each.target == target || each.trace.use_count() == (each.kept ? 1 : 0));
+           (each.original == original || each.trace.use_count() == (each.kept ? 1 : 0));
   });
   if (found == recent().end()) {
     Recent first = {checked(PyWeakref_NewRef(subject.get(), nullptr)),
-                    target,
+                    original,
                     policy_epoch(),
                     options.fullgraph,
                     options.dynamic,
@@ -71,7 +71,7 @@ std::shared_ptr<Trace> trace_for(PyObject* target, const Options& options) {
     }
     return fresh;
   }
-  found->target = target;
+  found->original = original;
   if (found->kept && !found->kept->was_given_up &&
       found->kept->recordings_from_entries() < limits::kRecordingsToInherit)
     return found->kept;

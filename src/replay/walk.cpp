@@ -8,7 +8,7 @@
 #include "python/building.h"
 #include "report/export.h"
 #include "report/find_miss.h"
-#include "report/target.h"
+#include "report/original.h"
 
 namespace firesteel {
 namespace {
@@ -63,11 +63,11 @@ Ref take_program_exception() {
 
 }  // namespace
 
-Walk::Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments,
+Walk::Walk(CompiledFunction& function, PyObject* original, PyObject* const* arguments,
            size_t positional, PyObject* keywords)
     : function_(function),
       trace_(function.trace_),
-      target_(target),
+      original_(original),
       arguments_(arguments),
       positional_(positional),
       keywords_(keywords),
@@ -76,19 +76,19 @@ Walk::Walk(CompiledFunction& function, PyObject* target, PyObject* const* argume
     registers_ = std::move(spare.back());
     spare.pop_back();
   }
-  registers_.push_back(Ref::borrow(target));
+  registers_.push_back(Ref::borrow(original));
   for (size_t i = 0; i < positional + tuple_items(keywords).size(); ++i)
     registers_.push_back(Ref::borrow(arguments[i]));
 }
 
 Walk::~Walk() {
   for (Stats* stats : {&function_.stats(), &process_stats()}) {
-    ++(served_ == Served::Replay      ? stats->replays
-       : served_ == Served::Recording ? stats->recordings
-                                      : stats->fallbacks);
+    ++(served_ == Served::Replayed      ? stats->replays
+       : served_ == Served::Interpreted ? stats->recordings
+                                        : stats->fallbacks);
   }
   const bool is_in_vain =
-      served_ != Served::Replay && function_.gave_up_ && !function_.options_.fullgraph;
+      served_ != Served::Replayed && function_.gave_up_ && !function_.options_.fullgraph;
   function_.calls_in_vain_ = is_in_vain ? function_.calls_in_vain_ + 1 : 0;
   registers_.clear();
   if (spare_registers().size() < kMostSpare) spare_registers().push_back(std::move(registers_));
@@ -203,7 +203,7 @@ void Walk::retire(const Segment& segment, const char* assumption) {
 }
 
 const Segment* Walk::record() {
-  served_ = std::max(served_, Served::Recording);
+  served_ = std::max(served_, Served::Interpreted);
   const bool keeps = !function_.gave_up_ && junction_ != loose_junction_.get() && !interruption_;
   std::optional<Miss> miss = std::exchange(retired_, std::nullopt);
   if (keeps && !miss) miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
@@ -216,15 +216,16 @@ const Segment* Walk::record() {
   if (!recorded_.replayable) return recorded_.segment.get();
   if (recorded_.is_too_deep)
     warn_once(recorded_.segment->exit.site,
-              "runs part of " + title_of(target_) + " as ordinary Python",
+              "runs part of " + title_of(original_) + " as ordinary Python",
               Stop("calls_too_deep"_reason));
   recorded_.segment->notes.miss = std::move(miss);
   const Segment& segment = trace_->publish(*junction_, raised_, std::move(recorded_.segment));
   try {
-    if (observer()) construct(observer().get(), target_, export_segment(segment, target_, false));
+    if (observer())
+      construct(observer().get(), original_, export_segment(segment, original_, false));
   } catch (const PythonError&) {
     // The segment's work has been done, so its effects have to follow.
-    PyErr_WriteUnraisable(target_);
+    PyErr_WriteUnraisable(original_);
   }
   return &segment;
 }

@@ -9,8 +9,8 @@ namespace firesteel {
 // the interpreter record another. Effects and exits run here in both cases.
 class Walk {
  public:
-  Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments, size_t positional,
-       PyObject* keywords);
+  Walk(CompiledFunction& function, PyObject* original, PyObject* const* arguments,
+       size_t positional, PyObject* keywords);
   ~Walk();
   Walk(const Walk&) = delete;
   Walk& operator=(const Walk&) = delete;
@@ -18,7 +18,7 @@ class Walk {
   Ref run();
 
  private:
-  enum class Served : uint8_t { Replay, Recording, Fallback };
+  enum class Served : uint8_t { Replayed, Interpreted, FellBack };
 
   // walk.cpp
   Ref follow_trace();
@@ -43,7 +43,7 @@ class Walk {
 
   CompiledFunction& function_;
   const std::shared_ptr<Trace> trace_;
-  PyObject* target_;
+  PyObject* original_;
   PyObject* const* arguments_;
   size_t positional_;
   PyObject* keywords_;
@@ -55,7 +55,7 @@ class Walk {
   std::optional<Miss> retired_;
   Recorded recorded_;
   std::unique_ptr<Junction> loose_junction_;
-  Served served_ = Served::Replay;
+  Served served_ = Served::Replayed;
   std::optional<bool> grad_at_entry_;
   Ref refusal_;  // The error of fullgraph, which the program must not be able to swallow.
 };

@@ -1,7 +1,7 @@
 #include "python/building.h"
 #include "report/export.h"
+#include "report/original.h"
 #include "report/spelling.h"
-#include "report/target.h"
 
 namespace firesteel {
 namespace {
@@ -32,11 +32,11 @@ Ref export_stop(const Stop& stop) {
                  stop.message, "hint", stop.reason->hint);
 }
 
-Ref export_segment(const Segment& segment, PyObject* target, bool with_graphs) {
+Ref export_segment(const Segment& segment, PyObject* original, bool with_graphs) {
   constexpr const char* kExits[] = {"return", "raise", "call", "continue"};
   constexpr const char* kCounts[] = {"direct",   "cache",    "residual",
                                      "residual", "fallback", "forbidden"};
-  const std::vector<std::string> parameters = parameter_names(target);
+  const std::vector<std::string> parameters = parameter_names(original);
   const SegmentNotes& notes = segment.notes;
   const Exit& exit = segment.exit;
   const auto export_guard = [](const SpelledGuard& guard) {

@@ -49,7 +49,7 @@ std::string_view symbol_of(std::string_view function) {
   return {};
 }
 
-// A name is made of earlier ones, so without a bound they could double at each step.
+// A name is made of earlier ones, so without a bound they could double with each load.
 std::string shortened(const std::string& text) {
   constexpr size_t kLongest = 240;
   return text.size() <= kLongest ? text : "..." + text.substr(text.size() - kLongest);
@@ -60,7 +60,7 @@ std::string shortened(const std::string& text) {
 Speller::Speller(const Segment& segment, std::span<const std::string> parameters)
     : segment_(segment), names_(segment.register_count, Name{"<a value>"}) {
   name_inputs(parameters);
-  for (const Check& check : segment.checks.steps) follow(check);
+  for (const Check& check : segment.checks.sequence) follow(check);
 }
 
 void Speller::name_inputs(std::span<const std::string> parameters) {
@@ -261,7 +261,7 @@ std::vector<SpelledGuard> Speller::guards() const {
   };
   for (const auto& [question, answer] : segment_.checks.modes.facts())
     guards.push_back({comparison(question, answer)});
-  for (const Check& check : segment_.checks.steps) {
+  for (const Check& check : segment_.checks.sequence) {
     add(check, check.site);
     if (check.kind != Check::Kind::Probe) continue;
     const firesteel::Probe& probe = segment_.checks.probes[check.number];

@@ -23,9 +23,9 @@ class Checker {
           Program::Attempt& attempt)
       : checks_(checks), blueprint_(blueprint), registers_(registers), attempt_(attempt) {}
 
-  bool run(std::span<const Check> steps) {
-    for (const Check& check : steps) {
-      if (!step(check)) return false;
+  bool run(std::span<const Check> checks) {
+    for (const Check& check : checks) {
+      if (!holds(check)) return false;
     }
     return true;
   }
@@ -44,7 +44,7 @@ class Checker {
     return false;
   }
 
-  [[gnu::always_inline]] bool step(const Check& check) {
+  [[gnu::always_inline]] bool holds(const Check& check) {
     PyObject* subject = check.subject < 0 ? nullptr : registers_[check.subject].get();
     switch (check.kind) {
       case LoadConstant: return keep(check, Ref::borrow(check.object));
@@ -172,8 +172,8 @@ std::optional<Check> Checks::first_failure(const Blueprint& blueprint, Registers
                                            Program::Attempt& attempt, size_t& passed) const {
   Checker checker(*this, blueprint, registers, attempt);
   const auto fails = [&](const Check& check) { return !checker.run({&check, 1}); };
-  for (size_t index = 0; index < steps.size(); ++index) {
-    const Check& check = steps[index];
+  for (size_t index = 0; index < sequence.size(); ++index) {
+    const Check& check = sequence[index];
     if (check.kind == Check::Kind::Probe) probes[check.number].stamp = {};
     passed = index;
     if (!fails(check)) continue;
@@ -198,24 +198,24 @@ std::optional<Check> Checks::first_failure(const Blueprint& blueprint, Registers
     }
     return check;
   }
-  passed = steps.size();
+  passed = sequence.size();
   return std::nullopt;
 }
 
 bool Checks::pass(const Blueprint& blueprint, Registers& registers,
                   Program::Attempt& attempt) const {
   Checker checker(*this, blueprint, registers, attempt);
-  if (const int64_t doomed = fault_among(Fault::Guard, std::ssize(steps)); doomed >= 0) {
-    checker.run(std::span(steps).first(doomed));
+  if (const int64_t doomed = fault_among(Fault::Guard, std::ssize(sequence)); doomed >= 0) {
+    checker.run(std::span(sequence).first(doomed));
     return false;
   }
-  if (!checker.run(std::span(steps).first(early_steps))) return false;
+  if (!checker.run(std::span(sequence).first(early_count))) return false;
   for (const void* address : addresses) __builtin_prefetch(address, 0, 2);
-  if (!checker.run(std::span(steps).subspan(early_steps)) || !are_distinct(distinct, registers))
+  if (!checker.run(std::span(sequence).subspan(early_count)) || !are_distinct(distinct, registers))
     return false;
-  constexpr size_t kFewestSteps = 150;
+  constexpr size_t kFewestChecks = 150;
   constexpr uint32_t kPassesPerNote = 256;
-  if (steps.size() >= kFewestSteps && passes++ % kPassesPerNote == 1) note_addresses(registers);
+  if (sequence.size() >= kFewestChecks && passes++ % kPassesPerNote == 1) note_addresses(registers);
   return true;
 }
 
@@ -230,7 +230,7 @@ void Checks::note_addresses(const Registers& registers) const {
         addresses.push_back(address);
     }
   };
-  for (const Check& check : std::span(steps).subspan(early_steps)) {
+  for (const Check& check : std::span(sequence).subspan(early_count)) {
     if (check.kind == LoadWeak || check.kind == TypeIsWeak || check.kind == IsWeak)
       note(check.object, 16, 24);
     const PyObject* subject = check.subject < 0 ? nullptr : registers[check.subject].get();
@@ -258,7 +258,7 @@ bool Checks::expired() const {
     const bool weak = check.kind == LoadWeak || check.kind == TypeIsWeak || check.kind == IsWeak;
     return weak && referent_of(check.object) == Py_None;
   };
-  return std::ranges::any_of(steps, is_dead) ||
+  return std::ranges::any_of(sequence, is_dead) ||
          std::ranges::any_of(probes, [&](const firesteel::Probe& probe) {
            return std::ranges::any_of(probe.on_change, is_dead);
          });

@@ -73,8 +73,8 @@ struct Probe {
 
 struct Checks {
   Modes modes;
-  std::vector<Check> steps;
-  size_t early_steps = 0;  // The first so many tell alternatives apart.
+  std::vector<Check> sequence;
+  size_t early_count = 0;  // The first so many tell alternatives apart.
   std::vector<Probe> probes;
   std::vector<Invocation> computations;
   std::vector<TensorGuard> tensors;

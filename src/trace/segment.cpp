@@ -10,7 +10,7 @@ Registers NodeExit::registers_from(const Registers& of_segment, std::vector<Ref>
 }
 
 size_t Segment::size() const {
-  size_t size = checks.steps.size() + effects.size() + (program ? program->size() : 0);
+  size_t size = checks.sequence.size() + effects.size() + (program ? program->size() : 0);
   for (const NodeExit& node_exit : node_exits) size += node_exit.size();
   return size;
 }
@@ -75,7 +75,7 @@ std::vector<bool> registers_read(const Segment& segment) {
 
 std::string to_string(const Segment& segment) {
   constexpr const char* kExits[] = {"return", "raise", "call", "continue"};
-  return "segment: " + std::to_string(segment.checks.steps.size()) + " checks, " +
+  return "segment: " + std::to_string(segment.checks.sequence.size()) + " checks, " +
          std::to_string(segment.effects.size()) + " effects\n" +
          (segment.program ? segment.program->describe() : "") +
          "exit: " + kExits[static_cast<size_t>(segment.exit.kind)] + " " +

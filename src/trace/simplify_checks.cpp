@@ -26,13 +26,13 @@ void hoist_tensor_guards(Checks& checks, size_t registers) {
     for (const Probe::Entry& entry : checks.probes[check.number].entries) visit(entry.out);
   };
   std::vector<bool> computed(registers), needed(registers);
-  for (const Check& check : checks.steps) {
+  for (const Check& check : checks.sequence) {
     const bool is_computed = check.kind == Compute || check.kind == LoadThrough ||
                              (check.subject >= 0 && computed[check.subject]);
     for_each_out(check, [&](int32_t out) { computed[out] = is_computed; });
   }
   std::vector<Check> early, late;
-  for (auto check = checks.steps.rbegin(); check != checks.steps.rend(); ++check) {
+  for (auto check = checks.sequence.rbegin(); check != checks.sequence.rend(); ++check) {
     bool is_early = check->kind == TensorMatches
                         ? !computed[check->subject] && !checks.tensors[check->number].is_weight()
                         : tells_the_class(*check) && needed[check->subject];
@@ -40,9 +40,9 @@ void hoist_tensor_guards(Checks& checks, size_t registers) {
     if (is_early && check->subject >= 0) needed[check->subject] = true;
     (is_early ? early : late).push_back(*check);
   }
-  checks.early_steps = early.size();
-  checks.steps.assign(early.rbegin(), early.rend());
-  checks.steps.insert(checks.steps.end(), late.rbegin(), late.rend());
+  checks.early_count = early.size();
+  checks.sequence.assign(early.rbegin(), early.rend());
+  checks.sequence.insert(checks.sequence.end(), late.rbegin(), late.rend());
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ void hoist_tensor_guards(Checks& checks, size_t registers) {
 // Most of these say that a module has no hooks. In a probe they need no register and no reference.
 void Checks::fold_size_guards(const std::vector<bool>& read,
                               const std::vector<firesteel::Probe*>& source) {
-  std::erase_if(steps, [&](const Check& check) {
+  std::erase_if(sequence, [&](const Check& check) {
     firesteel::Probe* probe = check.kind == SizeIs ? source[check.subject] : nullptr;
     if (probe == nullptr || probe->kind == Probe::Kind::Keys || read[check.subject]) return false;
     Probe::Entry& entry = *std::ranges::find(probe->entries, check.subject, &Probe::Entry::out);
@@ -66,12 +66,12 @@ void Checks::simplify(std::vector<bool> read) {
   for (firesteel::Probe& probe : probes) {
     for (const Probe::Entry& entry : probe.entries) source[entry.out] = &probe;
   }
-  const Check* const late = steps.data() + early_steps;
-  std::erase_if(steps, [&](const Check& check) {
+  const Check* const late = sequence.data() + early_count;
+  std::erase_if(sequence, [&](const Check& check) {
     if (check.subject < 0 || source[check.subject] == nullptr || !depends_only_on_identity(check))
       return false;
     source[check.subject]->on_change.push_back(check);
-    if (&check < late) --early_steps;
+    if (&check < late) --early_count;
     return true;
   });
 
@@ -82,15 +82,15 @@ void Checks::simplify(std::vector<bool> read) {
     }
     if (call.callable.kind == Operand::Kind::Register) read[call.callable.index] = true;
   }
-  for (const Check& check : steps) {
+  for (const Check& check : sequence) {
     if (check.subject >= 0 && check.kind != SizeIs) read[check.subject] = true;
     if (check.kind == IsRegister) read[check.number] = true;
   }
   fold_size_guards(read, source);
-  for (const Check& check : steps) {
+  for (const Check& check : sequence) {
     if (check.kind == SizeIs) read[check.subject] = true;
   }
-  std::erase_if(steps, [&](const Check& check) {
+  std::erase_if(sequence, [&](const Check& check) {
     return (check.kind == LoadSize || check.kind == LoadPlannedSize) && !read[check.out];
   });
   for (firesteel::Probe& probe : probes) {

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from firesteel._prelude.calls import call_through_descriptor
-from firesteel._prelude.consumers import reduce
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     MISSING,
     Arguments,
     Function,
@@ -13,6 +11,8 @@ from firesteel._prelude.primitives import (
     raw_items,
     special,
 )
+from firesteel._prelude.calls import call_through_descriptor
+from firesteel._prelude.consumers import reduce
 
 
 def has_attribute(owner: Any, name: str, /) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, no_grad
 from torch.autograd.function import FunctionCtx
 
-from firesteel._prelude.primitives import Arguments
+from firesteel._prelude.basics import Arguments
 
 
 class _Context(FunctionCtx):

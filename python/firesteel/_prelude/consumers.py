@@ -5,14 +5,14 @@ from operator import index as _index
 from operator import lt as _lt
 from typing import Any
 
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     MISSING,
     PYTHON,
     Arguments,
     Function,
     call_natively,
     can_iterate,
-    is_plain,
+    is_foldable,
 )
 
 _NUMBERS = frozenset((bool, int, float, complex))
@@ -110,7 +110,7 @@ def sort_natively(items: list[Any], keys: Arguments) -> None:
 def sort_by_keys(items: list[Any], keys: Arguments) -> None:
     order: list[int] = []
     try:
-        if is_plain(keys):
+        if is_foldable(keys):
             order = sort_order(keys)
             return
         answers: Arguments = ()
@@ -126,7 +126,7 @@ def sort_by_keys(items: list[Any], keys: Arguments) -> None:
 
 def _deciding_parts(keys: Arguments) -> Arguments:
     """As of a dict's items: where tuples all start with another name, nothing else is compared."""
-    if is_plain(keys):
+    if is_foldable(keys):
         return keys
     names = [key[0] for key in keys if type(key) is tuple and key and type(key[0]) is str]
     return tuple(names) if len(set(names)) == len(keys) else keys

@@ -3,7 +3,7 @@
 from sys import exception as _exception
 from typing import Any
 
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     MISSING,
     Arguments,
     Function,

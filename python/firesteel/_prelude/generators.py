@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     PYTHON,
     Arguments,
     call_natively,

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, int32, int64
 
-from firesteel._prelude.primitives import call_directly
+from firesteel._prelude.basics import call_directly
 
 # Not every Exception: one that a signal's handler raises has to pass.
 _ERRORS_OF_OPS = (IndexError, OverflowError, RuntimeError, TypeError, ValueError)

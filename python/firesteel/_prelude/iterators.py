@@ -1,13 +1,13 @@
 """The iteration protocol, and the built-in adapters.
 
-A step takes the default of its `next`, or RAISE, with which a source's own StopIteration passes.
+An advance takes the default of its `next`, or RAISE, with which a source's StopIteration passes.
 """
 
 from itertools import repeat as _repeat
 from operator import index as _index
 from typing import Any
 
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     MISSING,
     RAISE,
     Arguments,
@@ -49,7 +49,7 @@ def build_iterator(state: Any) -> Any:
 
 def next_with_state(iterator: Any, state: Any, default: Any) -> Any:
     try:
-        return state.step(iterator, default)
+        return state.advance(iterator, default)
     except StopIteration:
         if default is RAISE:
             raise
@@ -67,7 +67,7 @@ class _ByIndex:
     def __init__(self, source: Any, index: int, stride: int) -> None:
         self.source, self.index, self.stride = source, index, stride
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         index = self.index
         if index < 0:
             return end(default)

@@ -1,7 +1,7 @@
 """The iterators of itertools. Each has a state that can be advanced, or built as the real thing.
 
-A source may make a real call in the middle of a step, and the iterator be built for it. The real
-one reads `given` before its source, so the step puts its item there and lets that one finish.
+A source may make a real call in the middle of an advance, and the iterator be built for it. The
+real one reads `given` before its source, so the advance puts its item there and lets that finish.
 """
 
 import itertools as _real
@@ -11,8 +11,7 @@ from math import prod as _prod
 from sys import maxsize as _maxsize
 from typing import Any
 
-from firesteel._prelude.iterators import end, iterate, pull
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     MISSING,
     RAISE,
     Arguments,
@@ -21,6 +20,7 @@ from firesteel._prelude.primitives import (
     is_virtual,
     iterator_with_state,
 )
+from firesteel._prelude.iterators import end, iterate, pull
 
 # The program may patch the module.
 _chain, _islice, _accumulate = _real.chain, _real.islice, _real.accumulate
@@ -70,7 +70,7 @@ class _Drawing:
 class _Chain(_Drawing):
     active: Any = None
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         while True:
             if self.active is not None:
                 item = next(self.active, MISSING)
@@ -111,7 +111,7 @@ class _Slice(_Drawing):
         _Drawing.__init__(self, source)
         self.skip, self.left, self.stride = skip, left, stride
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         while self.skip > 0 or self.left is None or self.left > 0:
             item = self.pull_or_end(iterator, default)
             if item is MISSING:
@@ -150,7 +150,7 @@ class _Accumulation(_Drawing):
         _Drawing.__init__(self, source)
         self.function, self.initial = function, initial
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         if self.initial is not None:
             self.total, self.initial = self.initial, None
             return self.total
@@ -185,7 +185,7 @@ def accumulate(iterable: Any, func: Function | None = None, *, initial: Any = No
 class _Pairs(_Drawing):
     previous: Arguments = ()
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         while (item := self.pull_or_end(iterator, default)) is not MISSING:
             if not is_virtual(iterator):
                 return self.hand_over(iterator, (item,), default)
@@ -209,7 +209,7 @@ class _Cycle(_Drawing):
         _Drawing.__init__(self, source)
         self.seen: list[Any] = []
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         item = MISSING if self.source is None else next(self.source, MISSING)
         if not is_virtual(iterator):
             return self.hand_over(iterator, () if item is MISSING else (item,), default)
@@ -234,7 +234,7 @@ class _Padded:
     def __init__(self, sources: list[Any], filler: Any) -> None:
         self.sources, self.filler, self.running = sources, filler, len(sources)
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         items = []
         for position, source in enumerate(self.sources if self.running else ()):
             running = self.running
@@ -264,7 +264,7 @@ class _Starred:
     def __init__(self, function: Function, source: Any) -> None:
         self.function, self.source = function, source
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         arguments = pull(self.source, default)
         return default if arguments is MISSING else self.function(*tuple(arguments))
 
@@ -280,7 +280,7 @@ class _Repetition:
     def __init__(self, value: Any, left: int | None) -> None:
         self.value, self.left = value, left
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         if self.left == 0:
             return end(default)
         if self.left is not None:
@@ -303,7 +303,7 @@ class _Counting:
     def __init__(self, number: Any, stride: Any) -> None:
         self.number, self.stride = number, stride
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         number, self.number = self.number, self.number + self.stride
         return number
 
@@ -350,7 +350,7 @@ class _Selections:
     def __init__(self, kind: Any, pools: Arguments) -> None:
         self.kind, self.pools = kind, pools
 
-    def step(self, iterator: Any, default: Any) -> Any:
+    def advance(self, iterator: Any, default: Any) -> Any:
         pools = self.pools
         positions = nth_selection(self.kind, tuple([len(pool) for pool in pools]), self.rank)
         if positions is None:

@@ -4,7 +4,7 @@ from operator import contains as _contains
 from operator import index as _index
 from typing import Any
 
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     Arguments,
     Function,
     call_natively,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from firesteel._prelude.primitives import MISSING, PYTHON, Arguments, is_subtype, type_name
+from firesteel._prelude.basics import MISSING, PYTHON, Arguments, is_subtype, type_name
 
 _SEQUENCE_FLAG, _MAPPING_FLAG, _MATCHES_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
 

@@ -6,8 +6,7 @@ from operator import ne as _ne
 from sys import maxsize as _maxsize
 from typing import Any
 
-from firesteel._prelude.consumers import as_flag, sort_in_place
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     MISSING,
     PYTHON,
     Arguments,
@@ -18,6 +17,7 @@ from firesteel._prelude.primitives import (
     raw_items,
     type_name,
 )
+from firesteel._prelude.consumers import as_flag, sort_in_place
 
 
 def list_of(source: Any) -> list[Any]:

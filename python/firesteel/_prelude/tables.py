@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from operator import setitem as _setitem
 from typing import Any
 
-from firesteel._prelude.primitives import (
+from firesteel._prelude.basics import (
     MISSING,
     PYTHON,
     Arguments,
@@ -25,17 +25,17 @@ def keyed_dict(parts: Arguments) -> dict[Any, Any]:
     return {key: parts[i] for i, key in enumerate(parts[-1])}
 
 
-def update_display(target: dict[Any, Any], source: Any) -> None:
-    if not copy_entries(target, source):
+def update_display(receiver: dict[Any, Any], source: Any) -> None:
+    if not copy_entries(receiver, source):
         if not hasattr(source, "keys"):
             raise TypeError(f"'{type_name(type(source))}' object is not a mapping")
-        update_dict(target, source)
+        update_dict(receiver, source)
 
 
-def _store_all(store: Function, target: Any, source: Any, keywords: dict[str, Any]) -> None:
+def _store_all(store: Function, receiver: Any, source: Any, keywords: dict[str, Any]) -> None:
     if hasattr(source, "keys"):
         for key in list(source.keys()):
-            store(target, key, source[key])
+            store(receiver, key, source[key])
     elif source is not MISSING:
         for position, pair in enumerate(source):
             if can_iterate(pair):
@@ -43,18 +43,18 @@ def _store_all(store: Function, target: Any, source: Any, keywords: dict[str, An
             if type(pair) is not tuple or len(pair) != 2:
                 kind = dict if store is dict.__setitem__ else OrderedDict
                 call_natively(kind, ([(0, 0)] * position + [pair],), {})
-            store(target, *pair)
+            store(receiver, *pair)
     for key, value in keywords.items():
-        store(target, key, value)
+        store(receiver, key, value)
 
 
-def update_dict(target: dict[Any, Any], source: Any = MISSING, /, **keywords: Any) -> None:
-    copied = copy_entries(target, source)
-    _store_all(dict.__setitem__, target, MISSING if copied else source, keywords)
+def update_dict(receiver: dict[Any, Any], source: Any = MISSING, /, **keywords: Any) -> None:
+    copied = copy_entries(receiver, source)
+    _store_all(dict.__setitem__, receiver, MISSING if copied else source, keywords)
 
 
-def update_mapping(target: Any, source: Any = MISSING, /, **keywords: Any) -> None:
-    _store_all(_setitem, target, source, keywords)
+def update_mapping(receiver: Any, source: Any = MISSING, /, **keywords: Any) -> None:
+    _store_all(_setitem, receiver, source, keywords)
 
 
 def new_dict(source: Any = MISSING, /, **keywords: Any) -> dict[Any, Any]:
@@ -163,19 +163,19 @@ def set_display(source: Any, /) -> set[Any]:
     return {item for item in source}  # noqa: C416
 
 
-def add_each(target: set[Any], source: Any) -> None:
+def add_each(receiver: set[Any], source: Any) -> None:
     for item in source:
-        set.add(target, item)
+        set.add(receiver, item)
 
 
-def remove_from_set(target: set[Any], item: Any, /) -> None:
-    if not set.__contains__(target, item):
+def remove_from_set(receiver: set[Any], item: Any, /) -> None:
+    if not set.__contains__(receiver, item):
         raise KeyError(item)
-    set.discard(target, item)
+    set.discard(receiver, item)
 
 
-def set_union_in_place(target: set[Any], source: Any, /) -> Any:
+def set_union_in_place(receiver: set[Any], source: Any, /) -> Any:
     if not isinstance(source, (set, frozenset)):
         return NotImplemented
-    set.update(target, source)
-    return target
+    set.update(receiver, source)
+    return receiver

@@ -4,6 +4,7 @@ import collections
 from typing import Any
 
 from firesteel import _native
+from firesteel._originals import code_of, title_of
 from firesteel._report.breaks import break_of, merge
 from firesteel._report.findings import (
     Break,
@@ -17,7 +18,6 @@ from firesteel._report.findings import (
 )
 from firesteel._report.report import Report
 from firesteel._stats import parts_of, stats
-from firesteel._targets import code_of, title_of
 
 Raw = dict[str, Any]
 
@@ -55,8 +55,8 @@ def _graph(raw: Raw, sites: list[Site | None]) -> Graph:
     )
 
 
-def _lines_of(target: Any) -> list[Site]:
-    if (code := code_of(target)) is None:
+def _lines_of(original: Any) -> list[Site]:
+    if (code := code_of(original)) is None:
         return []
     lines = {code.co_firstlineno, *(line for *_, line in code.co_lines() if line)}
     return [Site(code.co_filename, line, code.co_qualname) for line in sorted(lines)]
@@ -66,8 +66,8 @@ def _add(times: dict[str, float], stage: str, seconds: float) -> None:
     times[stage] = times.get(stage, 0) + seconds
 
 
-def _add_fallbacks(report: Report, trace: Raw, target: Any) -> None:
-    lines = _lines_of(target)
+def _add_fallbacks(report: Report, trace: Raw, original: Any) -> None:
+    lines = _lines_of(original)
     fallbacks = trace["fallbacks"]
     if trace["gave_up"] and all(stop != trace["gave_up"] for stop, _ in fallbacks):
         fallbacks.append((trace["gave_up"], 1))
@@ -139,13 +139,15 @@ def _most_saved_on_a_path(report: Report) -> int:
 def collect(compiled: Any) -> Report:
     parts, counts = parts_of(compiled), stats(compiled)
     fields = ("calls", *(field for field in counts._fields if field != "last_fallback"))
-    report = Report(title_of(parts[0]._target), {name: getattr(counts, name) for name in fields})
+    report = Report(
+        title_of(parts[0]._original_callable), {name: getattr(counts, name) for name in fields}
+    )
     points: dict[int, int] = {}
     for part in parts:
         trace = _native.export(part)
         for segment in trace["segments"]:
             _add_segment(report, segment, points)
-        _add_fallbacks(report, trace, part._target)
+        _add_fallbacks(report, trace, part._original_callable)
     report.breaks = merge(report.breaks)
     # The most used come first, each with its backward.
     replays = {segment.graph: segment.replays for segment in report.segments}

@@ -4,9 +4,9 @@ import logging
 from typing import Any
 
 from firesteel import _native
+from firesteel._originals import title_of
 from firesteel._report.breaks import break_of
 from firesteel._report.units import duration
-from firesteel._targets import title_of
 
 TOPICS = ("recordings", "guards", "graphs", "breaks", "fallbacks")
 
@@ -15,8 +15,8 @@ def _logger(topic: str) -> logging.Logger:
     return logging.getLogger(f"firesteel.{topic}")
 
 
-def _log_recording(target: Any, event: Any) -> None:
-    name = title_of(target)
+def _log_recording(original: Any, event: Any) -> None:
+    name = title_of(original)
     if isinstance(event, str):
         _logger("fallbacks").debug("%s runs as ordinary Python: %s", name, event)
         return

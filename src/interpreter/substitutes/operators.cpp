@@ -3,8 +3,8 @@
 
 #include "interpreter/containers.h"
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -33,7 +33,7 @@ bool is_bound_to_answer(const Attempt& attempt) {
   if (!is_tensor_method(attempt.method)) return false;
   const bool is_number =
       attempt.other->type == &PyLong_Type || attempt.other->type == &PyFloat_Type;
-  return attempt.other->form == Form::Tensor ||
+  return attempt.other->category == Category::Tensor ||
          (is_number && !text_of(PyDescr_NAME(attempt.method->object.get())).ends_with("matmul__"));
 }
 
@@ -50,22 +50,22 @@ bool is_sequence_method(const Val& method) {
 
 // Whether a C method of a number or a string is sure to answer NotImplemented.
 bool is_bound_to_decline(const Attempt& attempt) {
-  if (wrapped_slot(attempt.method) == nullptr || attempt.self->form != Form::Scalar ||
-      attempt.other->form == Form::Scalar)
+  if (wrapped_slot(attempt.method) == nullptr || attempt.self->category != Category::Scalar ||
+      attempt.other->category == Category::Scalar)
     return false;
   const bool formats =
       text_of(PyDescr_NAME(attempt.method->object.get())) == "__mod__" &&
       (attempt.self->type == &PyUnicode_Type || attempt.self->type == &PyBytes_Type);
   if (formats || is_sequence_method(attempt.method)) return false;
   const bool of_numpy = std::string_view(attempt.self->type->tp_name).starts_with("numpy.");
-  return of_numpy ? attempt.other->form == Form::Tensor
+  return of_numpy ? attempt.other->category == Category::Tensor
                   : builtin_base(attempt.other->type) == &PyBaseObject_Type ||
-                        attempt.other->form != Form::Opaque;
+                        attempt.other->category != Category::Opaque;
 }
 
 bool is_understood(const Val& method) {
   if (method->type == &PyFunction_Type) return true;
-  return method->fixed && (find_model(method->object.get()) != nullptr ||
+  return method->fixed && (find_substitute(method->object.get()) != nullptr ||
                            kind_of_builtin(method->object.get()) != CallKind::Residual);
 }
 
@@ -89,8 +89,9 @@ bool try_in_turn(Interpreter& vm, const Call& call, std::vector<Attempt> attempt
     return vm.call_residual(call);
   Vals list;
   for (const Attempt& attempt : attempts)
-    list.push_back(vm.heap.tuple({attempt.method, attempt.self, attempt.other}));
-  return vm.call(prelude<"first_implemented">(), {vm.heap.tuple(std::move(list)), otherwise()});
+    list.push_back(vm.recording.tuple({attempt.method, attempt.self, attempt.other}));
+  return vm.call(prelude<"first_implemented">(),
+                 {vm.recording.tuple(std::move(list)), otherwise()});
 }
 
 std::string operand_types(const Call& call) {
@@ -98,28 +99,30 @@ std::string operand_types(const Call& call) {
 }
 
 bool is_mutable_container(const Val& value) {
-  return value->form == Form::List || value->form == Form::Dict || value->form == Form::Set;
+  return value->category == Category::List || value->category == Category::Dict ||
+         value->category == Category::Set;
 }
 
 bool binary(Interpreter& vm, const Call& call, PyObject* name, PyObject* reflected,
             PyObject* in_place, const std::string& symbol) {
   if (!call.takes(2)) return vm.call_directly(call);
   const Val &a = call[0], &b = call[1];
-  Recording& heap = vm.heap;
-  const bool may_be_plain = a->form != Form::Tensor && b->form != Form::Tensor &&
-                            a->form != Form::List &&
-                            !(in_place != nullptr && is_mutable_container(a));
-  if (may_be_plain && try_fold(vm, call)) return true;
+  Recording& recording = vm.recording;
+  const bool may_fold = a->category != Category::Tensor && b->category != Category::Tensor &&
+                        a->category != Category::List &&
+                        !(in_place != nullptr && is_mutable_container(a));
+  if (may_fold && try_fold(vm, call)) return true;
 
-  const Attempt left = {heap.lookup(a->type, name), a, b};
-  const Attempt right = {a->type == b->type ? Val() : heap.lookup(b->type, reflected), b, a};
-  const bool right_first = right.method && heap.is_subtype(b->type, a->type) &&
-                           right.method != heap.lookup(a->type, reflected);
+  const Attempt left = {recording.lookup(a->type, name), a, b};
+  const Attempt right = {a->type == b->type ? Val() : recording.lookup(b->type, reflected), b, a};
+  const bool right_first = right.method && recording.is_subtype(b->type, a->type) &&
+                           right.method != recording.lookup(a->type, reflected);
   std::vector<Attempt> attempts = {right_first ? right : left, right_first ? left : right};
   if (in_place != nullptr)
-    attempts.insert(attempts.begin(), {heap.lookup(a->type, in_place), a, b});
+    attempts.insert(attempts.begin(), {recording.lookup(a->type, in_place), a, b});
   return try_in_turn(vm, call, std::move(attempts), [&] {
-    return heap.string("unsupported operand type(s) for " + symbol + ": " + operand_types(call));
+    return recording.string("unsupported operand type(s) for " + symbol + ": " +
+                            operand_types(call));
   });
 }
 
@@ -144,22 +147,23 @@ bool compare(Interpreter& vm, const Call& call, PyObject* name, PyObject* reflec
              std::string_view symbol) {
   if (!call.takes(2)) return vm.call_directly(call);
   const Val &a = call[0], &b = call[1];
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   const bool is_equality = symbol == "==" || symbol == "!=";
   if (is_equality && a->is_made_by("builtins:id"_object) && b->is_made_by("builtins:id"_object)) {
-    return vm.give(
-        heap.boolean(are_identical(heap, a->items()[1], b->items()[1]) == (symbol == "==")));
+    return vm.give(recording.boolean(are_identical(recording, a->items()[1], b->items()[1]) ==
+                                     (symbol == "==")));
   }
   // Comparing a container with None need not load it.
-  if (a->form == b->form && a->form != Form::Tensor && try_fold(vm, call)) return true;
-  const Attempt left = {heap.lookup(a->type, name), a, b},
-                right = {heap.lookup(b->type, reflected), b, a};
-  const bool right_first = a->type != b->type && heap.is_subtype(b->type, a->type);
+  if (a->category == b->category && a->category != Category::Tensor && try_fold(vm, call))
+    return true;
+  const Attempt left = {recording.lookup(a->type, name), a, b},
+                right = {recording.lookup(b->type, reflected), b, a};
+  const bool right_first = a->type != b->type && recording.is_subtype(b->type, a->type);
   return try_in_turn(vm, call, {right_first ? right : left, right_first ? left : right}, [&] {
     if (!is_equality)
-      return heap.string("'" + std::string(symbol) + "' not supported between instances of " +
-                         operand_types(call));
-    return heap.tuple({a, b, heap.boolean(symbol == "==")});
+      return recording.string("'" + std::string(symbol) + "' not supported between instances of " +
+                              operand_types(call));
+    return recording.tuple({a, b, recording.boolean(symbol == "==")});
   });
 }
 
@@ -170,27 +174,27 @@ bool comparison(Interpreter& vm, const Call& call) {
 
 bool identity_equals(Interpreter& vm, const Call& call) {
   return call.takes(2) &&
-         vm.give(vm.heap.constant(are_identical(vm.heap, call[0], call[1]) ? Py_True
-                                                                           : Py_NotImplemented));
+         vm.give(vm.recording.constant(
+             are_identical(vm.recording, call[0], call[1]) ? Py_True : Py_NotImplemented));
 }
 
 bool not_implemented(Interpreter& vm, const Call& call) {
-  return call.takes(2) && vm.give(vm.heap.constant(Py_NotImplemented));
+  return call.takes(2) && vm.give(vm.recording.constant(Py_NotImplemented));
 }
 
 template <bool Same>
 bool identity(Interpreter& vm, const Call& call) {
   return call.takes(2) &&
-         vm.give(vm.heap.boolean(are_identical(vm.heap, call[0], call[1]) == Same));
+         vm.give(vm.recording.boolean(are_identical(vm.recording, call[0], call[1]) == Same));
 }
 
 // An operator that is one special method of its first operand.
 template <Literal Name, size_t Count>
 bool by_special_method(Interpreter& vm, const Call& call) {
   if (!call.takes(Count)) return vm.call_directly(call);
-  if (call[0]->form == Form::Scalar && try_fold(vm, call)) return true;
+  if (call[0]->category == Category::Scalar && try_fold(vm, call)) return true;
   if (call[0]->type == &PyBool_Type) return vm.call_directly(call);
-  const Val method = vm.heap.lookup(call[0]->type, special_name<Name>(""));
+  const Val method = vm.recording.lookup(call[0]->type, special_name<Name>(""));
   return method ? call_special(vm, method,
                                {call[0], {call.arguments.begin() + 1, call.arguments.end()}})
                 : vm.call_directly(call);
@@ -198,9 +202,9 @@ bool by_special_method(Interpreter& vm, const Call& call) {
 
 bool get_item(Interpreter& vm, const Call& call) {
   if (call.takes(2) && as_class(call[0]) != nullptr &&
-      !vm.heap.lookup(call[0]->type, "__getitem__"_id)) {
+      !vm.recording.lookup(call[0]->type, "__getitem__"_id)) {
     if (!call[0]->weak && try_fold(vm, call)) return true;
-    if (vm.heap.lookup(as_class(call[0]), "__class_getitem__"_id))
+    if (vm.recording.lookup(as_class(call[0]), "__class_getitem__"_id))
       return in_prelude<"subscript_class">(vm, call);
   }
   return by_special_method<"getitem", 2>(vm, call);
@@ -208,7 +212,7 @@ bool get_item(Interpreter& vm, const Call& call) {
 
 bool contains(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return vm.call_directly(call);
-  const Val method = vm.heap.lookup(call[0]->type, "__contains__"_id);
+  const Val method = vm.recording.lookup(call[0]->type, "__contains__"_id);
   if (!method) return in_prelude<"contains_by_iteration">(vm, call);
   return wrapped_slot(method) != nullptr || method->type == &PyMethodDescr_Type
              ? vm.call(method, call.arguments)
@@ -217,7 +221,7 @@ bool contains(Interpreter& vm, const Call& call) {
 
 }  // namespace
 
-void add_operator_models(ModelTable& table) {
+void add_operator_substitutes(SubstituteTable& table) {
 #define FIRESTEEL_OPERATOR(name, method, symbol)                     \
   table.add(object_of(Intrinsic::name), arithmetic<method, symbol>); \
   table.add(object_of(Intrinsic::name##InPlace), arithmetic_in_place<method, symbol>);

@@ -2,8 +2,8 @@
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 #include "policy/python_kernels.h"
 
@@ -11,24 +11,25 @@ namespace firesteel {
 namespace {
 
 bool grad_enabled(Interpreter& vm, const Call& call) {
-  return call.takes(0) && vm.give(vm.heap.boolean(Modes::current().grad));
+  return call.takes(0) && vm.give(vm.recording.boolean(Modes::current().grad));
 }
 
 // The ops that follow run at once, so the mode changes at once. The segment's end records it.
 bool set_grad_enabled(Interpreter& vm, const Call& call) {
   if (!call.takes(1) || call[0]->type != &PyBool_Type ||
-      vm.heap.segment().checks.modes.intercepted_by != nullptr)
+      vm.recording.segment().checks.modes.intercepted_by != nullptr)
     return false;
-  checked(Peek(vm.heap).call(call));
-  return vm.give(vm.heap.none());
+  checked(Peek(vm.recording).call(call));
+  return vm.give(vm.recording.none());
 }
 
 bool answer_torch_function(Interpreter& vm, const Vals& values) {
   const auto is_ordinary = [&](const Val& value) {
-    return is_tensor_class(value->type) || !vm.heap.lookup(value->type, "__torch_function__"_id);
+    return is_tensor_class(value->type) ||
+           !vm.recording.lookup(value->type, "__torch_function__"_id);
   };
-  return vm.heap.segment().checks.modes.intercepted_by == nullptr &&
-         std::ranges::all_of(values, is_ordinary) && vm.give(vm.heap.boolean(false));
+  return vm.recording.segment().checks.modes.intercepted_by == nullptr &&
+         std::ranges::all_of(values, is_ordinary) && vm.give(vm.recording.boolean(false));
 }
 
 bool has_torch_function(Interpreter& vm, const Call& call) {
@@ -36,27 +37,27 @@ bool has_torch_function(Interpreter& vm, const Call& call) {
 }
 
 bool any_has_torch_function(Interpreter& vm, const Call& call) {
-  return call.takes(1) && call[0]->is_sequence() && complete(vm.heap, call[0]) &&
+  return call.takes(1) && call[0]->is_sequence() && complete(vm.recording, call[0]) &&
          answer_torch_function(vm, call[0]->items());
 }
 
-Val own_attribute(Recording& heap, const Val& owner, PyObject* name) {
-  const Val attributes = instance_dict(heap, owner);
-  return attributes ? find_entry(heap, attributes, name_key(heap, name)) : Val();
+Val own_attribute(Recording& recording, const Val& owner, PyObject* name) {
+  const Val attributes = instance_dict(recording, owner);
+  return attributes ? find_entry(recording, attributes, name_key(recording, name)) : Val();
 }
 
 // `torch.ops.namespace.name`, with or without an overload.
 bool call_operator(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   if (call.positional() == 0) return false;
-  const auto attribute = [&](PyObject* name) { return own_attribute(heap, call[0], name); };
+  const auto attribute = [&](PyObject* name) { return own_attribute(recording, call[0], name); };
   const Val function = attribute("_op"_id);
   const Val name = attribute("_qualified_op_name"_id) ? attribute("_qualified_op_name"_id)
                                                       : attribute("_name"_id);
   if (!function || !name || name->type != &PyUnicode_Type) return false;
   const Call inner = {function, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords};
   // Another library's kernel may be Python, which has to see the writes that came before it.
-  if (text_of(heap.fix(name)).starts_with("aten::"))
+  if (text_of(recording.fix(name)).starts_with("aten::"))
     return function->fixed && vm.call_tensor_op(inner);
   const Call whole = {call[0], inner.arguments, inner.keywords};
   const std::string_view op = text_of(name->object.get());
@@ -66,22 +67,23 @@ bool call_operator(Interpreter& vm, const Call& call) {
 
 // The wrapper with which torch hides its own functions from Dynamo.
 bool call_behind_marker(Interpreter& vm, const Call& call) {
-  const Val function = own_attribute(vm.heap, call.callee, "__wrapped__"_id);
+  const Val function = own_attribute(vm.recording, call.callee, "__wrapped__"_id);
   return function && vm.call({function, call.arguments, call.keywords});
 }
 
 // With no gradient to record, a custom autograd function is only its `forward`.
 bool apply_custom_function(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   PyTypeObject* type = call.takes(1, SIZE_MAX) ? as_class(call[0]) : nullptr;
-  if (type == nullptr || heap.segment().checks.modes.intercepted_by != nullptr) return false;
+  if (type == nullptr || recording.segment().checks.modes.intercepted_by != nullptr) return false;
   PyTypeObject* base = as_type("torch.autograd:Function"_object);
-  if (heap.lookup(type, "setup_context"_id) != heap.lookup(base, "setup_context"_id)) return false;
+  if (recording.lookup(type, "setup_context"_id) != recording.lookup(base, "setup_context"_id))
+    return false;
   for (const Val& argument : call.arguments) {
-    if (argument->form != Form::Tensor) {
-      if (heap.lookup(argument->type, "__torch_function__"_id)) return false;
+    if (argument->category != Category::Tensor) {
+      if (recording.lookup(argument->type, "__torch_function__"_id)) return false;
     } else if (Modes::current().grad) {
-      heap.guard_tensor(argument);
+      recording.guard_tensor(argument);
       if (checked(PyObject_GetAttr(argument->object.get(), "requires_grad"_id)).get() == Py_True)
         return false;
     }
@@ -92,7 +94,8 @@ bool apply_custom_function(Interpreter& vm, const Call& call) {
 // Given a tensor as their data, these warn before they dispatch, where no graph would repeat it.
 template <size_t Data>
 bool copy_construct(Interpreter& vm, const Call& call) {
-  return call.positional() > Data && call[Data]->form == Form::Tensor && vm.call_directly(call);
+  return call.positional() > Data && call[Data]->category == Category::Tensor &&
+         vm.call_directly(call);
 }
 
 // The binding holds a switch, for checking invariants, while its op runs.
@@ -100,21 +103,21 @@ bool make_sparse(Interpreter& vm, const Call& call) { return vm.call_tensor_op_d
 
 bool enter_profiler_range(Interpreter& vm, const Call& call) {
   return call.takes(1) &&
-         vm.heap.compute("torch._C:_autograd._profiler_enabled"_object, {})->is(Py_False) &&
+         vm.recording.compute("torch._C:_autograd._profiler_enabled"_object, {})->is(Py_False) &&
          vm.give(call[0]);
 }
 
 // A range that was entered while the profiler was idle has no record.
 bool leave_profiler_range(Interpreter& vm, const Call& call) {
-  const Val record = call.takes(4) ? own_attribute(vm.heap, call[0], "record"_id) : Val();
-  return record && record->is(Py_None) && vm.give(vm.heap.none());
+  const Val record = call.takes(4) ? own_attribute(vm.recording, call[0], "record"_id) : Val();
+  return record && record->is(Py_None) && vm.give(vm.recording.none());
 }
 
 // The wrapper with which Dynamo disables parts of torch's optimizers for itself.
 bool call_behind_dynamo_wrapper(Interpreter& vm, const Call& call) {
-  const Val function = own_attribute(vm.heap, call.callee, "_torchdynamo_orig_callable"_id);
+  const Val function = own_attribute(vm.recording, call.callee, "_torchdynamo_orig_callable"_id);
   if (!function || function->type != &PyFunction_Type) return false;
-  return !is_users(function_part(vm.heap, function, kCode)->object.get()) &&
+  return !is_users(function_part(vm.recording, function, kCode)->object.get()) &&
          vm.call({function, call.arguments, call.keywords});
 }
 
@@ -122,7 +125,7 @@ bool call_behind_dynamo_wrapper(Interpreter& vm, const Call& call) {
 // runs none of our compiled code, so a tag from here would never count.
 bool tag_for_dynamo(Interpreter& vm, const Call& call) {
   return call.takes(2) &&
-         (call[1]->is_virtual() ? vm.give(vm.heap.none()) : vm.call_directly(call));
+         (call[1]->is_virtual() ? vm.give(vm.recording.none()) : vm.call_directly(call));
 }
 
 }  // namespace
@@ -134,14 +137,14 @@ bool skip_dynamo_patch(Interpreter& vm, const Call& call, PyObject* code) {
 }
 
 bool query_tensor(Interpreter& vm, const Call& call) {
-  if (!guard_arguments(vm.heap, call)) return vm.call_tensor_op(call);
-  const Val result = call[0]->is_produced() || vm.heap.graph().has_irreversible_work()
+  if (!guard_arguments(vm.recording, call)) return vm.call_tensor_op(call);
+  const Val result = call[0]->is_produced() || vm.recording.graph().has_irreversible_work()
                          ? Val()
-                         : vm.heap.compute(call);
+                         : vm.recording.compute(call);
   return result ? vm.give(result) : vm.call_directly(call);
 }
 
-void add_torch_models(ModelTable& table) {
+void add_torch_substitutes(SubstituteTable& table) {
   table.add("torch._C:", "is_grad_enabled", grad_enabled);
   table.add("torch._C:", "_set_grad_enabled", set_grad_enabled);
   table.add("torch._C:", "_has_torch_function_unary _has_torch_function_variadic",

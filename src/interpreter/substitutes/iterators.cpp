@@ -2,21 +2,21 @@
 #include "bytecode/internals.h"
 #include "interpreter/containers.h"
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
 #include "interpreter/open_iterators.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "python/building.h"
 
 namespace firesteel {
 namespace {
 
 PyTypeObject* iterator_class(const Val& source) {
-  if (source->form == Form::List) return &PyListIter_Type;
-  if (source->form == Form::Tuple) return &PyTupleIter_Type;
-  if (source->form == Form::Set) return &PySetIter_Type;
-  if (source->form == Form::Scalar)
+  if (source->category == Category::List) return &PyListIter_Type;
+  if (source->category == Category::Tuple) return &PyTupleIter_Type;
+  if (source->category == Category::Set) return &PySetIter_Type;
+  if (source->category == Category::Scalar)
     return Py_TYPE(checked(PyObject_GetIter(source->object.get())).get());
-  if (source->form == Form::Deque) return as_type("_collections:_deque_iterator"_object);
+  if (source->category == Category::Deque) return as_type("_collections:_deque_iterator"_object);
   const Val dict = viewed_dict(source);
   if (PyType_IsSubtype((dict ? dict : source)->type, &PyODict_Type) != 0) return &PyODictIter_Type;
   if (source->type == &PyDictValues_Type) return &PyDictIterValue_Type;
@@ -26,51 +26,53 @@ PyTypeObject* iterator_class(const Val& source) {
 bool count_through(Interpreter& vm, const Val& range) {
   Vals parts;
   for (PyObject* name : {"start"_id, "stop"_id, "step"_id})
-    parts.push_back(fold(vm.heap, "builtins:getattr"_object, {range, vm.heap.constant(name)}));
-  vm.heap.fix(parts[2]);
-  return vm.give(vm.heap.make(ObjectKind::Count, &PyRangeIter_Type, std::move(parts)));
+    parts.push_back(
+        fold(vm.recording, "builtins:getattr"_object, {range, vm.recording.constant(name)}));
+  vm.recording.fix(parts[2]);
+  return vm.give(vm.recording.make(ObjectKind::Count, &PyRangeIter_Type, std::move(parts)));
 }
 
 // The `__iter__` of a built-in container or view.
 bool iterate_container(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   if (!call.takes(1)) return false;
   Val source = call[0];
   if (source->type == &PyRange_Type) return count_through(vm, source);
-  if (source->form == Form::Scalar) heap.fix(source);
+  if (source->category == Category::Scalar) recording.fix(source);
   const Val dict = viewed_dict(source);
   const bool bypasses_order = PyType_IsSubtype(source->type, &PyODict_Type) != 0 &&
                               call.callee->is("builtins:dict.__iter__"_object);
-  if ((!dict && source->form == Form::Opaque) || bypasses_order) return vm.call_directly(call);
-  const Val container = dict ? dict : source;
-  const bool is_indexed = source->is_sequence() || source->form == Form::Scalar;
-  if (!vm.leaves_loop_to_cpython(container) && !is_indexed && !complete(heap, container))
+  if ((!dict && source->category == Category::Opaque) || bypasses_order)
     return vm.call_directly(call);
-  const Val iterator = heap.make(ObjectKind::Iterator, iterator_class(source), {source});
-  watch_iterator(heap, iterator);
+  const Val container = dict ? dict : source;
+  const bool is_indexed = source->is_sequence() || source->category == Category::Scalar;
+  if (!vm.leaves_loop_to_cpython(container) && !is_indexed && !complete(recording, container))
+    return vm.call_directly(call);
+  const Val iterator = recording.make(ObjectKind::Iterator, iterator_class(source), {source});
+  watch_iterator(recording, iterator);
   return vm.give(iterator);
 }
 
 bool iterate(Interpreter& vm, const Call& call) {
   if (!call.takes(1)) return false;
-  const Val method = vm.heap.lookup(call[0]->type, "__iter__"_id);
+  const Val method = vm.recording.lookup(call[0]->type, "__iter__"_id);
   if (wrapped_slot(method) == reinterpret_cast<void*>(PyObject_SelfIter)) return vm.give(call[0]);
   if (wrapped_slot(method) != nullptr) return vm.call(method, call.arguments);
   if (method && !method->is(Py_None)) return in_prelude<"iterate_by_method">(vm, call);
-  const bool by_index =
-      !method && vm.heap.lookup(call[0]->type, "__getitem__"_id) && call[0]->form != Form::Scalar;
+  const bool by_index = !method && vm.recording.lookup(call[0]->type, "__getitem__"_id) &&
+                        call[0]->category != Category::Scalar;
   return by_index ? in_prelude<"iterate_by_index">(vm, call) : vm.call_directly(call);
 }
 
 // Null at the end.
-Val next_entry(Recording& heap, VirtualValue& iterator, const Val& container) {
-  if (iterator.position >= fixed_length_of(heap, container)) return {};
+Val next_entry(Recording& recording, VirtualValue& iterator, const Val& container) {
+  if (iterator.position >= fixed_length_of(recording, container)) return {};
   const Val& source = iterator.items[0];
-  if (container->form != Form::Dict) {
+  if (container->category != Category::Dict) {
     // The order is worked out once.
     if (!iterator.table) {
       iterator.table = std::make_unique<Table>();
-      for (const Val& element : elements_of(heap, container))
+      for (const Val& element : elements_of(recording, container))
         iterator.table->entries.push_back({element});
     }
     return iterator.table->entries[iterator.position].key;
@@ -78,68 +80,73 @@ Val next_entry(Recording& heap, VirtualValue& iterator, const Val& container) {
   const Table& table = *container->as<AggregateValue>().table;
   const Table::Entry& entry = table.entries[table.order[iterator.position]];
   if (PyType_IsSubtype(source->type, &PyDictItems_Type) != 0)
-    return heap.tuple({entry.key, entry.value});
+    return recording.tuple({entry.key, entry.value});
   return PyType_IsSubtype(source->type, &PyDictValues_Type) != 0 ? entry.value : entry.key;
 }
 
 // What a real iterator has left are the last of its container's entries. So they can be loaded from
 // the container, and the iterator advanced among the effects.
 bool advance_shadow(Interpreter& vm, const Val& value, const Val& otherwise) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   auto& shadow = value->as<VirtualValue>();
   const Val real = shadow.items[1], container = iterated_table(value);
   const auto for_real = [&] {
-    return vm.call_directly({heap.constant("builtins:next"_object), {real, otherwise}});
+    return vm.call_directly({recording.constant("builtins:next"_object), {real, otherwise}});
   };
-  if (!container || container->as<AggregateValue>().reshaped || !complete(heap, container))
+  if (!container || container->as<AggregateValue>().reshaped || !complete(recording, container))
     return for_real();
   // The real iterator says once in each segment where it stands.
   if (!std::exchange(shadow.has_guarded_position, true)) {
-    const Val left = heap.compute(count_remaining_function(), {real});
+    const Val left = recording.compute(count_remaining_function(), {real});
     shadow.has_guarded_position = static_cast<bool>(left);
     if (!left) return for_real();
-    shadow.position = fixed_length_of(heap, container) - PyLong_AsLongLong(heap.fix(left));
+    shadow.position =
+        fixed_length_of(recording, container) - PyLong_AsLongLong(recording.fix(left));
   }
-  const Val item = next_entry(heap, shadow, container);
-  heap.add_effect(Effect::Kind::Call, {heap.constant("builtins:next"_object), real, heap.none()});
+  const Val item = next_entry(recording, shadow, container);
+  recording.add_effect(Effect::Kind::Call,
+                       {recording.constant("builtins:next"_object), real, recording.none()});
   ++shadow.position;
   return vm.give(item ? item : otherwise);
 }
 
 // One whose iterator has the same class.
-Val empty_like(Recording& heap, const Val& source) {
+Val empty_like(Recording& recording, const Val& source) {
   if (const Val dict = viewed_dict(source))
-    return heap.make(ObjectKind::Made, source->type, {source->items()[0], empty_like(heap, dict)});
+    return recording.make(ObjectKind::Made, source->type,
+                          {source->items()[0], empty_like(recording, dict)});
   PyTypeObject* type = builtin_base(source->type);
-  if (source->form == Form::Dict) return new_dict(heap, type);
-  if (source->form == Form::Deque) return heap.make(ObjectKind::Made, type, {heap.constant(type)});
-  if (source->form == Form::Set) return new_set(heap);
-  if (source->form == Form::Scalar) return heap.constant(construct(as_object(type)));
-  return source->form == Form::List ? heap.list({}) : heap.tuple({});
+  if (source->category == Category::Dict) return new_dict(recording, type);
+  if (source->category == Category::Deque)
+    return recording.make(ObjectKind::Made, type, {recording.constant(type)});
+  if (source->category == Category::Set) return new_set(recording);
+  if (source->category == Category::Scalar) return recording.constant(construct(as_object(type)));
+  return source->category == Category::List ? recording.list({}) : recording.tuple({});
 }
 
 bool advance_iterator(Interpreter& vm, const Val& value, const Val& otherwise) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   auto& iterator = value->as<VirtualValue>();
   const Val source = iterator.items[0];
   const bool backwards = iterator.kind == ObjectKind::Reversed;
   Val item;
   if (source->is_sequence()) {
-    if (iterator.position >= 0) item = item_at(heap, source, iterator.position);
-  } else if (source->form == Form::Scalar) {
-    heap.fix(source);
-    item = fold(heap, "operator:getitem"_object, {source, heap.integer(iterator.position)});
+    if (iterator.position >= 0) item = item_at(recording, source, iterator.position);
+  } else if (source->category == Category::Scalar) {
+    recording.fix(source);
+    item =
+        fold(recording, "operator:getitem"_object, {source, recording.integer(iterator.position)});
   } else {
     const Val container = iterated_table(value);
-    if (!container || !complete(heap, container)) return false;
-    item = next_entry(heap, iterator, container);
+    if (!container || !complete(recording, container)) return false;
+    item = next_entry(recording, iterator, container);
   }
   if (item) {
     iterator.position += backwards ? -1 : 1;
     return vm.give(std::move(item));
   }
   // An iterator that has ended lets go of its source, and stays ended.
-  iterator.items = {empty_like(heap, source)};
+  iterator.items = {empty_like(recording, source)};
   iterator.table.reset();
   iterator.position = backwards ? -1 : 0;
   return vm.give(otherwise);
@@ -148,14 +155,14 @@ bool advance_iterator(Interpreter& vm, const Val& value, const Val& otherwise) {
 bool advance_count(Interpreter& vm, const Val& count, const Val& otherwise) {
   const Val current = count->items()[0];
   const bool upwards =
-      PyObject_RichCompareBool(vm.heap.fix(count->items()[2]), Py_False, Py_GT) == 1;
-  const bool goes_on = fold(vm.heap, upwards ? "operator:lt"_object : "operator:gt"_object,
+      PyObject_RichCompareBool(vm.recording.fix(count->items()[2]), Py_False, Py_GT) == 1;
+  const bool goes_on = fold(vm.recording, upwards ? "operator:lt"_object : "operator:gt"_object,
                             {current, count->items()[1]})
                            ->is(Py_True);
-  if (Segment& segment = vm.heap.segment(); count->items()[1]->is_varying())
-    segment.notes.range_tests.push_back(segment.checks.steps.back().subject);
+  if (Segment& segment = vm.recording.segment(); count->items()[1]->is_varying())
+    segment.notes.range_tests.push_back(segment.checks.sequence.back().subject);
   if (!goes_on) return vm.give(otherwise);
-  count->items()[0] = fold(vm.heap, "operator:add"_object, {current, count->items()[2]});
+  count->items()[0] = fold(vm.recording, "operator:add"_object, {current, count->items()[2]});
   return vm.give(current);
 }
 
@@ -172,8 +179,8 @@ bool next(Interpreter& vm, const Call& call) {
   if (!call.takes(1, 2)) return vm.call_directly(call);
   const Val& iterator = call[0];
   const Val otherwise = call.optional(1);
-  if (vm.state_of_generator(iterator)) return vm.resume(iterator, vm.heap.none(), otherwise);
-  const Val method = vm.heap.lookup(iterator->type, "__next__"_id);
+  if (vm.state_of_generator(iterator)) return vm.resume(iterator, vm.recording.none(), otherwise);
+  const Val method = vm.recording.lookup(iterator->type, "__next__"_id);
   if (!method) return vm.call_directly(call);
   if (wrapped_slot(method) == nullptr)
     return otherwise ? in_prelude<"next_or_default">(vm, call)
@@ -194,39 +201,40 @@ bool reverse(Interpreter& vm, const Call& call) {
   if (source->type == &PyList_Type || source->type == &PyTuple_Type ||
       as_object(source->type) == "torch:Size"_object) {
     if (vm.leaves_loop_to_cpython(source))
-      return vm.give(vm.heap.make(ObjectKind::Made, &PyListRevIter_Type, {call.callee, source}));
-    const int64_t length = fixed_length_of(vm.heap, source);
-    const Val iterator =
-        vm.heap.make(ObjectKind::Reversed,
-                     source->form == Form::List ? &PyListRevIter_Type : &PyReversed_Type, {source});
+      return vm.give(
+          vm.recording.make(ObjectKind::Made, &PyListRevIter_Type, {call.callee, source}));
+    const int64_t length = fixed_length_of(vm.recording, source);
+    const Val iterator = vm.recording.make(
+        ObjectKind::Reversed,
+        source->category == Category::List ? &PyListRevIter_Type : &PyReversed_Type, {source});
     iterator->as<VirtualValue>().position = length - 1;
     return vm.give(iterator);
   }
-  const Val method = vm.heap.lookup(source->type, "__reversed__"_id);
+  const Val method = vm.recording.lookup(source->type, "__reversed__"_id);
   if (source->type == &PyRange_Type) return in_prelude<"reverse_range">(vm, call);
   if (method && method->type == &PyFunction_Type) return vm.call(method, call.arguments);
-  const bool by_index = !method && source->form != Form::Dict &&
-                        vm.heap.lookup(source->type, "__getitem__"_id) &&
-                        vm.heap.lookup(source->type, "__len__"_id);
+  const bool by_index = !method && source->category != Category::Dict &&
+                        vm.recording.lookup(source->type, "__getitem__"_id) &&
+                        vm.recording.lookup(source->type, "__len__"_id);
   return by_index ? in_prelude<"reverse_by_index">(vm, call) : vm.call_directly(call);
 }
 
-// With a key, even one that is plain data, the prelude makes the calls.
+// With a key, even one that is foldable data, the prelude makes the calls.
 bool sort(Interpreter& vm, const Call& call) {
   return (call.takes(1) && try_fold(vm, call)) || in_prelude<"sorted_list">(vm, call);
 }
 
 bool can_iterate(Interpreter& vm, const Call& call) {
-  return vm.give(vm.heap.boolean(vm.heap.lookup(call[0]->type, "__iter__"_id) ||
-                                 vm.heap.lookup(call[0]->type, "__getitem__"_id)));
+  return vm.give(vm.recording.boolean(vm.recording.lookup(call[0]->type, "__iter__"_id) ||
+                                      vm.recording.lookup(call[0]->type, "__getitem__"_id)));
 }
 
-bool is_plain(Interpreter& vm, const Call& call) {
-  return vm.give(vm.heap.boolean(plainness_of(vm.heap, call.arguments).plain));
+bool is_foldable(Interpreter& vm, const Call& call) {
+  return vm.give(vm.recording.boolean(foldability_of(vm.recording, call.arguments).foldable));
 }
 
 bool compares_in_c(const Val& key) {
-  return key->form == Form::Tensor || key->form == Form::Scalar ||
+  return key->category == Category::Tensor || key->category == Category::Scalar ||
          (key->type == &PyTuple_Type && key->is_complete() &&
           std::ranges::all_of(key->items(), compares_in_c));
 }
@@ -235,8 +243,8 @@ bool compares_in_c(const Val& key) {
 bool sort_by_keys(Interpreter& vm, const Call& call) {
   constexpr size_t kMostToInterpret = 48;
   const Vals& keys = call[1]->items();
-  if (plainness_of(vm.heap, {&call[1], 1}).plain) return false;
-  const Call real = {vm.heap.constant(prelude<"sort_natively">()), call.arguments};
+  if (foldability_of(vm.recording, {&call[1], 1}).foldable) return false;
+  const Call real = {vm.recording.constant(prelude<"sort_natively">()), call.arguments};
   if (!call[1]->is_complete() || std::ranges::all_of(keys, compares_in_c))
     return vm.call_directly(real);
   return keys.size() > kMostToInterpret && !vm.needs_whole_graph() && vm.call_residual(real);
@@ -244,7 +252,7 @@ bool sort_by_keys(Interpreter& vm, const Call& call) {
 
 }  // namespace
 
-void add_iterator_models(ModelTable& table) {
+void add_iterator_substitutes(SubstituteTable& table) {
   table.add("builtins:", "iter", iterate);
   table.add("builtins:", "next", next);
   table.add("builtins:", "reversed", reverse);
@@ -267,7 +275,7 @@ void add_iterator_models(ModelTable& table) {
   table.add(prelude<"sort_by_keys">(), sort_by_keys);
   table.add(prelude<"next_comparison">(), try_fold);
   table.add(prelude<"can_iterate">(), can_iterate);
-  table.add(prelude<"is_plain">(), is_plain);
+  table.add(prelude<"is_foldable">(), is_foldable);
   table.add(prelude<"sort_order">(), try_fold);
 }
 

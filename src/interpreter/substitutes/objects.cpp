@@ -2,8 +2,8 @@
 #include "bytecode/internals.h"
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -20,9 +20,9 @@ bool is_simple_exception(PyTypeObject* base) {
 }
 
 // How instances of the class can be virtual, if they can.
-std::optional<ObjectKind> virtual_kind(Recording& heap, PyTypeObject* type) {
+std::optional<ObjectKind> virtual_kind(Recording& recording, PyTypeObject* type) {
   PyTypeObject* base = builtin_base(type);
-  if (PyType_HasFeature(type, Py_TPFLAGS_IS_ABSTRACT) != 0 || heap.lookup(type, "__del__"_id))
+  if (PyType_HasFeature(type, Py_TPFLAGS_IS_ABSTRACT) != 0 || recording.lookup(type, "__del__"_id))
     return std::nullopt;
   if (base == &PyTuple_Type) return ObjectKind::Tuple;
   if (base == &PyList_Type) return ObjectKind::List;
@@ -35,15 +35,16 @@ std::optional<ObjectKind> virtual_kind(Recording& heap, PyTypeObject* type) {
   return std::nullopt;
 }
 
-bool overrides(Recording& heap, PyTypeObject* type, PyObject* name) {
-  return !heap.lookup(type, name)->is(find_in_type(&PyBaseObject_Type, name));
+bool overrides(Recording& recording, PyTypeObject* type, PyObject* name) {
+  return !recording.lookup(type, name)->is(find_in_type(&PyBaseObject_Type, name));
 }
 
 // The `__new__` of a built-in class.
 bool allocate(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   PyTypeObject* type = call.positional() > 0 ? as_class(call[0]) : nullptr;
-  const std::optional<ObjectKind> kind = type == nullptr ? std::nullopt : virtual_kind(heap, type);
+  const std::optional<ObjectKind> kind =
+      type == nullptr ? std::nullopt : virtual_kind(recording, type);
   if (!kind || builtin_base(type)->tp_new !=
                    as_type(PyCFunction_GET_SELF(call.callee->object.get()))->tp_new)
     return vm.call_directly(call);
@@ -51,23 +52,24 @@ bool allocate(Interpreter& vm, const Call& call) {
   if (*kind == ObjectKind::Tuple) {
     if (!call.takes(1, 2)) return false;
     if (call.takes(2) && call[1]->type != &PyTuple_Type) return in_prelude<"new_tuple">(vm, call);
-    if (call.takes(2) && complete(heap, call[1])) items = call[1]->items();
+    if (call.takes(2) && complete(recording, call[1])) items = call[1]->items();
   } else if (PyExceptionClass_Check(as_object(type))) {
     items.assign(call.arguments.begin() + 1,
                  call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
   } else if (builtin_base(type) == &PyBaseObject_Type && call.arguments.size() > 1 &&
-             (overrides(heap, type, "__new__"_id) || !overrides(heap, type, "__init__"_id))) {
+             (overrides(recording, type, "__new__"_id) ||
+              !overrides(recording, type, "__init__"_id))) {
     return vm.call_directly(call);
   }
-  return vm.give(heap.make(*kind, type, std::move(items)));
+  return vm.give(recording.make(*kind, type, std::move(items)));
 }
 
 bool construct(Interpreter& vm, const Call& call) {
   PyTypeObject* type = as_class(call[0]);
   if (type == nullptr) return false;
-  const Val make = vm.heap.lookup(type, "__new__"_id);
+  const Val make = vm.recording.lookup(type, "__new__"_id);
   const bool made_in_python = make->type == &PyStaticMethod_Type;
-  if (made_in_python || (make->fixed && find_model(make->object.get()) != nullptr)) {
+  if (made_in_python || (make->fixed && find_substitute(make->object.get()) != nullptr)) {
     return in_prelude<"construct">(vm, call);
   }
   return false;
@@ -81,41 +83,43 @@ bool construct_builtin(Interpreter& vm, const Call& call) {
 
 bool construct_exception(Interpreter& vm, const Call& call) {
   return !call.keywords &&
-         vm.give(vm.heap.make(ObjectKind::Instance, as_class(call.callee), call.arguments));
+         vm.give(vm.recording.make(ObjectKind::Instance, as_class(call.callee), call.arguments));
 }
 
 bool initialize_object(Interpreter& vm, const Call& call) {
   PyTypeObject* type = call[0]->type;
-  const bool refuses = call.arguments.size() > 1 && (overrides(vm.heap, type, "__init__"_id) ||
-                                                     !overrides(vm.heap, type, "__new__"_id));
-  return refuses ? vm.call_directly(call) : vm.give(vm.heap.none());
+  const bool refuses = call.arguments.size() > 1 && (overrides(vm.recording, type, "__init__"_id) ||
+                                                     !overrides(vm.recording, type, "__new__"_id));
+  return refuses ? vm.call_directly(call) : vm.give(vm.recording.none());
 }
 
 bool initialize_exception(Interpreter& vm, const Call& call) {
   if (!call[0]->is_virtual() || call.keywords) return vm.call_directly(call);
   call[0]->items().assign(call.arguments.begin() + 1, call.arguments.end());
-  return vm.give(vm.heap.none());
+  return vm.give(vm.recording.none());
 }
 
 bool type_of(Interpreter& vm, const Call& call) {
-  return call.takes(1) && vm.give(vm.heap.constant(call[0]->type));
+  return call.takes(1) && vm.give(vm.recording.constant(call[0]->type));
 }
 
 bool is_subtype(Interpreter& vm, const Call& call) {
   return as_class(call[0]) != nullptr && as_class(call[1]) != nullptr &&
-         vm.give(vm.heap.boolean(vm.heap.is_subtype(as_class(call[0]), as_class(call[1]))));
+         vm.give(
+             vm.recording.boolean(vm.recording.is_subtype(as_class(call[0]), as_class(call[1]))));
 }
 
 bool default_instance_check(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   if (!call.takes(2)) return false;
-  if (heap.is_subtype(call[1]->type, as_class(call[0]))) return vm.give(heap.boolean(true));
+  if (recording.is_subtype(call[1]->type, as_class(call[0])))
+    return vm.give(recording.boolean(true));
   const bool may_claim_another_class =
-      overrides(heap, call[1]->type, "__class__"_id) ||
-      wrapped_slot(heap.lookup(call[1]->type, "__getattribute__"_id)) == nullptr ||
+      overrides(recording, call[1]->type, "__class__"_id) ||
+      wrapped_slot(recording.lookup(call[1]->type, "__getattribute__"_id)) == nullptr ||
       PyWeakref_CheckProxy(call[1]->object ? call[1]->object.get() : Py_None);
   return may_claim_another_class ? in_prelude<"claims_class">(vm, call)
-                                 : vm.give(heap.boolean(false));
+                                 : vm.give(recording.boolean(false));
 }
 
 bool default_subclass_check(Interpreter& vm, const Call& call) {
@@ -127,12 +131,13 @@ template <bool OfInstance>
 bool check_class(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return vm.call_directly(call);
   const Val &subject = call[0], &classes = call[1];
-  if (OfInstance && as_class(classes) == subject->type) return vm.give(vm.heap.boolean(true));
-  if (classes->form == Form::Tuple || as_object(classes->type) == "types:UnionType"_object) {
+  if (OfInstance && as_class(classes) == subject->type) return vm.give(vm.recording.boolean(true));
+  if (classes->category == Category::Tuple ||
+      as_object(classes->type) == "types:UnionType"_object) {
     return vm.call(prelude<"is_any_of">(), {call.callee, subject, classes});
   }
-  const Val check =
-      vm.heap.lookup(classes->type, OfInstance ? "__instancecheck__"_id : "__subclasscheck__"_id);
+  const Val check = vm.recording.lookup(
+      classes->type, OfInstance ? "__instancecheck__"_id : "__subclasscheck__"_id);
   if (!check) return vm.call_directly(call);
   return check->fixed ? vm.call(check, {classes, subject})
                       : vm.call(prelude<"ask_class">(), {check, classes, subject});
@@ -141,19 +146,19 @@ bool check_class(Interpreter& vm, const Call& call) {
 // An abstract class caches its answers until the next registration anywhere.
 template <bool OfInstance>
 bool check_abstract_class(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   PyTypeObject* type = !call.takes(2) ? nullptr : OfInstance ? call[1]->type : as_class(call[1]);
   if (type == nullptr || as_class(call[0]) == nullptr) return false;
-  if (OfInstance && overrides(heap, type, "__class__"_id))
+  if (OfInstance && overrides(recording, type, "__class__"_id))
     return in_prelude<"is_or_claims_subclass">(vm, call);
-  heap.fix(heap.compute("abc:get_cache_token"_object, {}));
+  recording.fix(recording.compute("abc:get_cache_token"_object, {}));
   const Ref answer =
       Ref::steal(OfInstance ? PyObject_CallMethodOneArg(call[0]->object.get(),
                                                         "__subclasscheck__"_id, as_object(type))
                             : PyObject_CallFunctionObjArgs(call.callee->object.get(),
                                                            call[0]->object.get(), type, nullptr));
   PyErr_Clear();
-  return answer && PyBool_Check(answer.get()) && vm.give(heap.constant(answer));
+  return answer && PyBool_Check(answer.get()) && vm.give(recording.constant(answer));
 }
 
 bool super(Interpreter& vm, const Call& call) {
@@ -162,21 +167,21 @@ bool super(Interpreter& vm, const Call& call) {
     return call.takes(0) && vm.raise(PyExc_RuntimeError, "super(): no arguments");
   }
   PyTypeObject *after = as_class(arguments[0]), *self = as_class(arguments[1]);
-  if (!(self != nullptr && vm.heap.is_subtype(self, after)) &&
-      !vm.heap.is_subtype(arguments[1]->type, after)) {
+  if (!(self != nullptr && vm.recording.is_subtype(self, after)) &&
+      !vm.recording.is_subtype(arguments[1]->type, after)) {
     return vm.call_directly({call.callee, arguments});
   }
-  return vm.give(
-      vm.heap.make(ObjectKind::Made, &PySuper_Type, {call.callee, arguments[0], arguments[1]}));
+  return vm.give(vm.recording.make(ObjectKind::Made, &PySuper_Type,
+                                   {call.callee, arguments[0], arguments[1]}));
 }
 
 // Where torch makes a class from its own parts, no code of the program's runs.
 bool build_class(Interpreter& vm, const Call& call) {
   const auto is_theirs = [&](const Val& base) {
     const Val module =
-        as_class(base) == nullptr ? Val() : vm.heap.lookup(as_class(base), "__module__"_id);
+        as_class(base) == nullptr ? Val() : vm.recording.lookup(as_class(base), "__module__"_id);
     return module && module->type == &PyUnicode_Type &&
-           text_of(vm.heap.fix(module)).starts_with("torch.");
+           text_of(vm.recording.fix(module)).starts_with("torch.");
   };
   return call.takes(2, SIZE_MAX) && call[0]->is_virtual(ObjectKind::Function) &&
          !is_users(call[0]->items()[kCode]->object.get()) &&
@@ -185,52 +190,53 @@ bool build_class(Interpreter& vm, const Call& call) {
 }
 
 bool is_callable(Interpreter& vm, const Call& call) {
-  return call.takes(1) &&
-         vm.give(vm.heap.boolean(static_cast<bool>(vm.heap.lookup(call[0]->type, "__call__"_id))));
+  return call.takes(1) && vm.give(vm.recording.boolean(static_cast<bool>(
+                              vm.recording.lookup(call[0]->type, "__call__"_id))));
 }
 
 bool address_of(Interpreter& vm, const Call& call) {
   return call.takes(1) &&
-         vm.give(vm.heap.make(ObjectKind::Made, &PyLong_Type, {call.callee, call[0]}));
+         vm.give(vm.recording.make(ObjectKind::Made, &PyLong_Type, {call.callee, call[0]}));
 }
 
 bool make_method(Interpreter& vm, const Call& call) {
   return call.takes(2) && call[0]->type == &PyFunction_Type && !call[1]->is(Py_None) &&
-         vm.give(bind_method(vm.heap, call[0], call[1]));
+         vm.give(bind_method(vm.recording, call[0], call[1]));
 }
 
-// What copying a plain instance asks for. Any class that takes a hand in it is left to CPython.
+// What copying an ordinary instance asks for. Any class that takes a hand in it is left to CPython.
 bool reduce(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   PyTypeObject* type = call[0]->type;
   constexpr int64_t kFirstModernProtocol = 2;
-  if (!call.takes(2) || fixed_integer(heap, call[1]).value_or(0) < kFirstModernProtocol ||
+  if (!call.takes(2) || fixed_integer(recording, call[1]).value_or(0) < kFirstModernProtocol ||
       builtin_base(type) != &PyBaseObject_Type)
     return false;
-  if (overrides(heap, type, "__reduce__"_id)) return in_prelude<"reduce_by_method">(vm, call);
-  if (heap.lookup(type, "__getnewargs__"_id) || heap.lookup(type, "__getnewargs_ex__"_id) ||
-      !can_have_instance_dict(type))
+  if (overrides(recording, type, "__reduce__"_id)) return in_prelude<"reduce_by_method">(vm, call);
+  if (recording.lookup(type, "__getnewargs__"_id) ||
+      recording.lookup(type, "__getnewargs_ex__"_id) || !can_have_instance_dict(type))
     return false;
   for (PyObject* base : tuple_items(type->tp_mro)) {
     if (Py_SIZE(base) != 0 && PyType_HasFeature(as_type(base), Py_TPFLAGS_HEAPTYPE) != 0)
       return false;  // It has slots.
   }
   return vm.call(prelude<"reduce_instance">(),
-                 {call[0], heap.boolean(overrides(heap, type, "__getstate__"_id))});
+                 {call[0], recording.boolean(overrides(recording, type, "__getstate__"_id))});
 }
 
 bool exception_matches(Interpreter& vm, const Call& call) {
-  const Vals classes =
-      call[1]->form == Form::Tuple && complete(vm.heap, call[1]) ? call[1]->items() : Vals{call[1]};
+  const Vals classes = call[1]->category == Category::Tuple && complete(vm.recording, call[1])
+                           ? call[1]->items()
+                           : Vals{call[1]};
   bool matches = false;
   for (const Val& candidate : classes) {
     if (as_class(candidate) == nullptr || !PyExceptionClass_Check(candidate->object.get())) {
       return vm.raise(PyExc_TypeError,
                       "catching classes that do not inherit from BaseException is not allowed");
     }
-    matches = matches || vm.heap.is_subtype(call[0]->type, as_class(candidate));
+    matches = matches || vm.recording.is_subtype(call[0]->type, as_class(candidate));
   }
-  return vm.give(vm.heap.boolean(matches));
+  return vm.give(vm.recording.boolean(matches));
 }
 
 bool to_exception(Interpreter& vm, const Call& call) {
@@ -242,18 +248,18 @@ bool handled_exception(Interpreter& vm, const Call& call) {
 }
 
 bool type_name(Interpreter& vm, const Call& call) {
-  return vm.give(vm.heap.string(as_class(call[0])->tp_name));
+  return vm.give(vm.recording.string(as_class(call[0])->tp_name));
 }
 
 bool set_exception_field(Interpreter& vm, const Call& call) {
-  return write_field(vm.heap, call[0], vm.heap.constant("builtins:BaseException.__cause__"_object),
-                     call[1]) &&
-         vm.give(vm.heap.none());
+  return write_field(vm.recording, call[0],
+                     vm.recording.constant("builtins:BaseException.__cause__"_object), call[1]) &&
+         vm.give(vm.recording.none());
 }
 
 }  // namespace
 
-void add_object_models(ModelTable& table) {
+void add_object_substitutes(SubstituteTable& table) {
   table.add("builtins:", "object.__new__ tuple.__new__ list.__new__ dict.__new__", allocate);
   table.add("types:", "SimpleNamespace.__new__", allocate);
   table.add(find_in_type(&PyType_Type, "__call__"_id), construct);

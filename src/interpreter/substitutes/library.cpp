@@ -3,8 +3,8 @@
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -18,20 +18,20 @@ bool has_placeholder(const Vals& arguments) {
 }
 
 bool make_partial(Interpreter& vm, const Call& call) {
-  if (call.positional() == 0 || !vm.heap.lookup(call[0]->type, "__call__"_id) ||
+  if (call.positional() == 0 || !vm.recording.lookup(call[0]->type, "__call__"_id) ||
       has_placeholder(call.arguments))
     return vm.call_directly(call);
   Vals parts = {call.callee};
   parts.insert(parts.end(), call.arguments.begin(),
                call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
-  parts.push_back(keywords_of(vm.heap, call));
-  const Val partial = vm.heap.make(ObjectKind::Made, as_class(call.callee), std::move(parts));
+  parts.push_back(keywords_of(vm.recording, call));
+  const Val partial = vm.recording.make(ObjectKind::Made, as_class(call.callee), std::move(parts));
   partial->as<VirtualValue>().extent = 1;
   return vm.give(partial);
 }
 
 bool call_partial(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   const Val& partial = call[0];
   Call inner;
   Val keywords;
@@ -39,74 +39,77 @@ bool call_partial(Interpreter& vm, const Call& call) {
     inner = {partial->items()[1], {partial->items().begin() + 2, partial->items().end() - 1}};
     keywords = partial->items().back();
   } else {
-    const Val bound = read_field(heap, partial, "functools:partial.args"_object);
-    complete(heap, bound);
+    const Val bound = read_field(recording, partial, "functools:partial.args"_object);
+    complete(recording, bound);
     if (has_placeholder(bound->items())) return false;
-    inner = {read_field(heap, partial, "functools:partial.func"_object), bound->items()};
-    keywords = read_field(heap, partial, "functools:partial.keywords"_object);
+    inner = {read_field(recording, partial, "functools:partial.func"_object), bound->items()};
+    keywords = read_field(recording, partial, "functools:partial.keywords"_object);
   }
   inner.arguments.insert(inner.arguments.end(), call.arguments.begin() + 1,
                          call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
-  return add_keywords(heap, inner, keywords) &&
-         add_keywords(heap, inner, keywords_of(heap, call)) && vm.call(std::move(inner));
+  return add_keywords(recording, inner, keywords) &&
+         add_keywords(recording, inner, keywords_of(recording, call)) && vm.call(std::move(inner));
 }
 
 // A hit is guarded. The real call follows with the effects, for the cache's statistics and order.
 bool call_cached(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   for (const Val& argument : std::span(call.arguments).subspan(1)) {
     // The cache is asked again on every replay, so a key may vary.
-    const Plainness parts =
-        argument->form == Form::Tuple ? plainness_of(heap, {&argument, 1}) : Plainness();
-    if (argument->is_varying() || (parts.plain && parts.varying && !parts.holds_mutable)) continue;
-    const std::optional<Key> key = key_of(heap, argument);
+    const Foldability parts = argument->category == Category::Tuple
+                                  ? foldability_of(recording, {&argument, 1})
+                                  : Foldability();
+    if (argument->is_varying() || (parts.foldable && parts.varying && !parts.holds_mutable))
+      continue;
+    const std::optional<Key> key = key_of(recording, argument);
     if (!key || key->fresh) return false;
   }
-  Call peek = {heap.constant(peek_cache_function()), call.arguments, call.keywords};
-  peek.arguments.insert(peek.arguments.begin(), heap.missing());
-  const Val result = heap.compute(peek);
+  Call peek = {recording.constant(peek_cache_function()), call.arguments, call.keywords};
+  peek.arguments.insert(peek.arguments.begin(), recording.missing());
+  const Val result = recording.compute(peek);
   if (!result) return false;
-  if (result == heap.missing()) {
+  if (result == recording.missing()) {
     return vm.call_for_real(
         {call[0], {call.arguments.begin() + 1, call.arguments.end()}, call.keywords},
         "misses_cache"_reason);
   }
-  heap.add_effect(Effect::Kind::Call, call.arguments, call.keywords);
+  recording.add_effect(Effect::Kind::Call, call.arguments, call.keywords);
   return vm.give(result);
 }
 
 // A context variable's value in this segment is kept as a field, and a token's old value likewise.
 constexpr intptr_t kContextValue = -1;
 
-Val context_value(Recording& heap, const Val& variable) {
-  heap.note_read(variable, kContextValue);
+Val context_value(Recording& recording, const Val& variable) {
+  recording.note_read(variable, kContextValue);
   if (const Field* known = variable->find_field(kContextValue)) return known->value;
-  const Val value = heap.compute("contextvars:ContextVar.get"_object, {variable, heap.missing()});
+  const Val value =
+      recording.compute("contextvars:ContextVar.get"_object, {variable, recording.missing()});
   variable->keep_field({kContextValue, {}, value});
   return value;
 }
 
-void set_context_value(Recording& heap, const Val& variable, const Val& value) {
+void set_context_value(Recording& recording, const Val& variable, const Val& value) {
   variable->find_field(kContextValue)->value = value;
-  heap.note_write(variable, kContextValue);
+  recording.note_write(variable, kContextValue);
 }
 
 bool get_context(Interpreter& vm, const Call& call) {
   if (!call.takes(1, 2)) return false;
-  const Val value = context_value(vm.heap, call[0]);
-  if (value != vm.heap.missing() || call.takes(2))
-    return vm.give(value != vm.heap.missing() ? value : call[1]);
-  const Val fallback = vm.heap.compute(call);
+  const Val value = context_value(vm.recording, call[0]);
+  if (value != vm.recording.missing() || call.takes(2))
+    return vm.give(value != vm.recording.missing() ? value : call[1]);
+  const Val fallback = vm.recording.compute(call);
   return fallback && vm.give(fallback);
 }
 
 bool set_context(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   const Val token =
-      vm.heap.make(ObjectKind::Made, &PyContextToken_Type, {call.callee, call[0], call[1]});
-  token->keep_field({kContextValue, {}, context_value(vm.heap, call[0])});
-  set_context_value(vm.heap, call[0], call[1]);
-  vm.heap.add_effect(Effect::Kind::Build, {token});
+      vm.recording.make(ObjectKind::Made, &PyContextToken_Type, {call.callee, call[0], call[1]});
+  token->keep_field({kContextValue, {}, context_value(vm.recording, call[0])});
+  set_context_value(vm.recording, call[0], call[1]);
+  vm.recording.add_effect(Effect::Kind::Build, {token});
   return vm.give(token);
 }
 
@@ -114,14 +117,15 @@ bool reset_context(Interpreter& vm, const Call& call) {
   if (!call.takes(2) || call[1]->type != &PyContextToken_Type || !call[1]->is_virtual() ||
       call[1]->items()[1] != call[0] || call[1]->as<VirtualValue>().fields.empty())
     return false;
-  set_context_value(vm.heap, call[0],
+  set_context_value(vm.recording, call[0],
                     std::exchange(call[1]->as<VirtualValue>().fields, {})[0].value);
-  vm.heap.add_effect(Effect::Kind::Call, {call.callee, call[0], call[1]});
-  return vm.give(vm.heap.none());
+  vm.recording.add_effect(Effect::Kind::Call, {call.callee, call[0], call[1]});
+  return vm.give(vm.recording.none());
 }
 
 bool dereference(Interpreter& vm, const Call& call) {
-  return call.takes(1) && vm.give(vm.heap.load_word(call[0], offsetof(PyWeakReference, wr_object)));
+  return call.takes(1) &&
+         vm.give(vm.recording.load_word(call[0], offsetof(PyWeakReference, wr_object)));
 }
 
 bool make_getter(Interpreter& vm, const Call& call) {
@@ -133,27 +137,28 @@ bool make_getter(Interpreter& vm, const Call& call) {
     return false;
   Vals parts = call.arguments;
   parts.insert(parts.begin(), call.callee);
-  return vm.give(vm.heap.make(ObjectKind::Made, as_class(call.callee), std::move(parts)));
+  return vm.give(vm.recording.make(ObjectKind::Made, as_class(call.callee), std::move(parts)));
 }
 
 template <Literal Name>
 bool call_getter(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   if (!call.takes(2)) return false;
   const Val& getter = call[0];
   const Val keys =
       getter->is_virtual()
-          ? heap.tuple({getter->items().begin() + 1, getter->items().end()})
-          : item_at(heap, heap.compute(find_in_type(getter->type, "__reduce__"_id), {getter}), 1);
+          ? recording.tuple({getter->items().begin() + 1, getter->items().end()})
+          : item_at(recording,
+                    recording.compute(find_in_type(getter->type, "__reduce__"_id), {getter}), 1);
   return vm.call(prelude<Name>(), {keys, call[1]});
 }
 
 // Objects that only pass a call on to one of their fields.
 template <Literal Field>
 bool call_field(Interpreter& vm, const Call& call) {
-  const Val target = read_field(vm.heap, call[0], operator""_object < Field>());
-  return target &&
-         vm.call({target, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
+  const Val callee = read_field(vm.recording, call[0], operator""_object < Field>());
+  return callee &&
+         vm.call({callee, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
 }
 
 bool globals(Interpreter& vm, const Call& call) { return call.takes(0) && vm.give(vm.globals()); }
@@ -164,19 +169,19 @@ bool natively(Interpreter& vm, const Call& call) { return vm.call_directly(call)
 
 bool call_for_constant(Interpreter& vm, const Call& call) {
   const auto is_real = [&](const Val& value) {
-    return !value->is_virtual() || plainness_of(vm.heap, {&value, 1}).plain;
+    return !value->is_virtual() || foldability_of(vm.recording, {&value, 1}).foldable;
   };
   if (call.callee->is_virtual() || !std::ranges::all_of(call.arguments, is_real))
     return vm.call_directly(call);
   for (const Val& argument : call.arguments) {
-    if (argument->form == Form::Scalar) vm.heap.fix(argument);
+    if (argument->category == Category::Scalar) vm.recording.fix(argument);
   }
-  const Ref result = Peek(vm.heap).call(call);
+  const Ref result = Peek(vm.recording).call(call);
   if (!result) return vm.call_has_ended(call, take_exception(), true);
-  return vm.give(vm.heap.load_constant(result.get()));
+  return vm.give(vm.recording.load_constant(result.get()));
 }
 
-void add_library_models(ModelTable& table) {
+void add_library_substitutes(SubstituteTable& table) {
   table.add("functools:", "partial", make_partial);
   table.add("functools:", "partial.__call__", call_partial);
   table.add("functools:", "_lru_cache_wrapper.__call__", call_cached);
@@ -189,7 +194,7 @@ void add_library_models(ModelTable& table) {
   table.add("operator:", "attrgetter.__call__", call_getter<"get_attributes">);
   table.add("builtins:", "staticmethod.__call__", call_field<"builtins:staticmethod.__func__">);
   table.add("firesteel._native:", "Compiled.__call__",
-            call_field<"firesteel._native:Compiled._target">);
+            call_field<"firesteel._native:Compiled._original_callable">);
   table.add("builtins:", "property property.__new__ property.__init__ staticmethod classmethod",
             natively);
   table.add("builtins:", "globals", globals);

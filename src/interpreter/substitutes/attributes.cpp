@@ -2,9 +2,9 @@
 #include "bytecode/internals.h"
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
-#include "interpreter/models/attribute_lookup.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/attribute_lookup.h"
+#include "interpreter/substitutes/substitutes.h"
 
 namespace firesteel {
 namespace {
@@ -12,9 +12,9 @@ namespace {
 // The interned name, as classes need it; null if the value is no string.
 Val attribute_name(Interpreter& vm, const Val& value) {
   if (value->type != &PyUnicode_Type) return {};
-  PyObject* name = Py_NewRef(vm.heap.fix(value));
+  PyObject* name = Py_NewRef(vm.recording.fix(value));
   PyUnicode_InternInPlace(&name);
-  return vm.heap.constant(Ref::steal(name));
+  return vm.recording.constant(Ref::steal(name));
 }
 
 bool raise_missing(Interpreter& vm, const Call& call, const Val& name) {
@@ -30,17 +30,19 @@ bool raise_missing(Interpreter& vm, const Call& call, const Val& name) {
   } else if (PyType_IsSubtype(owner->type, &PyModule_Type) != 0) {
     return vm.call_directly(call);
   }
-  const Val error =
-      vm.heap.make(ObjectKind::Instance, as_type(PyExc_AttributeError), {vm.heap.string(message)});
-  write_field(vm.heap, error, vm.heap.constant("builtins:AttributeError.name"_object), name);
-  write_field(vm.heap, error, vm.heap.constant("builtins:AttributeError.obj"_object), owner);
+  const Val error = vm.recording.make(ObjectKind::Instance, as_type(PyExc_AttributeError),
+                                      {vm.recording.string(message)});
+  write_field(vm.recording, error, vm.recording.constant("builtins:AttributeError.name"_object),
+              name);
+  write_field(vm.recording, error, vm.recording.constant("builtins:AttributeError.obj"_object),
+              owner);
   return vm.raise(error);
 }
 
 // `hook` is the class's `__getattr__`, and `otherwise` the caller's default. Either may be null.
 bool finish_access(Interpreter& vm, const Call& call, const Val& name, Access access,
                    const Val& hook, const Val& otherwise) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   switch (access.kind) {
     case Access::Kind::Value: return vm.give(std::move(access.value));
     case Access::Kind::TensorOp: return vm.call_tensor_op(call);
@@ -48,76 +50,78 @@ bool finish_access(Interpreter& vm, const Call& call, const Val& name, Access ac
     case Access::Kind::Unknown: return vm.call_residual(call, text_of(name->object.get()));
     case Access::Kind::Missing:
       if (!hook) return otherwise ? vm.give(otherwise) : raise_missing(vm, call, name);
-      access.call = {heap.constant(prelude<"ask_hook">()), {call[0], name}};
+      access.call = {recording.constant(prelude<"ask_hook">()), {call[0], name}};
       if (hook->type == &PyFunction_Type) access.call.callee = hook;
       break;
     case Access::Kind::Call:
       if (hook)
-        access.call = {heap.constant(prelude<"read_or_ask_hook">()),
-                       {access.call.callee, heap.tuple(access.call.arguments), call[0], name}};
+        access.call = {recording.constant(prelude<"read_or_ask_hook">()),
+                       {access.call.callee, recording.tuple(access.call.arguments), call[0], name}};
       break;
   }
   if (!otherwise) return vm.call(std::move(access.call));
   return vm.call(prelude<"read_or_default">(),
-                 {access.call.callee, heap.tuple(access.call.arguments), otherwise});
+                 {access.call.callee, recording.tuple(access.call.arguments), otherwise});
 }
 
 bool get_attribute(Interpreter& vm, const Call& call) {
   const Val name = call.takes(2, 3) ? attribute_name(vm, call[1]) : Val();
   if (!name) return vm.call_directly(call);
-  Access access = look_up_attribute(vm.heap, vm.heap.lookup(call[0]->type, "__getattribute__"_id),
-                                    call[0], name);
-  const Val hook =
-      access.kind == Access::Kind::Value ? Val() : vm.heap.lookup(call[0]->type, "__getattr__"_id);
+  Access access = look_up_attribute(
+      vm.recording, vm.recording.lookup(call[0]->type, "__getattribute__"_id), call[0], name);
+  const Val hook = access.kind == Access::Kind::Value
+                       ? Val()
+                       : vm.recording.lookup(call[0]->type, "__getattr__"_id);
   return finish_access(vm, call, name, std::move(access), hook, call.optional(2));
 }
 
 bool get_attribute_by_slot(Interpreter& vm, const Call& call) {
   const Val name = call.takes(2) ? attribute_name(vm, call[1]) : Val();
   return name && finish_access(vm, call, name,
-                               look_up_attribute(vm.heap, call.callee, call[0], name), {}, {});
+                               look_up_attribute(vm.recording, call.callee, call[0], name), {}, {});
 }
 
 bool special_method(Interpreter& vm, const Call& call) {
-  const Val method = vm.heap.lookup(call[0]->type, attribute_name(vm, call[1])->object.get());
-  if (!method) return vm.give(vm.heap.missing());
-  Access access = bind_descriptor(vm.heap, method, call[0], call[0]->type);
+  const Val method = vm.recording.lookup(call[0]->type, attribute_name(vm, call[1])->object.get());
+  if (!method) return vm.give(vm.recording.missing());
+  Access access = bind_descriptor(vm.recording, method, call[0], call[0]->type);
   if (access.kind == Access::Kind::Value) return vm.give(std::move(access.value));
   return access.kind == Access::Kind::Call && vm.call(std::move(access.call));
 }
 
 bool get_through_descriptor(Interpreter& vm, const Call& call) {
-  if (!call.takes(2, 3) || vm.heap.lookup(call[0]->type, "__get__"_id) != call.callee) return false;
+  if (!call.takes(2, 3) || vm.recording.lookup(call[0]->type, "__get__"_id) != call.callee)
+    return false;
   const Val instance = call[1]->is(Py_None) ? Val() : call[1];
   PyTypeObject* type = call.takes(3) && !call[2]->is(Py_None) ? as_class(call[2])
                        : instance                             ? instance->type
                                                               : nullptr;
   if (type == nullptr) return false;
-  Access access = bind_descriptor(vm.heap, call[0], instance, type);
+  Access access = bind_descriptor(vm.recording, call[0], instance, type);
   if (access.kind == Access::Kind::Value) return vm.give(std::move(access.value));
   return access.kind == Access::Kind::Call ? vm.call(std::move(access.call))
                                            : vm.call_directly(call);
 }
 
 bool write_through_descriptor(Interpreter& vm, const Call& call, const Val& descriptor) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   const Val value = call.optional(2);
   Vals arguments = value ? Vals{call[0], value} : Vals{call[0]};
-  const Val set = heap.lookup(descriptor->type, value ? "__set__"_id : "__delete__"_id);
+  const Val set = recording.lookup(descriptor->type, value ? "__set__"_id : "__delete__"_id);
   const void* slot = wrapped_slot(set);
   if (slot == reinterpret_cast<void*>(PyProperty_Type.tp_descr_set)) {
     const Val setter =
-        read_field(heap, descriptor,
+        read_field(recording, descriptor,
                    value ? "builtins:property.fset"_object : "builtins:property.fdel"_object);
     return setter->is(Py_None) ? vm.call_directly(call) : vm.call(setter, std::move(arguments));
   }
   if (descriptor->is("torch:Tensor.grad"_object) && value && value->is(Py_None) &&
-      clear_gradient(heap, call[0])) {
-    return vm.give(heap.none());
+      clear_gradient(recording, call[0])) {
+    return vm.give(recording.none());
   }
   if (descriptor->type == &PyMemberDescr_Type || descriptor->type == &PyGetSetDescr_Type) {
-    return write_field(heap, call[0], descriptor, value) ? vm.give(heap.none())
-                                                         : vm.call_directly(call);
+    return write_field(recording, call[0], descriptor, value) ? vm.give(recording.none())
+                                                              : vm.call_directly(call);
   }
   return set && slot == nullptr ? call_special(vm, set, {descriptor, std::move(arguments)})
                                 : vm.call_directly(call);
@@ -125,18 +129,19 @@ bool write_through_descriptor(Interpreter& vm, const Call& call, const Val& desc
 
 // Sets or, with no third argument, deletes.
 bool write_generically(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   const Val name = call.takes(2, 3) ? attribute_name(vm, call[1]) : Val();
   if (!name || as_class(call[0]) != nullptr) return vm.call_directly(call);
-  if (const Val attribute = heap.lookup(call[0]->type, name->object.get());
-      attribute && is_data_descriptor(heap, attribute)) {
+  if (const Val attribute = recording.lookup(call[0]->type, name->object.get());
+      attribute && is_data_descriptor(recording, attribute)) {
     return write_through_descriptor(vm, call, attribute);
   }
-  const Val dict = instance_dict(heap, call[0]);
-  const Key key = name_key(heap, name->object.get());
-  if (!dict || (!call.optional(2) && !find_entry(heap, dict, key))) return vm.call_directly(call);
-  set_entry(heap, dict, key, call.optional(2));
-  return vm.give(heap.none());
+  const Val dict = instance_dict(recording, call[0]);
+  const Key key = name_key(recording, name->object.get());
+  if (!dict || (!call.optional(2) && !find_entry(recording, dict, key)))
+    return vm.call_directly(call);
+  set_entry(recording, dict, key, call.optional(2));
+  return vm.give(recording.none());
 }
 
 template <size_t Count>
@@ -148,7 +153,7 @@ template <size_t Count>
 bool write_attribute(Interpreter& vm, const Call& call) {
   if (!call.takes(Count) || call[1]->type != &PyUnicode_Type) return vm.call_directly(call);
   const Val method =
-      vm.heap.lookup(call[0]->type, Count == 3 ? "__setattr__"_id : "__delattr__"_id);
+      vm.recording.lookup(call[0]->type, Count == 3 ? "__setattr__"_id : "__delattr__"_id);
   const void* slot = wrapped_slot(method);
   if (slot == reinterpret_cast<void*>(PyObject_GenericSetAttr)) return write_generically(vm, call);
   if (slot == reinterpret_cast<void*>(PyType_Type.tp_setattro) ||
@@ -168,7 +173,7 @@ bool vars(Interpreter& vm, const Call& call) {
 
 }  // namespace
 
-void add_attribute_models(ModelTable& table) {
+void add_attribute_substitutes(SubstituteTable& table) {
   table.add("builtins:", "getattr", get_attribute);
   table.add("builtins:", "hasattr", in_prelude<"has_attribute">);
   table.add("builtins:", "setattr", write_attribute<3>);

@@ -2,9 +2,9 @@
 #include "bytecode/internals.h"
 #include "interpreter/containers.h"
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
 #include "interpreter/open_iterators.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 
 namespace firesteel {
 namespace {
@@ -16,23 +16,24 @@ bool is_changing_key_of_external(const Call& call) {
 
 // Empty if the key is not understood; null if it is absent.
 std::optional<Val> find(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   if (is_changing_key_of_external(call) && !call[0]->is_complete()) {
     if (call[0]->is_dirty()) throw NeedsCut();
-    heap.note_read(call[0], kWholeContainer);
-    const Val found = heap.compute("builtins:dict.get"_object, {call[0], call[1], heap.missing()});
-    if (found) return found == heap.missing() ? Val() : found;
+    recording.note_read(call[0], kWholeContainer);
+    const Val found =
+        recording.compute("builtins:dict.get"_object, {call[0], call[1], recording.missing()});
+    if (found) return found == recording.missing() ? Val() : found;
   }
-  const std::optional<Key> key = key_of(heap, call[1]);
-  return key ? std::optional(find_entry(heap, call[0], *key)) : std::nullopt;
+  const std::optional<Key> key = key_of(recording, call[1]);
+  return key ? std::optional(find_entry(recording, call[0], *key)) : std::nullopt;
 }
 
 bool raise_key_error(Interpreter& vm, const Val& key) { return vm.raise(PyExc_KeyError, {key}); }
 
 // Looking such a key up may run the program's `__hash__` and `__eq__`.
 bool unknown_key(Interpreter& vm, const Call& call) {
-  const bool hashed_in_c =
-      vm.heap.lookup(call[1]->type, "__hash__"_id)->fixed && call[1]->form != Form::Tuple;
+  const bool hashed_in_c = vm.recording.lookup(call[1]->type, "__hash__"_id)->fixed &&
+                           call[1]->category != Category::Tuple;
   return hashed_in_c ? vm.call_directly(call) : vm.call_for_real(call, "key_with_own_hash"_reason);
 }
 
@@ -41,7 +42,7 @@ bool get_item(Interpreter& vm, const Call& call) {
   const std::optional<Val> found = find(vm, call);
   if (!found) return unknown_key(vm, call);
   if (*found) return vm.give(*found);
-  const Val hook = vm.heap.lookup(call[0]->type, "__missing__"_id);
+  const Val hook = vm.recording.lookup(call[0]->type, "__missing__"_id);
   return hook ? call_special(vm, hook, {call[0], {call[1]}}) : raise_key_error(vm, call[1]);
 }
 
@@ -49,13 +50,13 @@ bool get(Interpreter& vm, const Call& call) {
   if (!call.takes(2, 3)) return false;
   const std::optional<Val> found = find(vm, call);
   if (!found) return unknown_key(vm, call);
-  return vm.give(*found ? *found : call.takes(3) ? call[2] : vm.heap.none());
+  return vm.give(*found ? *found : call.takes(3) ? call[2] : vm.recording.none());
 }
 
 bool contains(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   const std::optional<Val> found = find(vm, call);
-  return found ? vm.give(vm.heap.boolean(static_cast<bool>(*found))) : unknown_key(vm, call);
+  return found ? vm.give(vm.recording.boolean(static_cast<bool>(*found))) : unknown_key(vm, call);
 }
 
 // Sets or, with no third argument, deletes.
@@ -65,11 +66,11 @@ bool write_item(Interpreter& vm, const Call& call) {
   const bool bypasses = PyType_IsSubtype(call[0]->type, &PyODict_Type) != 0 &&
                         PyDescr_TYPE(call.callee->object.get()) == &PyDict_Type;
   if (!call.takes(Count) || bypasses || is_changing_key_of_external(call)) return false;
-  const std::optional<Key> key = key_of(vm.heap, call[1]);
+  const std::optional<Key> key = key_of(vm.recording, call[1]);
   if (!key) return unknown_key(vm, call);
-  if (Count == 2 && !find_entry(vm.heap, call[0], *key)) return raise_key_error(vm, call[1]);
-  set_entry(vm.heap, call[0], *key, call.optional(2));
-  return vm.give(vm.heap.none());
+  if (Count == 2 && !find_entry(vm.recording, call[0], *key)) return raise_key_error(vm, call[1]);
+  set_entry(vm.recording, call[0], *key, call.optional(2));
+  return vm.give(vm.recording.none());
 }
 
 bool view(Interpreter& vm, const Call& call) {
@@ -77,12 +78,13 @@ bool view(Interpreter& vm, const Call& call) {
   const Ref empty =
       checked(PyObject_CallNoArgs(as_object(PyDescr_TYPE(call.callee->object.get()))));
   const Ref sample = checked(PyObject_CallOneArg(call.callee->object.get(), empty.get()));
-  return vm.give(vm.heap.make(ObjectKind::Made, Py_TYPE(sample.get()), {call.callee, call[0]}));
+  return vm.give(
+      vm.recording.make(ObjectKind::Made, Py_TYPE(sample.get()), {call.callee, call[0]}));
 }
 
 bool view_length(Interpreter& vm, const Call& call) {
   const Val dict = call.takes(1) ? viewed_dict(call[0]) : Val();
-  return dict ? vm.give(length_of(vm.heap, dict)) : vm.call_directly(call);
+  return dict ? vm.give(length_of(vm.recording, dict)) : vm.call_directly(call);
 }
 
 bool keys_contain(Interpreter& vm, const Call& call) {
@@ -91,91 +93,92 @@ bool keys_contain(Interpreter& vm, const Call& call) {
 }
 
 // Whether CPython would read the entries directly, and not through `keys` and `__getitem__`.
-bool is_read_directly(Recording& heap, const Val& source) {
-  return source->form == Form::Dict &&
-         heap.lookup(source->type, "__iter__"_id)->is("builtins:dict.__iter__"_object) &&
-         complete(heap, source);
+bool is_read_directly(Recording& recording, const Val& source) {
+  return source->category == Category::Dict &&
+         recording.lookup(source->type, "__iter__"_id)->is("builtins:dict.__iter__"_object) &&
+         complete(recording, source);
 }
 
-void copy_entries(Recording& heap, const Val& from, const Val& to) {
+void copy_entries(Recording& recording, const Val& from, const Val& to) {
   for (const Table::Entry& entry : entries_of(from))
-    set_entry(heap, to, key_of(heap, entry.key).value(), entry.value);
+    set_entry(recording, to, key_of(recording, entry.key).value(), entry.value);
 }
 
 bool copy(Interpreter& vm, const Call& call) {
-  if (!call.takes(1) || !is_read_directly(vm.heap, call[0])) return false;
-  const Val result = new_dict(vm.heap);
-  copy_entries(vm.heap, call[0], result);
+  if (!call.takes(1) || !is_read_directly(vm.recording, call[0])) return false;
+  const Val result = new_dict(vm.recording);
+  copy_entries(vm.recording, call[0], result);
   return vm.give(result);
 }
 
 bool copy_into(Interpreter& vm, const Call& call) {
-  const bool direct =
-      is_read_directly(vm.heap, call[1]) && PyType_IsSubtype(call[0]->type, &PyODict_Type) == 0;
-  if (direct) copy_entries(vm.heap, call[1], call[0]);
-  return vm.give(vm.heap.boolean(direct));
+  const bool direct = is_read_directly(vm.recording, call[1]) &&
+                      PyType_IsSubtype(call[0]->type, &PyODict_Type) == 0;
+  if (direct) copy_entries(vm.recording, call[1], call[0]);
+  return vm.give(vm.recording.boolean(direct));
 }
 
-// The target is only written, so its size does not matter.
+// The dict itself is only written, so its size does not matter.
 bool update(Interpreter& vm, const Call& call) {
-  if (call.positional() == 2 && is_bulk(vm.heap, call[1])) return vm.call_on_bulk(call);
+  if (call.positional() == 2 && is_bulk(vm.recording, call[1])) return vm.call_on_bulk(call);
   return in_prelude<"update_dict">(vm, call);
 }
 
 bool update_display(Interpreter& vm, const Call& call) {
-  return call[1]->form == Form::Dict && is_bulk(vm.heap, call[1]) &&
+  return call[1]->category == Category::Dict && is_bulk(vm.recording, call[1]) &&
          vm.call("builtins:dict.update"_object, call.arguments);
 }
 
 bool merge_keywords(Interpreter& vm, const Call& call) {
   const Val &source = call[0], &keywords = call[1];
-  if (!keywords->is_virtual() || !is_read_directly(vm.heap, source)) return false;
+  if (!keywords->is_virtual() || !is_read_directly(vm.recording, source)) return false;
   const auto is_given = [&](const Table::Entry& entry) {
-    return static_cast<bool>(find_entry(vm.heap, keywords, key_of(vm.heap, entry.key).value()));
+    return static_cast<bool>(
+        find_entry(vm.recording, keywords, key_of(vm.recording, entry.key).value()));
   };
   if (std::ranges::any_of(entries_of(source), is_given)) return false;
-  copy_entries(vm.heap, source, keywords);
-  return vm.give(vm.heap.none());
+  copy_entries(vm.recording, source, keywords);
+  return vm.give(vm.recording.none());
 }
 
 // The values, and last the tuple of their keys.
 bool keyed_dict(Interpreter& vm, const Call& call) {
   const Vals& parts = call[0]->items();
-  complete(vm.heap, parts.back());
-  const Val dict = new_dict(vm.heap);
+  complete(vm.recording, parts.back());
+  const Val dict = new_dict(vm.recording);
   for (size_t i = 0; i + 1 < parts.size(); ++i) {
-    const std::optional<Key> key = key_of(vm.heap, parts.back()->items()[i]);
+    const std::optional<Key> key = key_of(vm.recording, parts.back()->items()[i]);
     if (!key) return false;
-    set_entry(vm.heap, dict, *key, parts[i]);
+    set_entry(vm.recording, dict, *key, parts[i]);
   }
   return vm.give(dict);
 }
 
 bool clear(Interpreter& vm, const Call& call) {
   if (!call.takes(1) || !call[0]->is_virtual()) return false;
-  prepare_to_reshape(vm.heap, call[0]);
+  prepare_to_reshape(vm.recording, call[0]);
   call[0]->as<VirtualValue>().table.reset();
-  return vm.give(vm.heap.none());
+  return vm.give(vm.recording.none());
 }
 
 template <bool Equal>
 bool compare(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
-  if (call[1]->form != Form::Dict) return vm.give(vm.heap.constant(Py_NotImplemented));
+  if (call[1]->category != Category::Dict) return vm.give(vm.recording.constant(Py_NotImplemented));
   return try_fold(vm, call) ||
-         vm.call(prelude<"compare_dicts">(), {call[0], call[1], vm.heap.boolean(Equal)});
+         vm.call(prelude<"compare_dicts">(), {call[0], call[1], vm.recording.boolean(Equal)});
 }
 
 bool make_proxy(Interpreter& vm, const Call& call) {
-  return call.takes(1) && call[0]->form == Form::Dict &&
-         vm.give(vm.heap.make(ObjectKind::Made, &PyDictProxy_Type, {call.callee, call[0]}));
+  return call.takes(1) && call[0]->category == Category::Dict &&
+         vm.give(vm.recording.make(ObjectKind::Made, &PyDictProxy_Type, {call.callee, call[0]}));
 }
 
 // Each method of a proxy is the same method of the mapping inside.
 bool through_proxy(Interpreter& vm, const Call& call) {
-  const Val mapping =
-      call[0]->is_virtual() ? call[0]->items()[1] : vm.heap.load_word(call[0], sizeof(PyObject));
-  const Val method = vm.heap.lookup(mapping->type, PyDescr_NAME(call.callee->object.get()));
+  const Val mapping = call[0]->is_virtual() ? call[0]->items()[1]
+                                            : vm.recording.load_word(call[0], sizeof(PyObject));
+  const Val method = vm.recording.lookup(mapping->type, PyDescr_NAME(call.callee->object.get()));
   return method &&
          call_special(vm, method,
                       {mapping, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
@@ -183,7 +186,7 @@ bool through_proxy(Interpreter& vm, const Call& call) {
 
 }  // namespace
 
-void add_dict_models(ModelTable& table) {
+void add_dict_substitutes(SubstituteTable& table) {
   table.add("builtins:", "dict", in_prelude<"new_dict">);
   table.add("builtins:dict.", "__getitem__", get_item);
   table.add("builtins:dict.", "get", get);

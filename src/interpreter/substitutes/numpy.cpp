@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -16,7 +16,7 @@ bool wraps_python(PyObject* ufunc) {
 }
 
 bool is_numeric(const Val& value) {
-  if (value->form == Form::Scalar) return PyNumber_Check(value->object.get()) != 0;
+  if (value->category == Category::Scalar) return PyNumber_Check(value->object.get()) != 0;
   // Of bulk data few items are loaded, if any.
   return value->is_sequence() && std::ranges::all_of(value->items(), [](const Val& item) {
            return !item || is_numeric(item);
@@ -37,10 +37,10 @@ bool call_numpy(Interpreter& vm, const Call& call) {
   const std::string_view kind = call.callee->type->tp_name;
   if (kind != "numpy.ufunc" && kind != "numpy._ArrayFunctionDispatcher") return false;
   // With strings a function might name a file.
-  const Plainness operands = plainness_of(vm.heap, call.arguments);
-  if (!(operands.plain || operands.bulk) || !std::ranges::all_of(call.arguments, is_numeric))
+  const Foldability operands = foldability_of(vm.recording, call.arguments);
+  if (!(operands.foldable || operands.bulk) || !std::ranges::all_of(call.arguments, is_numeric))
     return false;
-  PyObject* function = vm.heap.fix(call.callee);
+  PyObject* function = vm.recording.fix(call.callee);
   if (kind == "numpy.ufunc" && wraps_python(function)) return false;
   if (operands.bulk) return vm.call_on_bulk(call);
   // NumPy's error state decides what happens where a result is not finite.
@@ -48,13 +48,13 @@ bool call_numpy(Interpreter& vm, const Call& call) {
   Ref result;
   {
     const LinkedFrames frames = vm.innermost_frame();
-    result = Peek(vm.heap, Peek::Externals::Copied).ask(strictly(vm.heap, call));
+    result = Peek(vm.recording, Peek::Externals::Copied).ask(strictly(vm.recording, call));
   }
   PyErr_Clear();
   if (!result) return vm.call_for_real(call, "numpy_error_state"_reason);
   if (!is_value_type(Py_TYPE(result.get())))
     return vm.call_has_ended(call, result, false, "gives_array"_reason);
-  return is_finite(result.get()) ? vm.give(vm.heap.constant(result))
+  return is_finite(result.get()) ? vm.give(vm.recording.constant(result))
                                  : vm.call_has_ended(call, result, false);
 }
 

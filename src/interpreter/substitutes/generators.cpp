@@ -1,6 +1,6 @@
 // The methods of generators.
 #include "bytecode/frames.h"
-#include "interpreter/models/models.h"
+#include "interpreter/substitutes/substitutes.h"
 
 namespace firesteel {
 namespace {
@@ -14,7 +14,7 @@ bool send(Interpreter& vm, const Call& call) {
 }
 
 bool next(Interpreter& vm, const Call& call) {
-  return call.takes(1) && is_ours(vm, call) && vm.resume(call[0], vm.heap.none(), {});
+  return call.takes(1) && is_ours(vm, call) && vm.resume(call[0], vm.recording.none(), {});
 }
 
 template <Literal Name>
@@ -36,7 +36,7 @@ const Instruction* delegation(const Val& state) {
 
 bool delegate_of(Interpreter& vm, const Call& call) {
   const Val state = vm.state_of_generator(call[0]);
-  return vm.give(delegation(state) != nullptr ? state->items().back() : vm.heap.missing());
+  return vm.give(delegation(state) != nullptr ? state->items().back() : vm.recording.missing());
 }
 
 bool end_delegation(Interpreter& vm, const Call& call) {
@@ -54,7 +54,7 @@ bool raise_in(Interpreter& vm, const Call& call) {
 
 }  // namespace
 
-void add_generator_models(ModelTable& table) {
+void add_generator_substitutes(SubstituteTable& table) {
   table.add("types:GeneratorType.", "send", send);
   table.add("types:GeneratorType.", "__next__", next);
   table.add("types:GeneratorType.", "throw", if_ours<"throw_into">);

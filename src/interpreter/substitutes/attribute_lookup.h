@@ -11,7 +11,7 @@ struct Access {
     Missing,
     Call,      // `call` gives the attribute.
     TensorOp,  // A getter that dispatches, such as `T`.
-    Direct,    // C code that is not modelled, and runs no Python.
+    Direct,    // C code that has no substitute, and runs no Python.
     Unknown,
   };
   Kind kind;
@@ -20,13 +20,13 @@ struct Access {
 };
 
 // What a class attribute becomes when it is read through `instance`, or with none through `type`.
-Access bind_descriptor(Recording& heap, const Val& attribute, const Val& instance,
+Access bind_descriptor(Recording& recording, const Val& attribute, const Val& instance,
                        PyTypeObject* type);
 
 // What `getattribute`, a class's `__getattribute__`, does with the name.
-Access look_up_attribute(Recording& heap, const Val& getattribute, const Val& owner,
+Access look_up_attribute(Recording& recording, const Val& getattribute, const Val& owner,
                          const Val& name);
 
-bool is_data_descriptor(Recording& heap, const Val& attribute);
+bool is_data_descriptor(Recording& recording, const Val& attribute);
 
 }  // namespace firesteel

@@ -1,4 +1,4 @@
-"""Walks the table of models of built-ins, and compares each with CPython on awkward operands.
+"""Compares each substitute for a built-in with CPython, on awkward operands.
 
 Sources raise, stop early or start again; items change their container or compare partially. An
 iterator is advanced a little inside the call, and the rest of the way once it has escaped.
@@ -18,7 +18,7 @@ import pytest
 from firesteel import _native
 from replaying import assert_replays
 
-CALLS_PER_MODEL = int(os.environ.get("FIRESTEEL_TEST_PROGRAMS", 1000)) // 25
+CALLS_PER_SUBSTITUTE = int(os.environ.get("FIRESTEEL_TEST_PROGRAMS", 1000)) // 25
 
 
 class Source:
@@ -138,10 +138,10 @@ OPERANDS = [
 ]
 # Their results are addresses, or belong to their caller.
 UNCOMPARABLE = {"id", "hash", "globals", "vars", "super", "__build_class__", "__import__"}
-MODELS = sorted(
+SUBSTITUTES = sorted(
     (
         each
-        for each in _native.tables()["models"]
+        for each in _native.tables()["substitutes"]
         if callable(each)
         and getattr(each, "__name__", "") not in UNCOMPARABLE
         and "torch" not in f"{each!r} {getattr(each, '__module__', '')}"
@@ -192,7 +192,7 @@ def observe(run, function, makers, is_inside, keyword, steps):
 
 def calls_of(function):
     """Mostly those that CPython accepts."""
-    draw = random.Random(MODELS.index(function))
+    draw = random.Random(SUBSTITUTES.index(function))
     owner = getattr(function, "__objclass__", object)
     firsts = [make for make in OPERANDS if isinstance(make([]), owner)] or OPERANDS
     calls = [((), False), *((makers, False) for makers in zip(firsts))]
@@ -203,17 +203,21 @@ def calls_of(function):
     for makers, keyword in calls:
         is_refused = program(function, makers, None, keyword, 0, [])[1][:1] == [TypeError]
         refusals += is_refused
-        if not is_refused or refusals <= CALLS_PER_MODEL // 8:
+        if not is_refused or refusals <= CALLS_PER_SUBSTITUTE // 8:
             yield makers, draw.random() < 0.5, keyword, draw.randrange(5)
 
 
 @pytest.mark.parametrize("part", range(4))
-def test_each_model_is_cpythons(part):
-    assert len(MODELS) > 300 and itertools.islice in MODELS and types.GeneratorType.send in MODELS
+def test_each_substitute_is_cpythons(part):
+    assert (
+        len(SUBSTITUTES) > 300
+        and itertools.islice in SUBSTITUTES
+        and types.GeneratorType.send in SUBSTITUTES
+    )
     wrong, replays = [], 0
     warnings.simplefilter("ignore")
-    for function in MODELS[part::4]:
-        for call in itertools.islice(calls_of(function), CALLS_PER_MODEL):
+    for function in SUBSTITUTES[part::4]:
+        for call in itertools.islice(calls_of(function), CALLS_PER_SUBSTITUTE):
             firesteel.reset()
             compiled = firesteel.compile(program)
             wanted = observe(program, function, *call)

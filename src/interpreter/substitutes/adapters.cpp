@@ -1,8 +1,8 @@
 // Iterators that draw on other iterators. A virtual one is the call that would make it in its
 // present state, so the real thing is what escapes.
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 
 namespace firesteel {
 namespace {
@@ -11,43 +11,43 @@ namespace {
 bool make_adapter(Interpreter& vm, const Call& call) {
   Vals parts(call.arguments.begin(),
              call.arguments.begin() + static_cast<ptrdiff_t>(call.positional()));
-  if (call.keywords) parts.push_back(keywords_of(vm.heap, call));
-  const Val adapter = vm.heap.make(ObjectKind::Made, as_class(call[0]), std::move(parts));
+  if (call.keywords) parts.push_back(keywords_of(vm.recording, call));
+  const Val adapter = vm.recording.make(ObjectKind::Made, as_class(call[0]), std::move(parts));
   adapter->as<VirtualValue>().extent = call.keywords ? 1 : 0;
   return vm.give(adapter);
 }
 
 // iterator_with_state(class, state)
 bool make_with_state(Interpreter& vm, const Call& call) {
-  return vm.give(vm.heap.make(ObjectKind::Made, as_class(call[0]),
-                              {vm.heap.constant(prelude<"build_iterator">()), call[1]}));
+  return vm.give(vm.recording.make(ObjectKind::Made, as_class(call[0]),
+                                   {vm.recording.constant(prelude<"build_iterator">()), call[1]}));
 }
 
 // Building an adapter calls `iter` on its sources, and a class's `__iter__` may well start it
 // again.
 bool going_on(Interpreter& vm, const Call& call) {
-  const Val method = vm.heap.lookup(call[0]->type, "__iter__"_id);
+  const Val method = vm.recording.lookup(call[0]->type, "__iter__"_id);
   if (wrapped_slot(method) == reinterpret_cast<void*>(PyObject_SelfIter)) return vm.give(call[0]);
-  return vm.give(vm.heap.make(ObjectKind::Made, &PyMap_Type, {call.callee, call[0]}));
+  return vm.give(vm.recording.make(ObjectKind::Made, &PyMap_Type, {call.callee, call[0]}));
 }
 
 bool is_virtual(Interpreter& vm, const Call& call) {
-  return vm.give(vm.heap.boolean(call[0]->is_virtual()));
+  return vm.give(vm.recording.boolean(call[0]->is_virtual()));
 }
 
 bool set_index(Interpreter& vm, const Call& call) {
   if (call[0]->is_virtual()) call[0]->items()[2] = call[1];
-  return vm.give(vm.heap.none());
+  return vm.give(vm.recording.none());
 }
 
 }  // namespace
 
 bool advance_adapter(Interpreter& vm, const Val& adapter, const Val& otherwise) {
-  Recording& heap = vm.heap;
+  Recording& recording = vm.recording;
   const Vals& parts = adapter->items();
   if (adapter->is_made_by(prelude<"going_on">()))
     return vm.call("builtins:next"_object, otherwise ? Vals{parts[1], otherwise} : Vals{parts[1]});
-  const Val end = otherwise ? otherwise : heap.constant(FIRESTEEL_PRELUDE "RAISE"_object);
+  const Val end = otherwise ? otherwise : recording.constant(FIRESTEEL_PRELUDE "RAISE"_object);
   if (adapter->is_made_by(prelude<"build_iterator">()))
     return vm.call(prelude<"next_with_state">(), {adapter, parts[1], end});
   if (adapter->type == &PyEnum_Type)
@@ -55,17 +55,17 @@ bool advance_adapter(Interpreter& vm, const Val& adapter, const Val& otherwise) 
   if (adapter->type == &PyZip_Type) {
     const bool is_strict = adapter->as<VirtualValue>().extent != 0;
     return vm.call(prelude<"next_zipped">(),
-                   {heap.tuple({parts.begin() + 1, parts.end() - (is_strict ? 1 : 0)}),
-                    heap.boolean(is_strict), end});
+                   {recording.tuple({parts.begin() + 1, parts.end() - (is_strict ? 1 : 0)}),
+                    recording.boolean(is_strict), end});
   }
   if (adapter->type == &PyMap_Type)
     return vm.call(prelude<"next_mapped">(),
-                   {parts[1], heap.tuple({parts.begin() + 2, parts.end()}), end});
+                   {parts[1], recording.tuple({parts.begin() + 2, parts.end()}), end});
   return adapter->type == &PyFilter_Type &&
          vm.call(prelude<"next_filtered">(), {parts[1], parts[2], end});
 }
 
-void add_adapter_models(ModelTable& table) {
+void add_adapter_substitutes(SubstituteTable& table) {
   table.add("builtins:", "enumerate", in_prelude<"new_enumerate">);
   table.add("builtins:", "zip", in_prelude<"new_zip">);
   table.add("builtins:", "map", in_prelude<"new_map">);

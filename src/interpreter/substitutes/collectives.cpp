@@ -1,7 +1,7 @@
 // The blocking collectives of torch.distributed, which become nodes of the graph.
 #include "interpreter/containers.h"
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -13,22 +13,23 @@ constexpr std::string_view kCollectives =
     "all_to_all_single";
 
 // Guards the argument. False unless it is made of tensors, constants, groups and reductions.
-bool scan(Recording& heap, const Val& value, Vals& tensors, bool is_nested = false) {
-  if (value->form == Form::Tensor) {
+bool scan(Recording& recording, const Val& value, Vals& tensors, bool is_nested = false) {
+  if (value->category == Category::Tensor) {
     tensors.push_back(value);
     return true;
   }
   if (value->type == &PyList_Type || value->type == &PyTuple_Type) {
-    return !is_nested && complete(heap, value) &&
-           std::ranges::all_of(value->items(),
-                               [&](const Val& item) { return scan(heap, item, tensors, true); });
+    return !is_nested && complete(recording, value) &&
+           std::ranges::all_of(value->items(), [&](const Val& item) {
+             return scan(recording, item, tensors, true);
+           });
   }
   const bool is_setting =
-      value->form == Form::Scalar
+      value->category == Category::Scalar
           ? !value->is_varying() && !value->is(Py_Ellipsis)
           : PyType_IsSubtype(value->type, as_type("torch.distributed:ProcessGroup"_object)) != 0 ||
                 as_object(value->type) == "torch.distributed:ReduceOp.RedOpType"_object;
-  return is_setting && heap.fix(value) != nullptr;
+  return is_setting && recording.fix(value) != nullptr;
 }
 
 bool names_its_source(const Call& call) {
@@ -40,13 +41,14 @@ bool names_its_source(const Call& call) {
 }
 
 bool call_collective(Interpreter& vm, const Call& call) {
-  Recording& heap = vm.heap;
-  if (call.callee->is_virtual() || heap.segment().checks.modes.intercepted_by != nullptr)
+  Recording& recording = vm.recording;
+  if (call.callee->is_virtual() || recording.segment().checks.modes.intercepted_by != nullptr)
     return false;
-  const std::string name = name_of(heap.fix(call.callee));
+  const std::string name = name_of(recording.fix(call.callee));
   Vals tensors;
-  if (!is_one_of(name, kCollectives) ||
-      !std::ranges::all_of(call.arguments, [&](const Val& v) { return scan(heap, v, tensors); }))
+  if (!is_one_of(name, kCollectives) || !std::ranges::all_of(call.arguments, [&](const Val& v) {
+        return scan(recording, v, tensors);
+      }))
     return false;
   // The result of a receive from any rank may change.
   if (name == "recv" && !names_its_source(call)) return vm.call_directly(call);
@@ -55,7 +57,7 @@ bool call_collective(Interpreter& vm, const Call& call) {
 
 }  // namespace
 
-void add_collective_models(ModelTable& table) {
+void add_collective_substitutes(SubstituteTable& table) {
   // They all share the code of one wrapper. torch may have been built without them.
   if (PyObject* any = find_optional_object("torch.distributed:all_reduce"))
     table.add(any, call_collective);

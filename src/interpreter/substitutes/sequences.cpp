@@ -2,43 +2,45 @@
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
-#include "interpreter/models/models.h"
 #include "interpreter/protocols.h"
+#include "interpreter/substitutes/substitutes.h"
 
 namespace firesteel {
 namespace {
 
 // Whether iterating over it simply gives its items.
-bool iterates_plainly(Recording& heap, const Val& value) {
-  return value->is_sequence() && wrapped_slot(heap.lookup(value->type, "__iter__"_id)) != nullptr;
+bool iterates_over_items(Recording& recording, const Val& value) {
+  return value->is_sequence() &&
+         wrapped_slot(recording.lookup(value->type, "__iter__"_id)) != nullptr;
 }
 
-// A method that only moves items is run on stand-ins, which gives CPython's own result and errors.
+// A method that only moves items is run on their numbers, which gives CPython's own result and
+// errors.
 class Rearrangement {
  public:
-  explicit Rearrangement(Recording& heap) : heap_(heap) {}
+  explicit Rearrangement(Recording& recording) : recording_(recording) {}
 
-  Ref stand_in(const Val& value) {
+  Ref number_for(const Val& value) {
     values_.push_back(value);
     return checked(PyLong_FromSize_t(values_.size() - 1));
   }
 
-  Ref stand_ins(const Val& sequence) {
-    complete(heap_, sequence);
+  Ref numbers_for(const Val& sequence) {
+    complete(recording_, sequence);
     std::vector<Ref> items;
-    for (const Val& item : sequence->items()) items.push_back(stand_in(item));
+    for (const Val& item : sequence->items()) items.push_back(number_for(item));
     Ref tuple = make_tuple(&PyTuple_Type, std::move(items));
-    return sequence->form == Form::Tuple ? tuple : checked(PySequence_List(tuple.get()));
+    return sequence->category == Category::Tuple ? tuple : checked(PySequence_List(tuple.get()));
   }
 
   // Null unless it is a number, or a slice of numbers.
   Ref position(const Val& index) {
-    const Vals parts = index->type == &PySlice_Type ? slice_parts(heap_, index) : Vals{index};
-    if (!plainness_of(heap_, parts).plain) return {};
+    const Vals parts = index->type == &PySlice_Type ? slice_parts(recording_, index) : Vals{index};
+    if (!foldability_of(recording_, parts).foldable) return {};
     for (const Val& part : parts) {
-      if (part->form == Form::Scalar) heap_.fix(part);
+      if (part->category == Category::Scalar) recording_.fix(part);
     }
-    return Peek(heap_).object(index);
+    return Peek(recording_).object(index);
   }
 
   [[nodiscard]] Vals items(PyObject* sequence) const {
@@ -50,12 +52,12 @@ class Rearrangement {
 
   [[nodiscard]] Val value(PyObject* result) const {
     if (PyLong_Check(result)) return values_[PyLong_AsSize_t(result)];
-    if (result == Py_None) return heap_.none();
-    return PyTuple_Check(result) ? heap_.tuple(items(result)) : heap_.list(items(result));
+    if (result == Py_None) return recording_.none();
+    return PyTuple_Check(result) ? recording_.tuple(items(result)) : recording_.list(items(result));
   }
 
  private:
-  Recording& heap_;
+  Recording& recording_;
   Vals values_;
 };
 
@@ -64,29 +66,29 @@ bool rearrange(Interpreter& vm, const Call& call, std::string_view roles, bool m
   if (!call.takes(1, roles.size() + 1)) return vm.call_directly(call);
   // Whatever an external list holds, a real call serves all its lengths.
   if (mutates && !call[0]->is_complete()) return vm.call_directly(call);
-  Rearrangement stand(vm.heap);
-  std::vector<Ref> arguments = {stand.stand_ins(call[0])};
+  Rearrangement moves(vm.recording);
+  std::vector<Ref> arguments = {moves.numbers_for(call[0])};
   for (size_t i = 1; i < call.arguments.size(); ++i) {
     const char role = roles[i - 1];
     if (role == 's' && !call[i]->is_sequence()) return vm.call_directly(call);
-    if (!arguments.emplace_back(role == 'p'   ? stand.position(call[i])
-                                : role == 'i' ? stand.stand_in(call[i])
-                                              : stand.stand_ins(call[i]))) {
-      if (call[i]->form == Form::Tensor || call[i]->type == &PySlice_Type ||
-          !vm.heap.lookup(call[i]->type, "__index__"_id))
+    if (!arguments.emplace_back(role == 'p'   ? moves.position(call[i])
+                                : role == 'i' ? moves.number_for(call[i])
+                                              : moves.numbers_for(call[i]))) {
+      if (call[i]->category == Category::Tensor || call[i]->type == &PySlice_Type ||
+          !vm.recording.lookup(call[i]->type, "__index__"_id))
         return vm.call_directly(call);
-      return i == 1 &&
-             vm.call(prelude<"call_with_index">(), {call.callee, vm.heap.tuple(call.arguments)});
+      return i == 1 && vm.call(prelude<"call_with_index">(),
+                               {call.callee, vm.recording.tuple(call.arguments)});
     }
   }
   const Ref result = Ref::steal(PyObject_Vectorcall(
       call.callee->object.get(), as_arguments(arguments.data()), arguments.size(), nullptr));
   PyErr_Clear();
   if (!result) return vm.call_directly(call);
-  if (mutates) set_items(vm.heap, call[0], stand.items(arguments[0].get()));
+  if (mutates) set_items(vm.recording, call[0], moves.items(arguments[0].get()));
   const bool is_itself =
       result.get() == arguments[0].get() && (mutates || call[0]->type == &PyTuple_Type);
-  return vm.give(is_itself ? call[0] : stand.value(result.get()));
+  return vm.give(is_itself ? call[0] : moves.value(result.get()));
 }
 
 template <Literal Roles>
@@ -103,31 +105,34 @@ bool get_item(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
   const Val &sequence = call[0], &index = call[1];
   // A deque is otherwise loaded whole for one item.
-  if ((index->type == &PySlice_Type || sequence->form == Form::Deque) &&
-      is_bulk(vm.heap, sequence)) {
+  if ((index->type == &PySlice_Type || sequence->category == Category::Deque) &&
+      is_bulk(vm.recording, sequence)) {
     if (sequence->is_dirty()) throw NeedsCut();
-    vm.heap.note_read(sequence, kWholeContainer);
-    const Val part = plainness_of(vm.heap, {&index, 1}).plain ? vm.heap.compute(call) : Val();
+    vm.recording.note_read(sequence, kWholeContainer);
+    const Val part =
+        foldability_of(vm.recording, {&index, 1}).foldable ? vm.recording.compute(call) : Val();
     return part ? vm.give(part) : vm.call_on_bulk(call);
   }
   if (index->is_varying() && !sequence->is_virtual() && !sequence->is_dirty() &&
       !sequence->is_complete()) {
-    vm.heap.note_read(sequence, kWholeContainer);
-    if (Val item = vm.heap.compute(call)) return vm.give(std::move(item));
+    vm.recording.note_read(sequence, kWholeContainer);
+    if (Val item = vm.recording.compute(call)) return vm.give(std::move(item));
   }
-  if (index->is_varying() && sequence->form == Form::Tuple && try_fold(vm, call)) return true;
-  if (const std::optional<int64_t> position = fixed_integer(vm.heap, index)) {
-    Val item = item_at(vm.heap, sequence, *position);
+  if (index->is_varying() && sequence->category == Category::Tuple && try_fold(vm, call))
+    return true;
+  if (const std::optional<int64_t> position = fixed_integer(vm.recording, index)) {
+    Val item = item_at(vm.recording, sequence, *position);
     return item ? vm.give(std::move(item)) : vm.call_directly(call);
   }
-  if (sequence->form == Form::Deque) return false;
+  if (sequence->category == Category::Deque) return false;
   if (as_object(sequence->type) != "torch:Size"_object) return reads<"p">(vm, call);
-  Rearrangement stand(vm.heap);
-  const Ref slice = index->type == &PySlice_Type ? stand.position(index) : Ref();
+  Rearrangement moves(vm.recording);
+  const Ref slice = index->type == &PySlice_Type ? moves.position(index) : Ref();
   const Ref part =
-      slice ? Ref::steal(PyObject_GetItem(stand.stand_ins(sequence).get(), slice.get())) : Ref();
+      slice ? Ref::steal(PyObject_GetItem(moves.numbers_for(sequence).get(), slice.get())) : Ref();
   PyErr_Clear();
-  return part ? vm.give(vm.heap.make(ObjectKind::Tuple, sequence->type, stand.items(part.get())))
+  return part ? vm.give(
+                    vm.recording.make(ObjectKind::Tuple, sequence->type, moves.items(part.get())))
               : try_fold(vm, call);
 }
 
@@ -137,29 +142,29 @@ bool set_item(Interpreter& vm, const Call& call) {
     return call[2]->is_sequence() ? mutates<"ps">(vm, call) : in_prelude<"assign_slice">(vm, call);
   const std::optional<int64_t> index = call[1]->is_varying() && !call[0]->is_virtual()
                                            ? std::nullopt
-                                           : fixed_integer(vm.heap, call[1]);
+                                           : fixed_integer(vm.recording, call[1]);
   // What follows reads the list for the write's sake, and is no read of the program's.
-  vm.heap.place = 0;
-  if (!index || !complete(vm.heap, call[0]) || !item_at(vm.heap, call[0], *index))
+  vm.recording.place = 0;
+  if (!index || !complete(vm.recording, call[0]) || !item_at(vm.recording, call[0], *index))
     return vm.call_directly(call);
-  set_item_at(vm.heap, call[0], *index, call[2]);
-  return vm.give(vm.heap.none());
+  set_item_at(vm.recording, call[0], *index, call[2]);
+  return vm.give(vm.recording.none());
 }
 
 bool append(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
-  vm.heap.place = 0;  // As above.
-  append_item(vm.heap, call[0], call[1]);
-  return vm.give(vm.heap.none());
+  vm.recording.place = 0;  // As above.
+  append_item(vm.recording, call[0], call[1]);
+  return vm.give(vm.recording.none());
 }
 
 bool extend(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
-  if (is_bulk(vm.heap, call[1])) return vm.call_on_bulk(call);
-  if (!iterates_plainly(vm.heap, call[1])) return in_prelude<"extend_list">(vm, call);
-  complete(vm.heap, call[1]);
-  for (const Val& item : Vals(call[1]->items())) append_item(vm.heap, call[0], item);
-  return vm.give(vm.heap.none());
+  if (is_bulk(vm.recording, call[1])) return vm.call_on_bulk(call);
+  if (!iterates_over_items(vm.recording, call[1])) return in_prelude<"extend_list">(vm, call);
+  complete(vm.recording, call[1]);
+  for (const Val& item : Vals(call[1]->items())) append_item(vm.recording, call[0], item);
+  return vm.give(vm.recording.none());
 }
 
 bool pop(Interpreter& vm, const Call& call) {
@@ -176,55 +181,58 @@ bool make_sequence(Interpreter& vm, const Call& call) {
   Vals items;
   if (call.takes(1)) {
     if (Tuple && call[0]->type == &PyTuple_Type) return vm.give(call[0]);
-    if (!iterates_plainly(vm.heap, call[0]))
+    if (!iterates_over_items(vm.recording, call[0]))
       return Tuple ? in_prelude<"tuple_of">(vm, call) : in_prelude<"list_of">(vm, call);
-    complete(vm.heap, call[0]);
+    complete(vm.recording, call[0]);
     items = call[0]->items();
   }
-  return vm.give(Tuple ? vm.heap.tuple(std::move(items)) : vm.heap.list(std::move(items)));
+  return vm.give(Tuple ? vm.recording.tuple(std::move(items))
+                       : vm.recording.list(std::move(items)));
 }
 
 bool make_slice(Interpreter& vm, const Call& call) {
   if (!call.takes(1, 3)) return false;
-  Vals parts = {call.callee, vm.heap.none(), vm.heap.none(), vm.heap.none()};
+  Vals parts = {call.callee, vm.recording.none(), vm.recording.none(), vm.recording.none()};
   std::ranges::copy(call.arguments, parts.begin() + (call.takes(1) ? 2 : 1));
-  return vm.give(vm.heap.make(ObjectKind::Made, &PySlice_Type, std::move(parts)));
+  return vm.give(vm.recording.make(ObjectKind::Made, &PySlice_Type, std::move(parts)));
 }
 
 bool unpack(Interpreter& vm, const Call& call) {
   const Val& source = call[0];
-  if (!iterates_plainly(vm.heap, source) || !complete(vm.heap, source) ||
-      std::ssize(source->items()) != fixed_integer(vm.heap, call[1]))
+  if (!iterates_over_items(vm.recording, source) || !complete(vm.recording, source) ||
+      std::ssize(source->items()) != fixed_integer(vm.recording, call[1]))
     return false;
-  return vm.give(vm.heap.tuple(source->items()));
+  return vm.give(vm.recording.tuple(source->items()));
 }
 
 bool star_arguments(Interpreter& vm, const Call& call) {
-  return iterates_plainly(vm.heap, call[0]) && make_sequence<true>(vm, {call.callee, {call[0]}});
+  return iterates_over_items(vm.recording, call[0]) &&
+         make_sequence<true>(vm, {call.callee, {call[0]}});
 }
 
 bool extend_display(Interpreter& vm, const Call& call) {
-  return iterates_plainly(vm.heap, call[1]) &&
+  return iterates_over_items(vm.recording, call[1]) &&
          vm.call("builtins:list.extend"_object, call.arguments);
 }
 
 template <Literal Name>
 bool compare_sequences(Interpreter& vm, const Call& call) {
   if (!call.takes(2)) return false;
-  if (call[0]->form != call[1]->form) return vm.give(vm.heap.constant(Py_NotImplemented));
+  if (call[0]->category != call[1]->category)
+    return vm.give(vm.recording.constant(Py_NotImplemented));
   return try_fold(vm, call) ||
          vm.call(prelude<"compare_sequences">(),
-                 {call[0], call[1], vm.heap.constant(operator""_object < Name>())});
+                 {call[0], call[1], vm.recording.constant(operator""_object < Name>())});
 }
 
 // The items of a tuple or a list, whatever its class overrides.
 bool raw_items(Interpreter& vm, const Call& call) {
-  return complete(vm.heap, call[0]) && vm.give(vm.heap.tuple(call[0]->items()));
+  return complete(vm.recording, call[0]) && vm.give(vm.recording.tuple(call[0]->items()));
 }
 
 }  // namespace
 
-void add_sequence_models(ModelTable& table) {
+void add_sequence_substitutes(SubstituteTable& table) {
   table.add("builtins:", "tuple", make_sequence<true>);
   table.add("builtins:", "list", make_sequence<false>);
   table.add("builtins:", "slice", make_slice);

@@ -40,7 +40,7 @@ def type_name(kind: type) -> str:
     raise NotImplementedError
 
 
-def is_plain(*values: Any) -> bool:
+def is_foldable(*values: Any) -> bool:
     """Whether a pure call on these can be folded."""
     raise NotImplementedError
 
@@ -53,8 +53,8 @@ def raw_items(sequence: Any) -> Arguments:
     raise NotImplementedError
 
 
-def copy_entries(target: Any, source: Any) -> bool:
-    """Copy a plain dict's entries. False, with nothing done, for any other source."""
+def copy_entries(receiver: Any, source: Any) -> bool:
+    """Copy an ordinary dict's entries. False, with nothing done, for any other source."""
     raise NotImplementedError
 
 
@@ -63,7 +63,7 @@ def adapter(kind: Any, /, *parts: Any, **keywords: Any) -> Any:
 
 
 def iterator_with_state(kind: Any, state: Any) -> Any:
-    """An iterator of that class, which `state.step` advances and `state.real` builds."""
+    """An iterator of that class, which `state.advance` advances and `state.real` builds."""
     raise NotImplementedError
 
 

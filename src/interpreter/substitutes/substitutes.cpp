@@ -1,13 +1,13 @@
-#include "interpreter/models/models.h"
+#include "interpreter/substitutes/substitutes.h"
 
 #include "bytecode/internals.h"
 #include "interpreter/folding.h"
-#include "interpreter/models/attribute_lookup.h"
+#include "interpreter/substitutes/attribute_lookup.h"
 #include "policy/policy.h"
 
 namespace firesteel {
 
-void ModelTable::add(std::string_view prefix, std::string_view names, Model model) {
+void SubstituteTable::add(std::string_view prefix, std::string_view names, Substitute substitute) {
   for_each_word(names, [&](std::string_view name) {
     PyObject* callable = find_object(std::string(prefix) + std::string(name));
     // A class method arrives unbound, with its class as an argument.
@@ -17,38 +17,41 @@ void ModelTable::add(std::string_view prefix, std::string_view names, Model mode
       PyObject* raw = find_in_type(as_type(owner), make_string(name_of(callable)).get());
       if (raw != nullptr && Py_TYPE(raw) == &PyClassMethodDescr_Type) callable = raw;
     }
-    add(callable, model);
+    add(callable, substitute);
   });
 }
 
-void ModelTable::add(PyObject* callable, Model model) {
-  models_[PyFunction_Check(callable) ? Py_NewRef(PyFunction_GET_CODE(callable)) : callable] = model;
+void SubstituteTable::add(PyObject* callable, Substitute substitute) {
+  substitutes_[PyFunction_Check(callable) ? Py_NewRef(PyFunction_GET_CODE(callable)) : callable] =
+      substitute;
 }
 
-Model ModelTable::find(PyObject* key) const {
-  const auto found = models_.find(key);
-  return found == models_.end() ? nullptr : found->second;
+Substitute SubstituteTable::find(PyObject* key) const {
+  const auto found = substitutes_.find(key);
+  return found == substitutes_.end() ? nullptr : found->second;
 }
 
-std::vector<PyObject*> ModelTable::keys() const {
+std::vector<PyObject*> SubstituteTable::keys() const {
   std::vector<PyObject*> keys;
-  keys.reserve(models_.size());
-  for (const auto& [key, model] : models_) keys.push_back(key);
+  keys.reserve(substitutes_.size());
+  for (const auto& [key, substitute] : substitutes_) keys.push_back(key);
   return keys;
 }
 
-const ModelTable& model_table() {
-  static const ModelTable* table = nullptr;
+const SubstituteTable& substitute_table() {
+  static const SubstituteTable* table = nullptr;
   if (table == nullptr) {
-    ModelTable models;
+    SubstituteTable substitutes;
     for (const auto add :
-         {add_attribute_models, add_operator_models, add_conversion_models, add_object_models,
-          add_sequence_models, add_dict_models, add_set_models, add_iterator_models,
-          add_adapter_models, add_generator_models, add_library_models, add_import_models,
-          add_torch_models, add_size_models, add_optimizer_models, add_collective_models}) {
-      add(models);
+         {add_attribute_substitutes, add_operator_substitutes, add_conversion_substitutes,
+          add_object_substitutes, add_sequence_substitutes, add_dict_substitutes,
+          add_set_substitutes, add_iterator_substitutes, add_adapter_substitutes,
+          add_generator_substitutes, add_library_substitutes, add_import_substitutes,
+          add_torch_substitutes, add_size_substitutes, add_optimizer_substitutes,
+          add_collective_substitutes}) {
+      add(substitutes);
     }
-    table = new ModelTable(std::move(models));
+    table = new SubstituteTable(std::move(substitutes));
   }
   return *table;
 }
@@ -56,7 +59,7 @@ const ModelTable& model_table() {
 namespace {
 
 bool try_fold(Interpreter& vm, const Call& call, FoldFailure& failure) {
-  if (Val result = fold(vm.heap, call, &failure)) return vm.give(std::move(result));
+  if (Val result = fold(vm.recording, call, &failure)) return vm.give(std::move(result));
   if (failure == FoldFailure::Bulk) return vm.call_on_bulk(call);
   return failure == FoldFailure::Raises && vm.call_directly(call);
 }
@@ -77,7 +80,7 @@ bool call_pure(Interpreter& vm, const Call& call) {
 }
 
 bool call_special(Interpreter& vm, const Val& method, Call call) {
-  const Access bound = bind_descriptor(vm.heap, method, call.callee, call.callee->type);
+  const Access bound = bind_descriptor(vm.recording, method, call.callee, call.callee->type);
   if (bound.kind == Access::Kind::Value)
     return vm.call({bound.value, std::move(call.arguments), std::move(call.keywords)});
   call.arguments.insert(call.arguments.begin(), {method, call.callee});

@@ -1,0 +1,89 @@
+// A substitute does to values what a built-in callable does to objects. It may decline, and the
+// policy then decides. That is always right, because any call may be made for real: substitutes
+// only ever add speed.
+#pragma once
+
+#include <unordered_map>
+
+#include "interpreter/interpreter.h"
+
+namespace firesteel {
+
+// False, with nothing changed, if it does not cover the call.
+using Substitute = bool (*)(Interpreter& vm, const Call& call);
+
+class SubstituteTable {
+ public:
+  // `names` follow `prefix`, and are separated by spaces.
+  void add(std::string_view prefix, std::string_view names, Substitute substitute);
+  void add(PyObject* callable, Substitute substitute);
+  [[nodiscard]] Substitute find(PyObject* key) const;
+  [[nodiscard]] std::vector<PyObject*> keys() const;
+
+ private:
+  std::unordered_map<PyObject*, Substitute> substitutes_;
+};
+
+// By the callable or, for a Python function, by its code.
+const SubstituteTable& substitute_table();
+inline Substitute find_substitute(PyObject* key) { return substitute_table().find(key); }
+
+void add_attribute_substitutes(SubstituteTable& table);
+void add_operator_substitutes(SubstituteTable& table);
+void add_conversion_substitutes(SubstituteTable& table);
+void add_object_substitutes(SubstituteTable& table);
+void add_sequence_substitutes(SubstituteTable& table);
+void add_dict_substitutes(SubstituteTable& table);
+void add_set_substitutes(SubstituteTable& table);
+void add_iterator_substitutes(SubstituteTable& table);
+void add_adapter_substitutes(SubstituteTable& table);
+void add_generator_substitutes(SubstituteTable& table);
+void add_library_substitutes(SubstituteTable& table);
+void add_import_substitutes(SubstituteTable& table);
+void add_torch_substitutes(SubstituteTable& table);
+void add_size_substitutes(SubstituteTable& table);
+void add_optimizer_substitutes(SubstituteTable& table);
+void add_collective_substitutes(SubstituteTable& table);
+
+template <Literal Name>
+PyObject* prelude() {
+  static PyObject* function = nullptr;
+  if (function == nullptr) function = find_object(std::string(FIRESTEEL_PRELUDE) + Name.text);
+  return function;
+}
+
+// The substitute for a callable that the prelude defines in Python.
+template <Literal Name>
+bool in_prelude(Interpreter& vm, const Call& call) {
+  return vm.forward(prelude<Name>(), call);
+}
+
+// Folds the call if its operands are foldable data; false if they are not.
+bool try_fold(Interpreter& vm, const Call& call);
+
+template <Literal Name>
+bool folded_or_in_prelude(Interpreter& vm, const Call& call) {
+  return try_fold(vm, call) || in_prelude<Name>(vm, call);
+}
+
+// `next` of an iterator that is a virtual call of its class. `otherwise` may be null.
+bool advance_adapter(Interpreter& vm, const Val& adapter, const Val& otherwise);
+bool call_pure(Interpreter& vm, const Call& call);
+// Calls `method`, found on the class of the callee, as Python calls special methods.
+bool call_special(Interpreter& vm, const Val& method, Call call);
+bool call_for_constant(Interpreter& vm, const Call& call);
+bool call_numpy(Interpreter& vm, const Call& call);
+// Once Dynamo has run in a process, parts of torch call into it. The table cannot name those
+// functions, because that would import Dynamo. False for any other `code`.
+bool skip_dynamo_patch(Interpreter& vm, const Call& call, PyObject* code);
+// Guards tensors' layouts and scalars' values. False if an argument is neither, or a mode is
+// active.
+bool guard_arguments(Recording& recording, const Call& call);
+Val read_layout(Recording& recording, const Val& descriptor, const Val& tensor);
+bool query_layout(Interpreter& vm, const Call& call);
+bool query_tensor(Interpreter& vm, const Call& call);
+// `tensor.grad`, and `tensor.grad = None`. Null or false where the real call has to be made.
+Val read_gradient(Recording& recording, const Val& tensor);
+bool clear_gradient(Recording& recording, const Val& tensor);
+
+}  // namespace firesteel
