@@ -1,4 +1,30 @@
-// The segment under construction. Every fact about the world is read through here, and so guarded.
+// A recording is one run of the interpreter, from a junction to an exit. This class is all that the
+// run knows of the world, and the segment that it leaves behind.
+//
+// A replay skips the interpreter, so it is right only if everything that the interpreter looked at
+// is still the same. A list of such things, kept by hand beside each built-in, would drift. So to
+// read is to guard: each load below gives a value and emits the check that repeats it, and a load
+// that finds nothing guards that too. What is guarded is as little as the run has used. An object
+// is known by its class until `fix` asks for its identity, and a number is a constant only until
+// the same route has led to another one.
+//
+// The run has real results, because tensor ops run at once. But it writes no Python object. A write
+// changes the value and adds an effect, and the code that replays applies the effects at the exit.
+// So the first call and the later ones cannot differ in how they write, and a segment's checks can
+// all run before its tensor work, on the world as it was at the junction.
+//
+// What must stay true:
+// - Whatever decides a result is read through here. To look at `Value::object` is safe only for
+//   what a guard has already established.
+// - One object has one value, but for scalars and tuples, so that a write is seen by each later
+//   read. Two values that are different objects now may be one on a replay, so each read and write
+//   of an external object is noted, and they are guarded apart where that could show.
+// - A read that needs a pending write on the real object throws NeedsCut, and does so before its
+//   instruction has changed anything. The next segment starts with that instruction.
+// - To move reads ahead and writes back must not show: to other threads (races.cpp), or in when an
+//   object dies (lifetimes.cpp).
+// - A trace keeps nothing alive that the program would let go. Its classes, and the objects that
+//   are guarded by identity, are held weakly wherever Python allows it.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,30 @@
 // Turns calls of torch's bindings into the nodes of one graph, by watching the dispatcher.
+//
+// torch has thousands of bindings, each with its own parsing, defaults and promotion. None of that
+// is repeated here. The call is made for real, on the program's tensors, while a hook at the top of
+// the dispatcher notes the ops that it comes to, composite ones whole. So the first call's results,
+// errors, warnings and random draws are eager's own, and each layout in the graph was seen and not
+// predicted.
+//
+// The price is that the recorder learns only afterwards whether a graph can hold the call. A
+// binding may read data, fill a tensor from Python numbers, or choose its ops by a size, all above
+// the dispatcher. So a call has to account for itself: each tensor that goes in or comes out must
+// be known, and each varying number must be found among the op's arguments. If anything is left
+// over, the call's nodes are taken back and the outcome gives the reason. The segment then ends
+// with that call, which a replay makes directly. To leave a call out is always right, and only
+// slower.
+//
+// What must stay true:
+// - A call is made exactly once, whether or not it is left out, and is in the graph whole or not at
+//   all.
+// - The inputs' layouts, and the sizes and numbers that the graph is told vary, decide every other
+//   layout. An op whose result depends on data for its shape is left out.
+// - Until the graph has drawn random numbers or written to a tensor from outside, a failed replay
+//   can be abandoned and interpreted again. From then on, a node that may raise has an exit of its
+//   own, or its call is left out.
+// - Tensors and storages are held weakly, so that memory is freed when eager would free it, and an
+//   address is never taken for that of an earlier tensor.
+// - Tensors that share a storage have one storage id, by which the passes order reads and writes.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,32 @@
-// What a segment does before anything else: it loads what it will read and guards it. Checks have
-// no effects, so after a failure another segment can be tried.
+// What a segment does before anything else: it loads what it will read into registers, and guards
+// it.
+//
+// The checks are a straight program and not a set of predicates, because the path to an object is
+// most of the cost of guarding it. Each object is loaded once, and its register then serves the
+// guards, the graph's inputs and the effects alike. Guards are on structure, such as an object's
+// class and what is read from it, and seldom on identity, so that one trace serves each instance of
+// a module and keeps none alive.
+//
+// A model has thousands of attributes, and a replay has to be sure of all that were read. So all
+// lookups in one dict or class are a probe. While that object's stamp stands, the probe gives what
+// it saw last, and skips the guards that depend only on which objects those are. A new stamp is no
+// failure: the probe looks again, and takes that stamp if its guards hold. Alternatives at a
+// junction mostly differ in their tensors, so `simplify` puts those guards, and the loads that they
+// need, first.
+//
+// What must stay true:
+// - A check changes nothing that the program could see, so after a failure the next alternative, or
+//   the interpreter, starts from the same state. An error in a check is a failure, and the
+//   interpreter meets it again in its proper place.
+// - A check trusts those before it. A load reads a C struct without asking what its subject is, so
+//   it must stay behind the guard on that subject's class, however the sequence is reordered.
+// - The checks assume nothing of how the junction was reached. That is what lets paths join, and
+//   one callable go on with the trace of another.
+// - A probe borrows what it has seen, and may use it only under the stamp that it was seen with. A
+//   guard may move into `on_change` only if nothing but a change of that dict or class could make
+//   it fail.
+// - A published segment is shared by threads, and a check may run Python and so let another in.
+//   Only the `mutable` members change, under the GIL, and they are caches.
 #pragma once
 
 #include "bridge/modes.h"

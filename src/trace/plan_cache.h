@@ -1,7 +1,26 @@
 // The plans of a graph whose sizes change: one for each set of sizes that it has met lately.
 //
-// Checks read sizes of tensors that the graph has yet to compute, and compute from them numbers
-// that later nodes take. So a call's sizes become known in stages, and so does its plan.
+// Nothing in a plan is symbolic, because fusion, tiling and the arena all gain from known sizes. So
+// the graph is recorded once, with a note of which inputs and arguments may vary, and for new
+// values its layouts are inferred again and the passes run again. That costs neither Python nor a
+// recording. The key is the list of facts: the sizes and strides of the flexible inputs, and the
+// varying numbers, in the order in which the recording met them.
+//
+// The key is not known all at once. Checks read sizes of tensors that the graph has yet to compute,
+// and compute from them numbers that later nodes take. So a lookup goes in stages: each query
+// gathers the facts that come before it, and is answered by any entry that agrees so far. On a miss
+// the graph is resized only as far as that query, since the rest of the facts do not exist yet.
+//
+// What must stay true:
+// - The answer to a query depends only on the facts before it. An entry that stops short, because a
+//   later check failed, is therefore still good for as far as it goes, and is kept.
+// - A lookup is part of the checks, and changes nothing that the program could see. Sizes that the
+//   graph does not fit are a failed check and no error, and are remembered so that the next such
+//   call fails quickly.
+// - An entry is built by one lookup alone, and never changes once it is kept. A lookup shares the
+//   ownership of its entry, because another thread may evict that while the plan runs.
+// - The cache is bounded (trace/limits.h). It evicts at random, since sizes come in cycles, in
+//   which the oldest entry is the next one needed. It grows when evicted sizes come back.
 #pragma once
 
 #include "passes/plan.h"
