@@ -5,12 +5,20 @@ every earlier format must stay.
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
-import firesteel
 from firesteel._options import Options
 
 _FORMAT = 1
+
+_compile: Callable[..., Any]
+
+
+def restore_with(compiler: Callable[..., Any]) -> None:
+    """`compile` is built on this module, so it cannot be imported from here."""
+    global _compile  # noqa: PLW0603
+    _compile = compiler
 
 
 def reduce(original: Any, options: Options) -> tuple[Any, ...]:
@@ -28,7 +36,7 @@ def is_found_by_name(compiled: Any) -> bool:
 def reduce_function(compiled: Any) -> Any:
     if is_found_by_name(compiled):
         return compiled.__qualname__
-    return reduce(compiled._target, compiled._options)
+    return reduce(compiled._original_callable, compiled._options)
 
 
 def _replaced(parts: tuple[Any, ...], old: type, new: type) -> tuple[Any, ...]:
@@ -59,4 +67,4 @@ def restore(version: int, original: Any, options: dict[str, Any]) -> Any:
             f"this object was stored by a newer firesteel, in format {version}; "
             f"this one reads formats up to {_FORMAT}"
         )
-    return firesteel.compile(original, **options)
+    return _compile(original, **options)

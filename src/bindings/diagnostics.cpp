@@ -4,7 +4,7 @@
 #include "bindings/diagnostics.h"
 #include "cpu/failing_allocator.h"
 #include "graph/faults.h"
-#include "interpreter/models/models.h"
+#include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 #include "python/building.h"
 
@@ -59,7 +59,13 @@ PyObject* inject(PyObject* /*module*/, PyObject* arguments) {
 
 PyObject* tables(PyObject* /*module*/, PyObject* /*unused*/) {
   return at_boundary([] {
-    return dict_of("pure", list_of(pure_builtins()), "models", list_of(model_table().keys()));
+    const auto export_row = [](const Reason& row) {
+      return dict_of("name", row.name, "kind", name_of(row.kind), "message", row.message, "hint",
+                     row.hint);
+    };
+    return dict_of("pure", list_of(pure_builtins()), "substitutes",
+                   list_of(substitute_table().keys()), "reasons",
+                   list_of(reasons::kTable, export_row));
   });
 }
 

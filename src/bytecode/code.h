@@ -86,11 +86,11 @@ enum class Op : uint8_t {
 #define FIRESTEEL_PRELUDE "firesteel._prelude:"
 
 enum class Intrinsic : uint8_t {
-#define FIRESTEEL_PLAIN(name, ...) name,
+#define FIRESTEEL_AS_NAMED(name, ...) name,
 #define FIRESTEEL_IN_PLACE(name, ...) name##InPlace,
-  FIRESTEEL_INTRINSICS(FIRESTEEL_PLAIN) FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_PLAIN)
-      FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_IN_PLACE) FIRESTEEL_COMPARISONS(FIRESTEEL_PLAIN)
-#undef FIRESTEEL_PLAIN
+  FIRESTEEL_INTRINSICS(FIRESTEEL_AS_NAMED) FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_AS_NAMED)
+      FIRESTEEL_BINARY_OPERATORS(FIRESTEEL_IN_PLACE) FIRESTEEL_COMPARISONS(FIRESTEEL_AS_NAMED)
+#undef FIRESTEEL_AS_NAMED
 #undef FIRESTEEL_IN_PLACE
 };
 
@@ -108,7 +108,7 @@ struct Instruction {
 };
 
 struct Handler {
-  int32_t target;
+  int32_t start;
   int32_t stack_depth;
   bool pushes_offset;
 };
@@ -123,7 +123,11 @@ struct Code {
   int32_t positional = 0, positional_only = 0, keyword_only = 0;
   bool takes_rest = false, takes_keywords = false, is_generator = false;
   int32_t start_offset = 0;  // Where a generator that has not started resumes.
-  std::string unsupported;   // Why only CPython can run this code, if so.
+  bool is_coroutine = false;
+  std::string unknown_opcode;  // The name of the first that has no translation.
+
+  // If not, only CPython can run it.
+  [[nodiscard]] bool is_supported() const { return !is_coroutine && unknown_opcode.empty(); }
 };
 
 // Decoded once; lives as long as the code object.

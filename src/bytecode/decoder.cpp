@@ -44,9 +44,9 @@ Code Decoder::run() {
     const bool is_known = in_prologue || translate_data(opcode, n) ||
                           translate_operator(opcode, n) || translate_container(opcode, n) ||
                           translate_control(opcode, n) || translate_by_version(opcode, n);
-    if (!is_known && code_.unsupported.empty()) {
+    if (!is_known && code_.is_supported()) {
       const Ref name = checked(PySequence_GetItem("opcode:opname"_object, opcode));
-      code_.unsupported = "it uses the instruction " + std::string(text_of(name.get()));
+      code_.unknown_opcode = text_of(name.get());
     }
     if (std::ssize(code_.instructions) > first) {
       code_.instructions[first].resume_offset = resume_offset;
@@ -79,9 +79,8 @@ void Decoder::read_signature() {
   code_.takes_rest = (source_->co_flags & CO_VARARGS) != 0;
   code_.takes_keywords = (source_->co_flags & CO_VARKEYWORDS) != 0;
   code_.is_generator = (source_->co_flags & CO_GENERATOR) != 0;
-  if ((source_->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR)) != 0) {
-    code_.unsupported = "it is a coroutine";
-  }
+  code_.is_coroutine =
+      (source_->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR)) != 0;
 }
 
 void Decoder::read_lines() {
@@ -97,7 +96,7 @@ void Decoder::read_lines() {
   }
 }
 
-// The table is a run of (start, length, target, depth and flag), in 6-bit digits.
+// The table is a run of (start, length, handler, depth and flag), in 6-bit digits.
 void Decoder::read_handlers(const std::vector<int32_t>& position_of) {
   const std::span<const uint8_t> table = bytes_of(source_->co_exceptiontable);
   size_t cursor = 0;
@@ -109,14 +108,14 @@ void Decoder::read_handlers(const std::vector<int32_t>& position_of) {
     return value;
   };
   while (cursor < table.size()) {
-    const int32_t start = number(), end = start + number(), target = number(), depth = number();
+    const int32_t start = number(), end = start + number(), handler = number(), depth = number();
     // The interpreter does that itself, as it leaves the frame.
-    if (converts_stop_iteration(target)) continue;
+    if (converts_stop_iteration(handler)) continue;
     for (int32_t i = position_of[start];
          i < std::ssize(code_.instructions) && code_.instructions[i].offset < end; ++i) {
       code_.instructions[i].handler = static_cast<int32_t>(code_.handlers.size());
     }
-    code_.handlers.push_back({position_of[target], depth >> 1, (depth & 1) != 0});
+    code_.handlers.push_back({position_of[handler], depth >> 1, (depth & 1) != 0});
   }
 }
 

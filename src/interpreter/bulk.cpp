@@ -48,13 +48,13 @@ size_t Recording::count_lengths(const Val& container, int64_t length) {
 bool is_bulk(Recording& recording, const Val& value) {
   const Val dict = viewed_dict(value);
   const Val& container = dict ? dict : value;
-  if (container->is_virtual() || container->complete || container->fixed ||
+  if (container->is_virtual() || container->is_complete() || container->fixed ||
       !is_builtin_container(container->type))
     return false;
   PyObject* object = container->object.get();
   constexpr Py_ssize_t kLongestShape = 8;
   return count_scalars(object) > limits::kElementsToGuard ||
-         ((container->form != Form::Tuple || PyObject_Size(object) > kLongestShape) &&
+         ((container->category != Category::Tuple || PyObject_Size(object) > kLongestShape) &&
           recording.count_lengths(container, PyObject_Size(object)) > limits::kLengthsToGuard);
 }
 

@@ -16,6 +16,18 @@ bool is_data(ObjectKind kind) {
   return kind == Instance || kind == Tuple || kind == List || kind == Dict || kind == Set;
 }
 
+Exit::Count count_of(const Stop& stop) {
+  if (!stop) return Exit::Count::None;
+  switch (stop.reason->kind) {
+    case Reason::Kind::Branch:
+    case Reason::Kind::Direct: return Exit::Count::None;
+    case Reason::Kind::FillsCache: return Exit::Count::FillsCache;
+    case Reason::Kind::Tolerated: return Exit::Count::Tolerated;
+    case Reason::Kind::Forbidden: return Exit::Count::Forbidden;
+    default: return Exit::Count::Residual;
+  }
+}
+
 }  // namespace
 
 std::vector<Effect> Interpreter::effects_so_far(Serializer& serializer) {
@@ -27,44 +39,46 @@ std::vector<Effect> Interpreter::effects_so_far(Serializer& serializer) {
     operands.arguments = serializer.operands(std::span(effect.operands).subspan(is_call ? 1 : 0));
     effects.push_back({effect.kind, std::move(operands)});
   };
-  std::ranges::for_each(heap.effects(), add);
-  if (const bool grad = Modes::current().grad; grad != heap.segment().checks.modes.grad) {
+  std::ranges::for_each(recording.effects(), add);
+  if (const bool grad = Modes::current().grad; grad != recording.segment().checks.modes.grad) {
     add({Effect::Kind::Call,
-         {heap.constant("torch._C:_set_grad_enabled"_object), heap.boolean(grad)}});
+         {recording.constant("torch._C:_set_grad_enabled"_object), recording.boolean(grad)}});
   }
   return effects;
 }
 
 void Interpreter::add_effects(Serializer& serializer) {
   done_ = true;
-  heap.place = 0;
-  heap.segment().effects = effects_so_far(serializer);
+  recording.place = 0;
+  recording.segment().effects = effects_so_far(serializer);
 }
 
 void Interpreter::exit_with_value(Exit::Kind kind, const Val& value) {
   // CPython closes these when it finds them unreachable.
-  for (const Val& generator : open_generators_) heap.add_effect(Effect::Kind::Build, {generator});
-  Serializer serializer(heap);
+  for (const Val& generator : open_generators_)
+    recording.add_effect(Effect::Kind::Build, {generator});
+  Serializer serializer(recording);
   add_effects(serializer);
-  Exit& exit = heap.segment().exit;
+  Exit& exit = recording.segment().exit;
   exit.kind = kind;
   exit.value = serializer.operand(value);
 }
 
 void Interpreter::exit_before_instruction(int32_t raises_at) {
-  Serializer serializer(heap);
+  Serializer serializer(recording);
   add_effects(serializer);
-  heap.segment().exit.kind = Exit::Kind::Continue;
-  heap.segment().exit.site = site();
+  recording.segment().exit.kind = Exit::Kind::Continue;
+  recording.segment().exit.site = site();
   link_next_junction(serializer, false, raises_at);
 }
 
-bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::string callee,
-                                 std::string reason, bool reads_frames, const Val& handled) {
-  if (count == Exit::Count::None) heap.note_direct_call(call);
-  Serializer serializer(heap);
+bool Interpreter::exit_with_call(const Call& call, Stop stop, bool reads_frames,
+                                 const Val& handled) {
+  const Exit::Count count = count_of(stop);
+  if (count == Exit::Count::None) recording.note_direct_call(call);
+  Serializer serializer(recording);
   add_effects(serializer);
-  Exit& exit = heap.segment().exit;
+  Exit& exit = recording.segment().exit;
   exit.kind = Exit::Kind::Call;
   exit.call = serializer.invocation(call);
   exit.handled = serializer.operand(handled ? handled : innermost_handled());
@@ -72,8 +86,7 @@ bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::strin
       count == Exit::Count::Residual && frames_.size() == 1 && junction_.snapshot.frames.empty();
   exit.count = is_everything ? Exit::Count::Fallback : count;
   exit.site = site();
-  exit.callee = std::move(callee);
-  exit.reason = std::move(reason);
+  exit.stop = std::move(stop);
   for (Frame& frame : frames_) {
     if (reads_frames && !frame.hidden)
       serializer.operands(
@@ -84,10 +97,9 @@ bool Interpreter::exit_with_call(const Call& call, Exit::Count count, std::strin
   return true;
 }
 
-bool Interpreter::call_has_ended(const Call& call, Ref outcome, bool raised, std::string_view why,
-                                 Exit::Count count) {
+bool Interpreter::call_has_ended(const Call& call, Ref outcome, bool raised, const Reason& reason) {
   recorded_.outcome = {std::move(outcome), raised};
-  return call_residual(call, why, count);
+  return call_for_real(call, reason);
 }
 
 LinkedFrames Interpreter::innermost_frame() {
@@ -107,17 +119,19 @@ void Interpreter::hand_over_frame() {
   frames_.pop_back();
   globals_of(frame);
   const Val handled = frame.slots[kFrameHandled], code = frame.slots[kFrameCode];
-  const Val activation = heap.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
-  activation->position = frame.next_instruction;
-  const Call finish = {heap.constant(run_frame_function()), {activation}};
-  Exit& exit = heap.segment().exit;
+  const Val activation =
+      recording.make(ObjectKind::Activation, &PyFrame_Type, std::move(frame.slots));
+  activation->as<VirtualValue>().position = frame.next_instruction;
+  const Call finish = {recording.constant(run_frame_function()), {activation}};
+  Exit& exit = recording.segment().exit;
   exit.hands_over = true;
   if (leaves_to_cpython()) {
-    exit_with_call(finish, Exit::Count::None, {}, {}, false, handled);
+    exit_with_call(finish, {}, false, handled);
     return;
   }
-  exit_with_call(finish, Exit::Count::Residual, "the rest of " + name_of_code(code->object.get()),
-                 frame.left_to_cpython, false, handled);
+  exit_with_call(finish,
+                 Stop(*frame.left_to_cpython, {"the rest of " + name_of_code(code->object.get())}),
+                 false, handled);
   exit.site = {code->object, frame.current().line};
 }
 
@@ -140,12 +154,12 @@ std::vector<VisibleFrame> Interpreter::visible_frames(Serializer& serializer) {
 void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
                                      int32_t raises_at) {
   check_for_exit_in_cleanup();
-  Exit& exit = heap.segment().exit;
+  Exit& exit = recording.segment().exit;
   Vals held;
   const auto take_snapshot = [&](bool scalars_are_inputs) {
     Snapshot snapshot = {
         .awaits_result = awaits_result, .raises_at = raises_at, .result_sizes = result_sizes_};
-    shadow_iterators(heap, serializer);
+    shadow_iterators(recording, serializer);
     exit.carried.clear();
     Serializer state(serializer, snapshot.blueprint, exit.carried, scalars_are_inputs);
     for (Frame& frame : frames_) {
@@ -164,7 +178,8 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
     // copied at every exit, so it becomes real.
     if (held.size() > limits::kValuesInLooseSnapshot) {
       for (const Val& value : held) {
-        if (value->is_virtual() && is_data(value->kind)) serializer.operand(value);
+        if (value->is_virtual() && is_data(value->as<VirtualValue>().kind))
+          serializer.operand(value);
       }
       snapshot = take_snapshot(false);
     }
@@ -183,8 +198,9 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
       for (const Val& slot : frame.slots) {
         const bool grows_or_advances =
             slot && slot->is_virtual() &&
-            (slot->form == Form::List || slot->form == Form::Dict || slot->form == Form::Set ||
-             slot->kind == ObjectKind::Iterator || slot->kind == ObjectKind::Shadow);
+            (slot->category == Category::List || slot->category == Category::Dict ||
+             slot->category == Category::Set || slot->is_virtual(ObjectKind::Iterator) ||
+             slot->is_virtual(ObjectKind::Shadow));
         if (grows_or_advances) serializer.operand(slot);
       }
     }

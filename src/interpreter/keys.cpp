@@ -8,13 +8,14 @@ namespace firesteel {
 namespace {
 
 Ref unique_token(const Val& value) {
-  if (!value->token) value->token = checked(PyObject_CallNoArgs(as_object(&PyBaseObject_Type)));
-  return value->token;
+  Ref& token = value->as<ObjectValue>().token;
+  if (!token) token = checked(PyObject_CallNoArgs(as_object(&PyBaseObject_Type)));
+  return token;
 }
 
 Key identity_key(Recording& recording, const Val& value) {
   recording.guard_apart(value);
-  return {value, unique_token(value), false, value->is_virtual() || value->produced};
+  return {value, unique_token(value), false, value->is_virtual() || value->is_produced()};
 }
 
 bool inherits(Recording& recording, const Val& value, PyObject* name, PyObject* method) {
@@ -35,9 +36,9 @@ std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
       tuple->type->tp_richcompare != PyTuple_Type.tp_richcompare)
     return std::nullopt;
   complete(recording, tuple);
-  Key key = {tuple, checked(PyTuple_New(std::ssize(tuple->items)))};
-  for (size_t i = 0; i < tuple->items.size(); ++i) {
-    std::optional<Key> part = key_of(recording, tuple->items[i]);
+  Key key = {tuple, checked(PyTuple_New(std::ssize(tuple->items())))};
+  for (size_t i = 0; i < tuple->items().size(); ++i) {
+    std::optional<Key> part = key_of(recording, tuple->items()[i]);
     if (!part) return std::nullopt;
     PyTuple_SET_ITEM(key.token.get(), i, part->token.release());
     key.constant &= part->constant;
@@ -48,9 +49,9 @@ std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
 
 // What id() gave: equal for one object, and for no other number that a program could hold.
 Key address_key(Recording& recording, const Val& address) {
-  const Val& object = address->items[1];
-  const bool by_value =
-      object->form == Form::Scalar || (object->form == Form::Tuple && !object->is_virtual());
+  const Val& object = address->items()[1];
+  const bool by_value = object->category == Category::Scalar ||
+                        (object->category == Category::Tuple && !object->is_virtual());
   Key key = by_value ? Key{{}, checked(PyLong_FromVoidPtr(object->object.get())), false}
                      : identity_key(recording, object);
   return {address, checked(PyTuple_Pack(2, "builtins:id"_object, key.token.get())), false,
@@ -60,7 +61,7 @@ Key address_key(Recording& recording, const Val& address) {
 }  // namespace
 
 std::optional<Key> key_of(Recording& recording, const Val& value) {
-  if (value->form == Form::Scalar) {
+  if (value->category == Category::Scalar) {
     const bool hashable = PyObject_Hash(value->object.get()) != -1;
     PyErr_Clear();
     // A NaN is found only by its identity.
@@ -69,9 +70,9 @@ std::optional<Key> key_of(Recording& recording, const Val& value) {
       return std::nullopt;
     return Key{value, Ref::borrow(recording.fix(value))};
   }
-  if (value->form == Form::Tuple) return tuple_key(recording, value);
+  if (value->category == Category::Tuple) return tuple_key(recording, value);
   if (value->is_made_by("builtins:id"_object)) return address_key(recording, value);
-  if (value->form == Form::Tensor) return identity_key(recording, value);
+  if (value->category == Category::Tensor) return identity_key(recording, value);
   if (value->fixed && !value->weak) {
     const bool is_enum = PyType_IsSubtype(value->type, as_type("enum:Enum"_object)) != 0;
     if (is_enum && compares_with_users_code(recording, value)) return std::nullopt;

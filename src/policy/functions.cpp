@@ -48,6 +48,9 @@ constexpr Row kRows[] = {
      "_rank_not_in_group _WorldMeta.WORLD _World.default_pg"},
     {Inlined, "torch._dynamo",
      "graph_break is_compiling mark_static_address mark_static mark_dynamic maybe_mark_dynamic"},
+    {Inlined, "torch._dynamo.mutation_guard",
+     "install_generation_tagging_init.<locals>.patched_init "
+     "install_generation_tagging_init.<locals>.patched_setstate"},
     {Inlined, "torch.cuda.amp torch.distributed.tensor", ""},
     {Residual,
      "numpy scipy pandas matplotlib PIL tqdm torch._dynamo torch._inductor torch._functorch "
@@ -56,15 +59,6 @@ constexpr Row kRows[] = {
      "torch.utils.data torch.utils.tensorboard",
      ""},
 };
-
-bool is_within(std::string_view module, std::string_view packages) {
-  bool found = false;
-  for_each_word(packages, [&](std::string_view package) {
-    found |= module.starts_with(package) &&
-             (module.size() == package.size() || module[package.size()] == '.');
-  });
-  return found;
-}
 
 std::string_view file_of(PyObject* code) {
   return text_of(reinterpret_cast<PyCodeObject*>(code)->co_filename);
@@ -86,8 +80,16 @@ bool is_standard(std::string_view module, PyObject* code) {
 
 }  // namespace
 
+bool is_within(std::string_view name, std::string_view scopes) {
+  bool found = false;
+  for_each_word(scopes, [&](std::string_view scope) {
+    found |= name.starts_with(scope) && (name.size() == scope.size() || name[scope.size()] == '.');
+  });
+  return found;
+}
+
 CallKind kind_of_code(PyObject* code, PyObject* globals) {
-  if (!decode(code).unsupported.empty()) return Residual;
+  if (!decode(code).is_supported()) return Residual;
   PyObject* module_name = PyDict_GetItem(globals, "__name__"_id);
   if (module_name == nullptr || !PyUnicode_Check(module_name)) return Inlined;
   const std::string_view module = text_of(module_name);

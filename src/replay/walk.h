@@ -9,8 +9,8 @@ namespace firesteel {
 // the interpreter record another. Effects and exits run here in both cases.
 class Walk {
  public:
-  Walk(CompiledFunction& function, PyObject* target, PyObject* const* arguments, size_t positional,
-       PyObject* keywords);
+  Walk(CompiledFunction& function, PyObject* original, PyObject* const* arguments,
+       size_t positional, PyObject* keywords);
   ~Walk();
   Walk(const Walk&) = delete;
   Walk& operator=(const Walk&) = delete;
@@ -18,7 +18,7 @@ class Walk {
   Ref run();
 
  private:
-  enum class Served : uint8_t { Replay, Recording, Fallback };
+  enum class Served : uint8_t { Replayed, Interpreted, FellBack };
 
   // walk.cpp
   Ref follow_trace();
@@ -33,17 +33,17 @@ class Walk {
 
   // giving_up.cpp
   void give_up_in_checks(const std::exception& error);
-  void give_up_at_junction(const char* limit);
-  void give_up(const std::string& reason, const Site& site);
-  void warn_once(const Site& site, const std::string& what);
-  Ref fall_back(const std::string& reason);
-  void note_fallback(const std::string& reason);
+  void give_up_at_junction(const Reason& limit);
+  void give_up(const Stop& stop, const Site& site);
+  void warn_once(const Site& site, const std::string& what, const Stop& why);
+  Ref fall_back(const Stop& stop);
+  void note_fallback(const Stop& stop);
   bool refuse(const Exit& exit);
-  [[nodiscard]] Ref refusal_of_whole_call(const std::string& reason) const;
+  [[nodiscard]] Ref refusal_of_whole_call(const Stop& stop) const;
 
   CompiledFunction& function_;
   const std::shared_ptr<Trace> trace_;
-  PyObject* target_;
+  PyObject* original_;
   PyObject* const* arguments_;
   size_t positional_;
   PyObject* keywords_;
@@ -55,7 +55,7 @@ class Walk {
   std::optional<Miss> retired_;
   Recorded recorded_;
   std::unique_ptr<Junction> loose_junction_;
-  Served served_ = Served::Replay;
+  Served served_ = Served::Replayed;
   std::optional<bool> grad_at_entry_;
   Ref refusal_;  // The error of fullgraph, which the program must not be able to swallow.
 };

@@ -7,10 +7,13 @@ namespace firesteel {
 
 Ref export_site(const Site& site);
 
+// Its reason's row, with the message filled in. None if it is unset.
+Ref export_stop(const Stop& stop);
+
 // The plan, and after it those of its backward, in the order in which they run.
 Ref export_program(const Program& program);
 
-// `target` is the compiled callable. Plans that have not been needed yet are made for the purpose.
-Ref export_segment(const Segment& segment, PyObject* target, bool with_graphs);
+// `original` is what was compiled. Plans that have not been needed yet are made for the purpose.
+Ref export_segment(const Segment& segment, PyObject* original, bool with_graphs);
 
 }  // namespace firesteel

@@ -1,7 +1,7 @@
 #include "python/building.h"
 #include "report/export.h"
+#include "report/original.h"
 #include "report/spelling.h"
-#include "report/target.h"
 
 namespace firesteel {
 namespace {
@@ -22,15 +22,21 @@ intptr_t id_of(const Junction* junction) { return reinterpret_cast<intptr_t>(jun
 Ref export_site(const Site& site) {
   if (!site.code) return Ref::borrow(Py_None);
   const auto* code = reinterpret_cast<PyCodeObject*>(site.code.get());
-  return construct("firesteel._report.model:Site"_object, code->co_filename, site.line,
+  return construct("firesteel._report.findings:Site"_object, code->co_filename, site.line,
                    code->co_qualname);
 }
 
-Ref export_segment(const Segment& segment, PyObject* target, bool with_graphs) {
+Ref export_stop(const Stop& stop) {
+  if (!stop) return Ref::borrow(Py_None);
+  return dict_of("name", stop.reason->name, "kind", name_of(stop.reason->kind), "message",
+                 stop.message, "hint", stop.reason->hint);
+}
+
+Ref export_segment(const Segment& segment, PyObject* original, bool with_graphs) {
   constexpr const char* kExits[] = {"return", "raise", "call", "continue"};
   constexpr const char* kCounts[] = {"direct",   "cache",    "residual",
                                      "residual", "fallback", "forbidden"};
-  const std::vector<std::string> parameters = parameter_names(target);
+  const std::vector<std::string> parameters = parameter_names(original);
   const SegmentNotes& notes = segment.notes;
   const Exit& exit = segment.exit;
   const auto export_guard = [](const SpelledGuard& guard) {
@@ -45,9 +51,8 @@ Ref export_segment(const Segment& segment, PyObject* target, bool with_graphs) {
       "effects", segment.effects.size(), "exit",
       exit.kind == Exit::Kind::Call ? kCounts[static_cast<size_t>(exit.count)]
                                     : kExits[static_cast<size_t>(exit.kind)],
-      "site", export_site(exit.site), "callee", exit.callee, "reason", exit.reason, "replays",
-      notes.replays, "recording_seconds", notes.recording_seconds, "checking_seconds",
-      notes.checking_seconds);
+      "site", export_site(exit.site), "stop", export_stop(exit.stop), "replays", notes.replays,
+      "recording_seconds", notes.recording_seconds, "checking_seconds", notes.checking_seconds);
 }
 
 }  // namespace firesteel

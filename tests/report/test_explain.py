@@ -9,7 +9,7 @@ import firesteel
 import numpy as np
 import pytest
 import torch
-from firesteel._report import hints
+from firesteel import _native
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -198,15 +198,15 @@ class Doubling(torch.autograd.Function):
         (lambda x: locals(), "explicitly"),
         (lambda x: (x + 1).tolist(), "Keep the value in a tensor"),
         (lambda x: x.nonzero(), "keep the shape fixed"),
-        (lambda x: torch.rand(3)[torch.zeros(1).long()], "before random draws"),
+        (lambda x: [torch.rand(3)[torch.zeros(1).long()] for _ in range(40)], "In a long loop"),
+        (lambda x: x.detach().index_add_(0, torch.arange(2), x + 1), "before random draws"),
         (lambda x: type("Made", (), {}), "allow_in_graph"),
     ],
 )
 def test_hints_fit_their_reasons(function, hint):
     found = firesteel.explain(function, torch.ones(2, requires_grad=True)).breaks
-    assert any(hint in each.hint and each.hint == hints.hint_for(each.reason) for each in found), (
-        found
-    )
+    hints = {row["name"]: row["hint"] for row in _native.tables()["reasons"]}
+    assert any(hint in each.hint and each.hint == hints[each.name] for each in found), found
 
 
 def test_graphs_and_groups_appear_in_the_profiler():

@@ -1,29 +1,25 @@
 """From what src/report exports to a Report."""
 
 import collections
-import re
 from typing import Any
 
 from firesteel import _native
-from firesteel._report.hints import hint_for
-from firesteel._report.model import (
+from firesteel._originals import code_of, title_of
+from firesteel._report.breaks import break_of, merge
+from firesteel._report.findings import (
     Break,
     Graph,
     Guard,
     Op,
-    Report,
     Rerecording,
     Segment,
     Site,
     Step,
 )
+from firesteel._report.report import Report
 from firesteel._stats import parts_of, stats
-from firesteel._targets import code_of, title_of
 
 Raw = dict[str, Any]
-
-# Worst first.
-KINDS = ("fallback", "forbidden", "residual", "branch", "direct", "cache")
 
 
 def _type_of(value: tuple[int, Any, list[int] | None] | None) -> str:
@@ -59,25 +55,8 @@ def _graph(raw: Raw, sites: list[Site | None]) -> Graph:
     )
 
 
-def break_of(segment: Raw) -> Break | None:
-    kind, reason = segment["exit"], f"{segment['callee']} {segment['reason']}"
-    if kind not in KINDS or not segment["reason"]:
-        return None
-    if kind == "direct" and re.match(r"(\w+\.)*(__bool__|is_nonzero)\b", reason):
-        kind, reason = "branch", "it branches on the value of a tensor"
-    return Break(kind, segment["site"], reason, hint_for(reason), segment["replays"] + 1)
-
-
-def _merged(breaks: list[Break]) -> list[Break]:
-    merged: dict[object, Break] = {}
-    for each in breaks:
-        first = merged.setdefault((each.kind, each.site, each.reason), each)
-        first.count += each.count if first is not each else 0
-    return sorted(merged.values(), key=lambda each: (KINDS.index(each.kind), -each.count))
-
-
-def _lines_of(target: Any) -> list[Site]:
-    if (code := code_of(target)) is None:
+def _lines_of(original: Any) -> list[Site]:
+    if (code := code_of(original)) is None:
         return []
     lines = {code.co_firstlineno, *(line for *_, line in code.co_lines() if line)}
     return [Site(code.co_filename, line, code.co_qualname) for line in sorted(lines)]
@@ -87,19 +66,18 @@ def _add(times: dict[str, float], stage: str, seconds: float) -> None:
     times[stage] = times.get(stage, 0) + seconds
 
 
-def _add_fallbacks(report: Report, trace: Raw, target: Any) -> None:
-    lines = _lines_of(target)
-    counts = dict(trace["fallbacks"])
-    if trace["gave_up"]:
-        counts.setdefault(trace["gave_up"], 1)
-    for reason, count in counts.items():
-        is_limit = reason == trace["gave_up"]
-        site = trace["gave_up_at"] if is_limit else next(iter(lines), None)
-        text = f"it runs as ordinary Python, because {reason}"
+def _add_fallbacks(report: Report, trace: Raw, original: Any) -> None:
+    lines = _lines_of(original)
+    fallbacks = trace["fallbacks"]
+    if trace["gave_up"] and all(stop != trace["gave_up"] for stop, _ in fallbacks):
+        fallbacks.append((trace["gave_up"], 1))
+    for stop, count in fallbacks:
         # Otherwise the callable is itself residual, and its segment says so.
-        if is_limit or reason.startswith("it was called"):
-            report.breaks.append(Break("fallback", site, text, hint_for(reason), count))
-    report.fallback_lines += lines if counts else []
+        if stop["kind"] in ("fallback", "gives_up"):
+            site = trace["gave_up_at"] if stop["kind"] == "gives_up" else next(iter(lines), None)
+            text = f"it runs as ordinary Python, because {stop['message']}"
+            report.breaks.append(Break("fallback", site, text, stop["hint"], count, stop["name"]))
+    report.fallback_lines += lines if fallbacks else []
 
 
 def _add_segment(report: Report, raw: Raw, points: dict[int, int]) -> None:
@@ -161,14 +139,16 @@ def _most_saved_on_a_path(report: Report) -> int:
 def collect(compiled: Any) -> Report:
     parts, counts = parts_of(compiled), stats(compiled)
     fields = ("calls", *(field for field in counts._fields if field != "last_fallback"))
-    report = Report(title_of(parts[0]._target), {name: getattr(counts, name) for name in fields})
+    report = Report(
+        title_of(parts[0]._original_callable), {name: getattr(counts, name) for name in fields}
+    )
     points: dict[int, int] = {}
     for part in parts:
         trace = _native.export(part)
         for segment in trace["segments"]:
             _add_segment(report, segment, points)
-        _add_fallbacks(report, trace, part._target)
-    report.breaks = _merged(report.breaks)
+        _add_fallbacks(report, trace, part._original_callable)
+    report.breaks = merge(report.breaks)
     # The most used come first, each with its backward.
     replays = {segment.graph: segment.replays for segment in report.segments}
     report.graphs.sort(key=lambda graph: -replays[graph.name.partition(" backward")[0]])
