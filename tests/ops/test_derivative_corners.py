@@ -57,7 +57,7 @@ ELEMENTWISE = {
     # ATen's vector loop and the elements that it leaves over differ at NaN.
     **{
         name: [sample(getattr(F, name), M), sample(getattr(F, name), (7, 5))]
-        for name in ("relu6", "hardtanh", "hardswish")
+        for name in ("relu6", "hardtanh", "hardswish", "softshrink")
     },
     **{
         name: [sample(getattr(torch, name), M, *each) for each in ((0, 1), (1, 1), (None, 1), (0,))]

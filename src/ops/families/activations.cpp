@@ -85,6 +85,22 @@ Term softplus_backward(LoopBuilder& b) {
   return b.emit(Select, b.emit(Less, b.operand(3), x), g, curved);
 }
 
+// A negative threshold is an error, so it must be known.
+Term softshrink(LoopBuilder& b) {
+  const Term x = b.operand(0), bound = b.operand(1);
+  if (bound.kind != Term::Kind::Constant) return {};
+  return b.emit(Sub, x, b.emit(Clamp, x, -bound.constant, bound));
+}
+
+bool softshrink(Derivation& d) {
+  return d.give(
+      0, [&] { return d.gradient().call("softshrink_backward", {d.operand(0), d.operand(1)}); });
+}
+
+Term softshrink_backward(LoopBuilder& b) {
+  return b.emit(Select, b.emit(Less, b.operand(2), b.emit(Abs, b.operand(1))), b.operand(0), 0);
+}
+
 Term gelu(LoopBuilder& b) {
   const bool approximate = b.argument("approximate")->constant.toStringView() == "tanh";
   return approximate ? unary<GeluTanh>(b) : unary<Gelu>(b);
@@ -142,6 +158,8 @@ Rows activations_rows() {
        .loop = leaky_relu_backward},
       {.names = "softplus", .derive = softplus},
       {.names = "softplus_backward", .loop = softplus_backward},
+      {.names = "softshrink", .raises_on_numbers = true, .derive = softshrink, .loop = softshrink},
+      {.names = "softshrink_backward", .loop = softshrink_backward, .differs_at_nan = true},
       {.names = "sigmoid", .derive = FIRESTEEL_OF_Y(g * (1 - y) * y), .loop = unary<Sigmoid>},
       {.names = "silu", .derive = FIRESTEEL_OF_X(silu(g, x)), .loop = unary<Silu>},
       {.names = "gelu", .derive = gelu, .loop = gelu},
