@@ -1,7 +1,7 @@
 // What a segment does before anything else: it loads what it will read into registers, and guards
 // it.
 //
-// The checks are a straight program and not a set of predicates, because the path to an object is
+// The checks are one flat sequence, and not a set of predicates, because the path to an object is
 // most of the cost of guarding it. Each object is loaded once, and its register then serves the
 // guards, the graph's inputs and the effects alike. Guards are on structure, such as an object's
 // class and what is read from it, and seldom on identity, so that one trace serves each instance of
