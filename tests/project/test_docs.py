@@ -23,6 +23,16 @@ def test_code_blocks(name, monkeypatch):
     assert scope["firesteel"].stats().replays > 0
 
 
+def test_the_examples_for_contributors_are_the_source():
+    def squeezed(text):
+        return "".join(text.split())
+
+    files = [*ROOT.glob("src/**/*.cpp"), *ROOT.glob("tests/cpp/*.h"), *ROOT.glob("python/**/*.py")]
+    source = squeezed("".join(path.read_text() for path in files))
+    blocks = re.findall(r"```(?:cpp|py)\n(.*?)```", PAGES["CONTRIBUTING.md"].read_text(), re.DOTALL)
+    assert blocks and not [block for block in blocks if squeezed(block) not in source]
+
+
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
