@@ -50,6 +50,7 @@ test: build
 
 test-long: build
 	$(BIN)/python -m tests.ops.databases
+	$(BIN)/python -m tests.ops.half_accuracy
 	$(BIN)/python -m tests.ops.raising
 	FIRESTEEL_TEST_PROGRAMS=50000 $(BIN)/pytest --quiet -s tests/programs -k test_generated
 

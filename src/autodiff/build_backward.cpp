@@ -17,7 +17,10 @@ struct Gathered {
   Expr total;
   std::vector<Part> parts;
 
-  void add(const Expr& gradient) { total = total ? total + gradient : gradient; }
+  void add(const Expr& gradient) {
+    total = total ? total.builder()->call("add.Tensor", {total, gradient}, gradient.layout().dtype)
+                  : gradient;
+  }
 };
 
 class BackwardBuilder {
@@ -67,7 +70,7 @@ class BackwardBuilder {
     Rule(BackwardBuilder& owner, const Node& node)
         : Derivation(owner.forward_, node, owner.builder_), owner_(owner) {}
 
-    Expr gradient(size_t index) override { return owner_.total_for(node.results[index]); }
+    Expr gradient_of(size_t index) override { return owner_.total_for(node.results[index]); }
     [[nodiscard]] bool wants_value(ValueId operand) const override {
       return forward.values[operand].requires_grad && owner_.wanted_.contains(operand);
     }
@@ -113,7 +116,7 @@ class BackwardBuilder {
     };
     if (std::ranges::none_of(node.results, has_gradient)) return;
     const OpInfo& info = op_info(node.op);
-    builder_.work_like(forward_.layout(node.results[0]));
+
     result_.graph.stand_at(forward_, node);
     Rule rule(*this, node);
     rule.is_final = !request_.create_graph && !request_.unfused && !forward_.backend;
@@ -132,7 +135,8 @@ class BackwardBuilder {
     std::ranges::stable_sort(parts, {},
                              [](const auto& part) { return std::pair(part.dim, part.start); });
     const Layout& layout = forward_.layout(value);
-    if (!parts.empty()) builder_.work_like(layout);
+    // The rule that asks may work in another dtype.
+    GraphBuilder joiner(result_.graph, layout, request_.create_graph);
     while (!parts.empty()) {
       const int64_t dim = parts[0].dim;
       std::vector<Expr> pieces;
@@ -140,7 +144,7 @@ class BackwardBuilder {
       const auto fill_up_to = [&](int64_t start) {
         c10::DimVector sizes = layout.sizes;
         sizes[dim] = start - end;
-        if (start > end) pieces.push_back(builder_.zeros(sizes));
+        if (start > end) pieces.push_back(builder_.value(joiner.zeros(sizes).value()));
       };
       std::vector<Gathered::Part> rest;
       bool is_padded = false;
@@ -154,8 +158,9 @@ class BackwardBuilder {
         end = part.start + pieces.emplace_back(part.gradient).sizes()[dim];
       }
       fill_up_to(layout.sizes[dim]);
-      const Expr whole = pieces.size() == 1 ? pieces[0].copied(layout.contiguous())
-                                            : builder_.call("cat", {pieces, dim});
+      const Expr whole = pieces.size() == 1
+                             ? pieces[0].copied(layout.contiguous())
+                             : builder_.value(joiner.call("cat", {pieces, dim}).value());
       gathered.add(is_padded ? whole.contiguous() : whole);
       parts = std::move(rest);
     }

@@ -110,11 +110,17 @@ class Differentiator {
     node.for_each_operand([&](ValueId operand) {
       const GraphValue& value = graph_.values[operand];
       if (!value.requires_grad) return;
-      if (graph_.is_external(operand) && user_[operand] == kNobody)
+      if (is_weight(operand) && user_[operand] == kNobody)
         leaf_bytes_[region] += value.layout.numel() * value.layout.item_bytes();
       user_[operand] = merged(user_[operand], region);
     });
     return true;
+  }
+
+  // Or any other input.
+  [[nodiscard]] bool is_weight(ValueId value) const {
+    return graph_.is_external(value) ||
+           graph_.nodes[graph_.values[graph_.storage(value)].producer].op == cached_cast_op();
   }
 
   [[nodiscard]] bool passes_history(const Node& node) const {

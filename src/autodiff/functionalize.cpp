@@ -68,9 +68,8 @@ class Functionalizer {
   [[nodiscard]] bool is_computed_by_us(ValueId value) const {
     const OpInfo& info = op_info(graph_.nodes[graph_.values[value].producer].op);
     const Layout& layout = graph_.layout(value);
-    return layout.dtype == c10::kFloat && has_kernels_(layout.device) &&
-           (info.loop != nullptr || info.product != nullptr || info.convolution != nullptr ||
-            info.lower != nullptr);
+    return has_kernels_(layout.device) && (info.loop != nullptr || info.product != nullptr ||
+                                           info.convolution != nullptr || info.lower != nullptr);
   }
 
   void replace(Node& node, int32_t index, ValueId recorded_target) {

@@ -10,7 +10,7 @@ class DryRun : public Derivation {
  public:
   using Derivation::Derivation;
 
-  Expr gradient(size_t index) override {
+  Expr gradient_of(size_t index) override {
     return builder.value(builder.graph.add_input(result_layout(index).contiguous()));
   }
   [[nodiscard]] bool wants_value(ValueId operand) const override {
@@ -48,11 +48,12 @@ bool suits_rule(const Graph& graph, const Node& node) {
   if (info.derive == nullptr || node.op.schema().is_mutable() ||
       (info.is_composite && !node.is_opened))
     return false;
-  if (!info.converts) return has_rules(working_dtype(graph, node));
-  const ValueId from = node.arguments[0].value();
-  const Layout& to = graph.layout(node.results[0]);
-  return to.is_readable() && suits_form(graph, from, to.device) && has_rules(to.dtype) &&
-         has_rules(graph.layout(from).dtype);
+  bool has_all = has_rules(working_dtype(graph, node));
+  node.for_each_operand([&](ValueId value) {
+    const c10::ScalarType dtype = graph.layout(value).dtype;
+    has_all &= !c10::isFloatingType(dtype) || has_rules(dtype);
+  });
+  return has_all;
 }
 
 }  // namespace

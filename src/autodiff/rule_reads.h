@@ -8,7 +8,8 @@
 namespace firesteel {
 
 // Nodes in other dtypes stay on torch's tape.
-inline constexpr std::array kDifferentiatedDtypes = {c10::kFloat, c10::kDouble};
+inline constexpr std::array kDifferentiatedDtypes = {c10::kFloat, c10::kBFloat16, c10::kHalf,
+                                                     c10::kDouble};
 
 // What a node's derivative needs of the forward run.
 struct RuleReads {

@@ -2,8 +2,9 @@
 #include <cmath>
 
 #include "cpu/buffer.h"
+#include "cpu/halves.h"
 #include "cpu/kernels.h"
-#include "cpu/product.h"
+#include "cpu/multiply.h"
 #include "cpu/threads.h"
 
 namespace firesteel::cpu {
@@ -27,10 +28,12 @@ struct Scores {
     Scores scores = {static_cast<float>(all[0].terms[1].constant)};
     if (all.size() == 1) return scores;
     if (all.back().primitive != Add || all.back().terms[0] != local(0)) return std::nullopt;
+    const bool chooses =
+        all[1].primitive == Select && all[1].terms[1].is(0) && all[1].terms[2].is(-INFINITY);
     if (all.size() == 2) {
       scores.mask = all[1].terms[1];
-    } else if (all.size() == 3 && all[1].primitive == Select && all[1].terms[1].is(0) &&
-               all[1].terms[2].is(-INFINITY) && all[2].terms[1] == local(1)) {
+    } else if (all.size() == 3 && all[2].terms[1] == local(1) &&
+               (chooses || all[1].primitive == Cast)) {
       scores.mask = all[1].terms[0];
     }
     return scores.mask.kind == Term::Kind::Value ? std::optional(scores) : std::nullopt;
@@ -44,7 +47,8 @@ int64_t queries_per_block(const AttentionForm& form) {
   return divide_up(form.queries, divide_up(form.queries, most));
 }
 
-// One thread's work on blocks of queries.
+// One thread's work on blocks of queries. Keys and values are right operands, and are read as they
+// lie. In half precision the rows of the other matrices pass through float32 working memory.
 class BlockRunner {
  public:
   BlockRunner(const AttentionForm& form, const Scores& scores, const Workspace& workspace,
@@ -54,7 +58,10 @@ class BlockRunner {
         workspace_(workspace),
         height_(height),
         scratch_(((2 * height + 1) * form.keys + height * (form.value_depth + 1)) *
-                 int64_t{sizeof(float)}) {}
+                 int64_t{sizeof(float)}),
+        stages_(is_half(form.out.dtype)
+                    ? stage_offset(form.gradients ? kStages : kByOut) * int64_t{sizeof(float)}
+                    : 0) {}
 
   // Computes the block's weights.
   void weigh(int64_t sample, int64_t head, int64_t first) {
@@ -63,8 +70,8 @@ class BlockRunner {
     first_ = first;
     queries_ = std::min(height_, form_.queries - first);
     keys_ = form_.causal ? std::min(form_.keys, first + queries_) : form_.keys;
-    multiply_here({by_query(form_.query), form_.query.row_stride, 1, by_key(form_.key), 1,
-                   form_.key.row_stride, weights(), keys_, queries_, keys_, form_.depth});
+    query_ = read_block(form_.query, kQuery, form_.depth);
+    times_transposed(query_, form_.key, form_.depth, weights());
     tiles_[kRow] = {weights(), 0};
     apply(Routine::Mul, 2, {kRow, {kRow, kScale}}, 1, queries_ * keys_);
     for (int64_t i = 0; i < queries_; ++i) {
@@ -80,22 +87,19 @@ class BlockRunner {
     }
   }
 
-  void forward() {
-    multiply_here({weights(), keys_, 1, by_key(form_.value), form_.value.row_stride, 1,
-                   by_query(form_.out), form_.out.row_stride, queries_, form_.value_depth, keys_});
-  }
+  void forward() { store_product(weights(), form_.value, form_.value_depth, form_.out); }
 
   // Adds to the gradients of the keys and the values.
   void backward() {
-    float *slopes = weights() + height_ * form_.keys, *by_out = by_query(form_.gradients->out);
-    const int64_t pitch = form_.gradients->out.row_stride, width = form_.value_depth;
-    add_transposed(weights(), by_out, pitch, form_.gradients->value, width);
-    multiply_here({by_out, pitch, 1, by_key(form_.value), 1, form_.value.row_stride, slopes, keys_,
-                   queries_, keys_, width});
+    const int64_t width = form_.value_depth;
+    float* slopes = weights() + height_ * form_.keys;
+    const simd::Tile by_out = read_block(form_.gradients->out, kByOut, width);
+    add_transposed(weights(), by_out, by_value_, width);
+    times_transposed(by_out, form_.value, width, slopes);
     // The mean slope under the weights is also the result's product with its gradient.
     float* products = slopes + (height_ + 1) * form_.keys;
-    tiles_[kRow] = {by_query(form_.out), form_.out.row_stride};
-    tiles_[kOther] = {by_out, pitch};
+    tiles_[kRow] = read_block(form_.out, kResult, width);
+    tiles_[kOther] = by_out;
     tiles_[kProducts] = {products, width};
     tiles_[kMeans] = {products + height_ * width, 1};
     apply(Routine::Mul, 0, {kProducts, {kRow, kOther}}, queries_, width);
@@ -105,39 +109,66 @@ class BlockRunner {
     apply(Routine::Sub, 2, {kRow, {kRow, kMeans}}, queries_, keys_);
     apply(Routine::Mul, 0, {kRow, {kRow, kOther}}, 1, queries_ * keys_);
     apply(Routine::Mul, 2, {kRow, {kRow, kScale}}, 1, queries_ * keys_);
-    multiply_here({slopes, keys_, 1, by_key(form_.key), form_.key.row_stride, 1,
-                   by_query(form_.gradients->query), form_.gradients->query.row_stride, queries_,
-                   form_.depth, keys_});
-    add_transposed(slopes, by_query(form_.query), form_.query.row_stride, form_.gradients->key,
-                   form_.depth);
+    store_product(slopes, form_.key, form_.depth, form_.gradients->query);
+    add_transposed(slopes, query_, by_key_, form_.depth);
   }
 
+  // These two go around all the heads that share a key.
   void clear_gradients(int64_t sample, int64_t head) {
     sample_ = sample;
     head_ = head;
+    by_key_ = tile_for(form_.gradients->key, by_key(form_.gradients->key), kByKey);
+    by_value_ = tile_for(form_.gradients->value, by_key(form_.gradients->value), kByValue);
     for (int64_t key = 0; key < form_.keys; ++key) {
-      std::fill_n(by_key(form_.gradients->key) + key * form_.gradients->key.row_stride, form_.depth,
-                  0.F);
-      std::fill_n(by_key(form_.gradients->value) + key * form_.gradients->value.row_stride,
-                  form_.value_depth, 0.F);
+      std::fill_n(by_key_.data + key * by_key_.row_stride, form_.depth, 0.F);
+      std::fill_n(by_value_.data + key * by_value_.row_stride, form_.value_depth, 0.F);
     }
+  }
+  void store_gradients() const {
+    const AttentionForm::Gradients& to = *form_.gradients;
+    store(by_key_, to.key, by_key(to.key), form_.keys, form_.depth);
+    store(by_value_, to.value, by_key(to.value), form_.keys, form_.value_depth);
   }
 
  private:
   enum : uint16_t { kScale, kZero, kExcluded, kRow, kOther, kProducts, kMeans, kTiles };
+  // The first three hold a block of queries, and the others all keys.
+  enum Stage : uint8_t { kQuery, kResult, kByOut, kByKey, kByValue, kStages };
 
   [[nodiscard]] float* weights() const { return scratch_.floats(); }
+  [[nodiscard]] int64_t stage_pitch() const { return std::max(form_.depth, form_.value_depth); }
+  [[nodiscard]] int64_t stage_offset(Stage stage) const {
+    const int64_t blocks = std::min(stage, kByKey);
+    return (blocks * height_ + (stage - blocks) * form_.keys) * stage_pitch();
+  }
 
-  [[nodiscard]] int64_t offset(const MatrixView& view, int64_t head, int64_t row) const {
-    return sample_ * view.batch_strides[0] + head * view.batch_strides[1] + row * view.row_stride;
-  }
   // All that is written is new, so reading its address is enough.
-  [[nodiscard]] float* by_query(const MatrixView& view) const {
-    return const_cast<float*>(floats_of(workspace_, view.value)) + offset(view, head_, first_);
+  [[nodiscard]] char* address(const MatrixView& view, int64_t head, int64_t row) const {
+    const int64_t offset =
+        sample_ * view.batch_strides[0] + head * view.batch_strides[1] + row * view.row_stride;
+    return static_cast<char*>(const_cast<void*>(workspace_.read(view.value))) +
+           offset * static_cast<int64_t>(c10::elementSize(view.dtype));
   }
-  [[nodiscard]] float* by_key(const MatrixView& view) const {
-    return const_cast<float*>(floats_of(workspace_, view.value)) +
-           offset(view, head_ / form_.heads_per_key, 0);
+  [[nodiscard]] char* by_query(const MatrixView& view) const {
+    return address(view, head_, first_);
+  }
+  [[nodiscard]] char* by_key(const MatrixView& view) const {
+    return address(view, head_ / form_.heads_per_key, 0);
+  }
+
+  [[nodiscard]] simd::Tile tile_for(const MatrixView& view, char* memory, Stage stage) const {
+    if (is_half(view.dtype)) return {stages_.floats() + stage_offset(stage), stage_pitch()};
+    return {reinterpret_cast<float*>(memory), view.row_stride};
+  }
+  [[nodiscard]] simd::Tile read_block(const MatrixView& view, Stage stage, int64_t width) const {
+    const simd::Tile tile = tile_for(view, by_query(view), stage);
+    if (is_half(view.dtype))
+      widen(view.dtype, by_query(view), view.row_stride, 1, tile, queries_, width);
+    return tile;
+  }
+  static void store(simd::Tile tile, const MatrixView& view, char* memory, int64_t rows,
+                    int64_t width) {
+    if (is_half(view.dtype)) Narrower(view.dtype).store(tile, memory, view.row_stride, rows, width);
   }
 
   void apply(Routine kind, unsigned splats, simd::TileOperands operands, int64_t rows,
@@ -146,41 +177,77 @@ class BlockRunner {
   }
 
   void add_mask(int64_t query) {
-    const bool is_bool = scores_.masks.dtype == c10::kBool;
-    const auto* mask = static_cast<const char*>(workspace_.read(scores_.masks.value)) +
-                       offset(scores_.masks, head_, query) * (is_bool ? 1 : 4);
-    const auto element = is_bool ? simd::Element::Bool : simd::Element::Float32;
+    const MatrixView& masks = scores_.masks;
     tiles_[kOther] = {weights() + 2 * height_ * form_.keys, 0};
-    routines_.gather(element)({const_cast<char*>(mask), 0, scores_.masks.column_stride},
-                              tiles_[kOther], 1, keys_);
-    if (is_bool) apply(Routine::Select, 6, {kOther, {kOther, kZero, kExcluded}}, 1, keys_);
+    widen(masks.dtype, address(masks, head_, query), 0, masks.column_stride, tiles_[kOther], 1,
+          keys_);
+    if (masks.dtype == c10::kBool)
+      apply(Routine::Select, 6, {kOther, {kOther, kZero, kExcluded}}, 1, keys_);
     apply(Routine::Add, 0, {kRow, {kRow, kOther}}, 1, keys_);
   }
 
-  void add_transposed(const float* block, const float* right, int64_t right_k,
-                      const MatrixView& total, int64_t width) {
-    float* out = by_key(total);
-    multiply_here({block,
-                   1,
-                   keys_,
-                   right,
-                   right_k,
-                   1,
-                   out,
-                   total.row_stride,
-                   keys_,
-                   width,
-                   queries_,
-                   {.residual = out}});
+  // From rows by query to a block of scores.
+  // NOLINTNEXTLINE(readability-non-const-parameter)
+  void times_transposed(simd::Tile left, const MatrixView& right, int64_t depth,
+                        float* block) const {
+    multiply_here({.left = left.data,
+                   .left_m = left.row_stride,
+                   .left_k = 1,
+                   .right = by_key(right),
+                   .right_k = 1,
+                   .right_n = right.row_stride,
+                   .out = block,
+                   .out_m = keys_,
+                   .m = queries_,
+                   .n = keys_,
+                   .k = depth,
+                   .right_type = element_});
+  }
+
+  // From a block of scores to rows by query.
+  void store_product(const float* block, const MatrixView& right, int64_t width,
+                     const MatrixView& out) const {
+    const simd::Tile tile = tile_for(out, by_query(out), kResult);
+    multiply_here({.left = block,
+                   .left_m = keys_,
+                   .left_k = 1,
+                   .right = by_key(right),
+                   .right_k = right.row_stride,
+                   .right_n = 1,
+                   .out = tile.data,
+                   .out_m = tile.row_stride,
+                   .m = queries_,
+                   .n = width,
+                   .k = keys_,
+                   .right_type = element_});
+    store(tile, out, by_query(out), queries_, width);
+  }
+
+  // From a block of scores to rows by key.
+  void add_transposed(const float* block, simd::Tile right, simd::Tile total, int64_t width) const {
+    multiply_here({.left = block,
+                   .left_m = 1,
+                   .left_k = keys_,
+                   .right = right.data,
+                   .right_k = right.row_stride,
+                   .right_n = 1,
+                   .out = total.data,
+                   .out_m = total.row_stride,
+                   .m = keys_,
+                   .n = width,
+                   .k = queries_,
+                   .epilogue = {.residual = total.data}});
   }
 
   const simd::RoutineSet& routines_ = simd::active();
   const AttentionForm& form_;
   const Scores& scores_;
   const Workspace& workspace_;
+  simd::Element element_ = element_of(form_.key.dtype).value();
   int64_t height_;
-  Buffer scratch_;
+  Buffer scratch_, stages_;
   int64_t sample_ = 0, head_ = 0, first_ = 0, queries_ = 0, keys_ = 0;
+  simd::Tile query_ = {}, by_key_ = {}, by_value_ = {};
   float numbers_[3] = {scores_.scale, 0, -INFINITY};
   simd::Tile tiles_[kTiles] = {{&numbers_[0], 0}, {&numbers_[1], 0}, {&numbers_[2], 0}};
 };
@@ -226,6 +293,7 @@ void AttentionKernel::run(Workspace& workspace) const {
         runner.weigh(head / form.heads, head % form.heads, first);
         runner.backward();
       }
+      if ((head + 1) % form.heads_per_key == 0) runner.store_gradients();
     }
   });
 }
@@ -234,8 +302,11 @@ void AttentionKernel::run(Workspace& workspace) const {
 
 bool has_kernel(const AttentionForm& form) {
   const auto fits = [](const MatrixView& view, int64_t columns) {
-    return view.dtype == c10::kFloat && (view.column_stride == 1 || columns == 1);
+    return computes_in_float32(view.dtype) && (view.column_stride == 1 || columns == 1);
   };
+  if (is_for_matrix_units(form.out.dtype, form.queries,
+                          form.queries * form.keys * (form.depth + form.value_depth)))
+    return false;
   const auto& g = form.gradients;
   return form.keys <= kMostKeys && fits(form.query, form.depth) && fits(form.key, form.depth) &&
          fits(form.value, form.value_depth) && fits(form.out, form.value_depth) &&

@@ -1,3 +1,4 @@
+#include "cpu/halves.h"
 #include "cpu/kernels.h"
 #include "cpu/rewrites.h"
 #include "passes/usage.h"
@@ -45,7 +46,7 @@ Graph put_channels_last(Graph graph) {
     Layout& layout = graph.values[result].layout;
     if (pinned[result] || graph.storage(result) != result || graph.is_external(result) ||
         !suits_form(graph, result, c10::kCPU) || layout.rank() != 4 ||
-        layout.dtype != c10::kFloat || !layout.dense()) {
+        !computes_in_float32(layout.dtype) || !layout.dense()) {
       continue;
     }
     bool follows = false;

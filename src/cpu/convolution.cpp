@@ -1,8 +1,9 @@
 // A convolution and its two gradients are products whose left operand is a list of offsets into an
 // image, so no patches are ever copied out.
 #include "cpu/buffer.h"
+#include "cpu/halves.h"
 #include "cpu/kernels.h"
-#include "cpu/product.h"
+#include "cpu/multiply.h"
 #include "cpu/threads.h"
 
 namespace firesteel::cpu {
@@ -17,19 +18,23 @@ enum : uint8_t { kBatch, kChannel, kRow, kColumn };
 
 struct Image {
   Image(const Workspace& workspace, ValueId value)
-      : data(floats_of(workspace, value)),
+      : source(static_cast<const char*>(workspace.read(value))),
+        dtype(workspace.plan().graph.layout(value).dtype),
         sizes(workspace.plan().graph.layout(value).sizes),
         strides(workspace.plan().graph.layout(value).strides) {}
 
-  // Puts the image at `origin` on a canvas of zeros, unless it covers that as it is.
+  // Puts the image at `origin` on a canvas of zeros, unless it covers that in float32.
   void pad(Pair origin, Pair extent) {
-    if (origin == Pair{} && extent[0] <= sizes[kRow] && extent[1] <= sizes[kColumn]) return;
+    data = reinterpret_cast<const float*>(source);
+    if (dtype == c10::kFloat && origin == Pair{} && extent[0] <= sizes[kRow] &&
+        extent[1] <= sizes[kColumn])
+      return;
     const int64_t channels = sizes[kChannel],
                   pitch = channels + (channels % kCollidingPitch == 0 ? kCacheLineFloats : 0);
     const int64_t line = extent[1] * pitch, lines = sizes[kBatch] * extent[0];
     float* to = canvas.emplace(lines * line * int64_t{sizeof(float)}).floats();
     const int64_t width = std::clamp<int64_t>(extent[1] - origin[1], 0, sizes[kColumn]);
-    const auto gather = simd::active().gather(simd::Element::Float32);
+    const auto item_bytes = static_cast<int64_t>(c10::elementSize(dtype));
     share_out(lines, lines * line, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) {
         const int64_t row = index % extent[0] - origin[0];
@@ -39,9 +44,9 @@ struct Image {
         std::fill_n(own, start, 0.F);
         std::fill(own + start + count * pitch, own + line, 0.F);
         if (count == 0) continue;
-        const float* from = data + index / extent[0] * strides[kBatch] + row * strides[kRow];
-        gather({const_cast<float*>(from), strides[kColumn], strides[kChannel]},
-               {own + start, pitch}, count, channels);
+        const int64_t offset = index / extent[0] * strides[kBatch] + row * strides[kRow];
+        widen(dtype, source + offset * item_bytes, strides[kColumn], strides[kChannel],
+              {own + start, pitch}, count, channels);
       }
     });
     data = to;
@@ -73,9 +78,55 @@ struct Image {
 
   [[nodiscard]] Pair plane() const { return {sizes[kRow], sizes[kColumn]}; }
 
-  const float* data;
+  const char* source;
+  c10::ScalarType dtype;
   c10::DimVector sizes, strides;
+  const float* data = nullptr;  // Once it is padded.
   std::optional<Buffer> canvas;
+};
+
+// The dense result in float32, with its epilogue. In half precision it is rounded at the end.
+class Result {
+ public:
+  Result(const ConvolutionForm& form, const Epilogue& whole, Workspace& workspace)
+      : layout_(workspace.plan().graph.layout(form.written())),
+        memory_(static_cast<char*>(workspace.write(form.written()))),
+        activation_(whole.activation),
+        sums_(is_half(form.dtype)
+                  ? (layout_.numel() + layout_.sizes[kChannel]) * int64_t{sizeof(float)}
+                  : 0) {
+    if (!is_half(form.dtype)) {
+      data = reinterpret_cast<float*>(memory_);
+      epilogue = whole.bound_to(workspace);
+      return;
+    }
+    data = sums_.floats();
+    if (whole.bias == kNoValue) return;
+    float* bias = data + layout_.numel();
+    widen(form.dtype, workspace.read(whole.bias), 0, 1, {bias, 0}, 1, layout_.sizes[kChannel]);
+    epilogue.bias = bias;
+  }
+
+  void finish() const {
+    if (!is_half(layout_.dtype)) return;
+    const Narrower narrower(layout_.dtype, activation_);
+    const int64_t count = layout_.numel();
+    share_out(divide_up(count, kTileFloats), count, [&](int64_t begin, int64_t end) {
+      for (int64_t first = begin * kTileFloats; first < std::min(count, end * kTileFloats);
+           first += kTileFloats)
+        narrower.store({data + first, 0}, memory_ + first * kHalfBytes, 0, 1,
+                       std::min(kTileFloats, count - first));
+    });
+  }
+
+  float* data;
+  simd::Epilogue epilogue;
+
+ private:
+  const Layout& layout_;
+  char* memory_;
+  std::optional<simd::Routine> activation_;
+  Buffer sums_;
 };
 
 // Pads the input for all of the output's windows, and gives the offsets within a window.
@@ -100,8 +151,8 @@ bool is_regular(const Offsets& offsets, int64_t spacing) {
              offsets, [&](int64_t a, int64_t b) { return b - a != spacing; }) == offsets.end();
 }
 
-void convolve(const ConvolutionForm& form, const Epilogue& epilogue, Workspace& workspace) {
-  auto* out = static_cast<float*>(workspace.write(form.output));
+void convolve(const ConvolutionForm& form, const Result& result, const Workspace& workspace) {
+  float* out = result.data;
   Image input(workspace, form.input);
   const Image output(workspace, form.output);
   const int64_t ins = input.sizes[kChannel] / form.groups,
@@ -116,7 +167,7 @@ void convolve(const ConvolutionForm& form, const Epilogue& epilogue, Workspace& 
     Product product = {input.data + group * ins * input.strides[kChannel],
                        pitch,
                        1,
-                       floats_of(workspace, form.weight) + group * outs * depth,
+                       workspace.read(form.weight),
                        1,
                        depth,
                        out + group * outs,
@@ -124,7 +175,9 @@ void convolve(const ConvolutionForm& form, const Epilogue& epilogue, Workspace& 
                        std::ssize(rows),
                        outs,
                        depth,
-                       shifted(epilogue.bound_to(workspace), 0, group * outs)};
+                       shifted(result.epilogue, 0, group * outs)};
+    product.right_type = element_of(form.dtype).value();
+    product.right = product.right_at(group * outs * depth);
     if (!is_matrix) {
       product.left_rows = rows.data();
       product.left_depths = depths.data();
@@ -135,8 +188,8 @@ void convolve(const ConvolutionForm& form, const Epilogue& epilogue, Workspace& 
 }
 
 // The input's pixels at one remainder by the stride are reached by the same taps.
-void input_gradient(const ConvolutionForm& form, Workspace& workspace) {
-  auto* out = static_cast<float*>(workspace.write(form.input));
+void input_gradient(const ConvolutionForm& form, const Result& result, const Workspace& workspace) {
+  float* out = result.data;
   const Image input(workspace, form.input);
   Image output(workspace, form.output);
   Pair margin, extent;
@@ -172,7 +225,7 @@ void input_gradient(const ConvolutionForm& form, Workspace& workspace) {
     const Offsets rows = output.pixels(source, {1, 1}, count),
                   depths = output.patch(output.sizes[kChannel], taps);
     multiply({.left = output.data,
-              .right = floats_of(workspace, form.weight),
+              .right = workspace.read(form.weight),
               .right_k = channels * area,
               .right_n = area,
               .out = out,
@@ -183,13 +236,15 @@ void input_gradient(const ConvolutionForm& form, Workspace& workspace) {
               .left_depths = depths.data(),
               .out_rows = targets.data(),
               .taps = area > 1 ? places.data() : nullptr,
-              .used_taps = std::ssize(taps)});
+              .used_taps = std::ssize(taps),
+              .right_type = element_of(form.dtype).value()});
   }
 }
 
 // Computes the transposed gradient for a few input channels at a time, and turns it as it stores.
-void weight_gradient(const ConvolutionForm& form, Workspace& workspace) {
-  auto* out = static_cast<float*>(workspace.write(form.weight));
+void weight_gradient(const ConvolutionForm& form, const Result& result,
+                     const Workspace& workspace) {
+  float* out = result.data;
   Image input(workspace, form.input);
   const Image output(workspace, form.output);
   const Offsets taps = prepare_windows(form, input, output.plane());
@@ -219,7 +274,7 @@ void weight_gradient(const ConvolutionForm& form, Workspace& workspace) {
                   }
                 }
                 multiply_here({.left = input.data,
-                               .right = output.data + column,
+                               .right = output.source + column * c10::elementSize(form.dtype),
                                .right_k = outs,
                                .right_n = 1,
                                .out = block.floats(),
@@ -228,25 +283,27 @@ void weight_gradient(const ConvolutionForm& form, Workspace& workspace) {
                                .k = std::ssize(pixels),
                                .left_rows = rows.data(),
                                .left_depths = pixels.data(),
-                               .out_rows = places.data()});
+                               .out_rows = places.data(),
+                               .right_type = element_of(form.dtype).value()});
                 scatter({out + (column * ins + first) * area, 1, ins * area},
                         {block.floats(), kPanel}, count * area, width);
               }
             });
 }
 
-void slide_windows(const ConvolutionForm& form, const Epilogue& epilogue, Workspace& workspace) {
-  auto* out = static_cast<float*>(workspace.write(form.output));
-  const Image input(workspace, form.input), output(workspace, form.output);
+void slide_windows(const ConvolutionForm& form, const Result& result, const Workspace& workspace) {
+  float* out = result.data;
+  Image input(workspace, form.input);
+  input.pad({}, input.plane());
+  const Image output(workspace, form.output);
   const int64_t channels = input.sizes[kChannel], area = form.window[0] * form.window[1];
   const bool has_weights = form.weight != kNoValue;
   const Buffer weights(has_weights ? area * channels * int64_t{sizeof(float)} : 0);
   if (has_weights) {
-    simd::active().gather(simd::Element::Float32)(
-        {const_cast<float*>(floats_of(workspace, form.weight)), 1, area},
-        {weights.floats(), channels}, area, channels);
+    widen(form.dtype, workspace.read(form.weight), 1, area, {weights.floats(), channels}, area,
+          channels);
   }
-  const simd::Epilogue bound = epilogue.bound_to(workspace);
+
   const int64_t height = output.sizes[kRow], width = output.sizes[kColumn],
                 lines = output.sizes[kBatch] * height;
   share_out(lines, lines * width * channels * area, [&](int64_t begin, int64_t end) {
@@ -262,7 +319,7 @@ void slide_windows(const ConvolutionForm& form, const Epilogue& epilogue, Worksp
            out + line * width * channels, channels, width, input.sizes[kColumn], last - first,
            form.window[1], form.dilation[0] * input.strides[kRow], input.strides[kColumn], channels,
            form.stride[1], form.dilation[1], form.padding[1],
-           shifted(bound, line * width * channels, 0)});
+           shifted(result.epilogue, line * width * channels, 0)});
     }
   });
 }
@@ -278,10 +335,13 @@ struct ConvolutionKernel final : Kernel {
   }
 
   void run(Workspace& workspace) const override {
-    if (by_channel) return slide_windows(form, epilogue, workspace);
-    if (form.kind == Kind::InputGradient) return input_gradient(form, workspace);
-    if (form.kind == Kind::WeightGradient) return weight_gradient(form, workspace);
-    convolve(form, epilogue, workspace);
+    const auto compute = by_channel                          ? slide_windows
+                         : form.kind == Kind::InputGradient  ? input_gradient
+                         : form.kind == Kind::WeightGradient ? weight_gradient
+                                                             : convolve;
+    const Result result(form, epilogue, workspace);
+    compute(form, result, workspace);
+    result.finish();
   }
 
   [[nodiscard]] std::string describe() const override {
@@ -307,7 +367,11 @@ bool is_by_channel(const Graph& graph, const ConvolutionForm& form) {
 bool has_kernel_once_reordered(const Graph& graph, const ConvolutionForm& form) {
   const int64_t outs = graph.layout(form.output).sizes[kChannel];
   const int64_t lanes = is_by_channel(graph, form) ? outs : outs / form.groups;
-  if (form.dtype != c10::kFloat || lanes < kFewestChannels) return false;
+  if (!computes_in_float32(form.dtype) || lanes < kFewestChannels) return false;
+  const int64_t pixels = graph.layout(form.output).numel() / outs;
+  if (!is_by_channel(graph, form) &&
+      is_for_matrix_units(form.dtype, pixels, pixels * graph.layout(form.weight).numel()))
+    return false;
   return form.kind == Kind::MaxPool ||
          (form.window[0] * form.window[1] <= kMostTaps &&
           graph.layout(form.weight).is_contiguous() &&

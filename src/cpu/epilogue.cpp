@@ -1,5 +1,7 @@
 #include "cpu/epilogue.h"
 
+#include <ATen/OpMathType.h>
+
 #include "cpu/select_routines.h"
 
 namespace firesteel::cpu {
@@ -9,17 +11,16 @@ namespace {
 class Parser {
  public:
   Parser(const Graph& graph, const Formula& formula, ValueId out)
-      : graph_(graph), rest_(formula.assignments), out_(graph.layout(out)) {}
+      : graph_(graph),
+        rest_(formula.assignments),
+        out_(graph.layout(out)),
+        so_far_(Term::Kind::Incoming, at::toOpMathType(out_.dtype)) {}
 
   [[nodiscard]] bool is_done() const { return rest_.empty(); }
 
   // These two give the other operand, if the next assignment is such a one.
   ValueId take_vector(Primitive primitive, int64_t dim) {
-    return take_operand(primitive, [&](const Layout& layout) {
-      c10::DimVector strides(out_.rank(), 0);
-      strides[dim] = out_.sizes[dim] > 1 ? 1 : 0;
-      return layout.broadcast_strides(out_.sizes) == strides;
-    });
+    return take_operand(primitive, [&](const Layout& layout) { return lies_along(layout, dim); });
   }
   ValueId take_residual() {
     return take_operand(Primitive::Add, [&](const Layout& layout) {
@@ -53,7 +54,43 @@ class Parser {
     advance();
   }
 
+  // In half precision, where it is widened first.
+  ValueId take_widened_bias(int64_t dim) {
+    if (rest_.size() < 2 || rest_[0].primitive != Primitive::Cast) return kNoValue;
+    const Term bias = rest_[0].terms[0], widened = {Term::Kind::Local, rest_[0].dtype, taken_};
+    if (bias.kind != Term::Kind::Value || !lies_along(graph_.layout(bias.index), dim) ||
+        rest_[1].primitive != Primitive::Add || rest_[1].terms[0] != so_far_ ||
+        rest_[1].terms[1] != widened)
+      return kNoValue;
+    advance();
+    advance();
+    return bias.index;
+  }
+
+  // All that may follow in half precision: the rounding, and an activation with its own.
+  bool take_rounded_end(Epilogue& epilogue) {
+    if (!take_cast(out_.dtype)) return false;
+    if (is_done()) return true;
+    if (!take_cast(c10::kFloat)) return false;
+    take_activation(epilogue);
+    return take_cast(out_.dtype) && is_done();
+  }
+
  private:
+  [[nodiscard]] bool lies_along(const Layout& layout, int64_t dim) const {
+    c10::DimVector strides(out_.rank(), 0);
+    strides[dim] = out_.sizes[dim] > 1 ? 1 : 0;
+    return layout.broadcast_strides(out_.sizes) == strides;
+  }
+
+  bool take_cast(c10::ScalarType dtype) {
+    if (is_done() || rest_[0].primitive != Primitive::Cast || rest_[0].dtype != dtype ||
+        rest_[0].terms[0] != so_far_)
+      return false;
+    advance();
+    return true;
+  }
+
   ValueId take_operand(Primitive commutative, c10::function_ref<bool(const Layout&)> fits) {
     if (is_done() || rest_[0].primitive != commutative) return kNoValue;
     const auto& terms = rest_[0].terms;
@@ -67,14 +104,14 @@ class Parser {
   }
 
   void advance() {
-    so_far_ = {Term::Kind::Local, c10::kFloat, taken_++};
+    so_far_ = {Term::Kind::Local, rest_[0].dtype, taken_++};
     rest_ = rest_.subspan(1);
   }
 
   const Graph& graph_;
   std::span<const Assignment> rest_;
   const Layout& out_;
-  Term so_far_ = {Term::Kind::Incoming, c10::kFloat};
+  Term so_far_;
   int32_t taken_ = 0;
 };
 
@@ -83,7 +120,12 @@ class Parser {
 std::optional<Epilogue> Epilogue::of(const Graph& graph, const ProductForm& form) {
   Parser parser(graph, form.epilogue, form.out.value);
   Epilogue epilogue;
-  epilogue.bias = parser.take_vector(Primitive::Add, graph.layout(form.out.value).rank() - 1);
+  const int64_t columns = graph.layout(form.out.value).rank() - 1;
+  if (is_half(form.out.dtype)) {
+    epilogue.bias = parser.take_widened_bias(columns);
+    return parser.take_rounded_end(epilogue) ? std::optional(epilogue) : std::nullopt;
+  }
+  epilogue.bias = parser.take_vector(Primitive::Add, columns);
   parser.take_activation(epilogue);
   return parser.is_done() ? std::optional(epilogue) : std::nullopt;
 }
@@ -91,6 +133,8 @@ std::optional<Epilogue> Epilogue::of(const Graph& graph, const ProductForm& form
 std::optional<Epilogue> Epilogue::of(const Graph& graph, const ConvolutionForm& form) {
   Parser parser(graph, form.epilogue, form.output);
   Epilogue epilogue = {form.bias};
+  if (is_half(form.dtype))
+    return parser.take_rounded_end(epilogue) ? std::optional(epilogue) : std::nullopt;
   epilogue.scale = parser.take_vector(Primitive::Mul, 1);
   epilogue.shift = parser.take_vector(Primitive::Add, 1);
   epilogue.residual = parser.take_residual();

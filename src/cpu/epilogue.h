@@ -13,6 +13,7 @@ inline const float* floats_of(const Workspace& workspace, ValueId value) {
 }
 
 // The one shape of formula that our products apply while their results are in registers.
+// In other dtypes than float32 there is only a bias and an activation.
 struct Epilogue {
   ValueId bias = kNoValue, scale = kNoValue, shift = kNoValue, residual = kNoValue;
   float low = -INFINITY, high = INFINITY;
@@ -22,6 +23,7 @@ struct Epilogue {
   static std::optional<Epilogue> of(const Graph& graph, const ProductForm& form);
   static std::optional<Epilogue> of(const Graph& graph, const ConvolutionForm& form);
 
+  // For float32.
   [[nodiscard]] simd::Epilogue bound_to(const Workspace& workspace) const;
   [[nodiscard]] std::string describe() const;
 };

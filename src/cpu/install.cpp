@@ -13,19 +13,13 @@ namespace {
 class CpuTarget final : public Target {
  public:
   [[nodiscard]] c10::ArrayRef<c10::ScalarType> dtypes_for(const OpRow& row) const override {
-    static constexpr std::array kFloats = {c10::kFloat, c10::kDouble, c10::kBFloat16};
+    static constexpr std::array kFloats = {c10::kFloat, c10::kBFloat16, c10::kHalf, c10::kDouble};
     static constexpr std::array kBools = {c10::kBool};
-    const c10::ArrayRef<c10::ScalarType> floats = kFloats;
-    if (row.loop != nullptr) {
-      switch (row.loop_types) {
-        case LoopTypes::Floats: return floats;
-        case LoopTypes::Comparison: return floats.slice(0, 2);
-        case LoopTypes::Logic: return kBools;
-      }
-    }
-    const bool has_rule = row.product != nullptr || row.attention != nullptr ||
-                          row.convolution != nullptr || row.lower != nullptr;
-    return floats.slice(0, has_rule ? 1 : 0);
+    if (row.loop != nullptr && row.loop_types == LoopTypes::Logic) return kBools;
+    if (row.loop != nullptr || row.product != nullptr) return kFloats;
+    const bool has_rule =
+        row.attention != nullptr || row.convolution != nullptr || row.lower != nullptr;
+    return {kFloats.data(), has_rule ? kFloats.size() - 1 : 0};
   }
 
   [[nodiscard]] bool accepts(const Graph& graph, const Node& node,

@@ -1,4 +1,5 @@
 // Which ops the CPU restates as others, so that its kernels can take them.
+#include "cpu/halves.h"
 #include "cpu/kernels.h"
 #include "cpu/rewrites.h"
 #include "cpu/tuning.h"
@@ -9,7 +10,7 @@ namespace firesteel::cpu {
 namespace {
 
 bool by_row(GraphBuilder& b, const Node& node) {
-  if (b.dtype != c10::kFloat) return false;
+  if (!computes_in_float32(b.dtype)) return false;
   if (name_of(node).find("batch_norm") != std::string_view::npos) {
     const Layout& input = *b.graph.layout(*find_argument(node, "input"));
     if (input.strides[1] != 1 && input.numel() / input.sizes[0] / input.sizes[1] < kShortestPlane)

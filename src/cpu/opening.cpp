@@ -1,6 +1,7 @@
 // Composite ops restated as ATen restates them on the CPU, so that derivatives can read their
 // masks, statistics and indices.
 #include <ATen/Context.h>
+#include <ATen/OpMathType.h>
 #include <ATen/core/Reduction.h>
 
 #include "cpu/kernels.h"
@@ -17,7 +18,7 @@ Expr dropout_factors(GraphBuilder& b, Layout layout, double dropped) {
   layout.dtype = c10::kBool;
   const Expr mask = b.empty(layout);
   b.define("bernoulli_.float", {mask, kept}, mask.value());
-  return mask.converted() * (b.dtype == c10::kFloat ? 1 / static_cast<float>(kept) : 1 / kept);
+  return mask.converted() * (b.dtype == c10::kDouble ? 1 / kept : 1 / static_cast<float>(kept));
 }
 
 bool dropout(GraphBuilder& b, const Node& node) {
@@ -31,7 +32,12 @@ bool dropout(GraphBuilder& b, const Node& node) {
 bool batch_norm(GraphBuilder& b, const Node& node) {
   const bool training = node.arguments[5].constant.toBool();
   const int64_t channels = b.graph.layout(node.results[0]).sizes[1];
-  const Layout statistics = b.contiguous({training ? channels : 0});
+  Layout statistics = b.contiguous({training ? channels : 0});
+  // Beside an input in half precision, the parameters may be in float32.
+  for (const size_t position : {1, 2, 3, 4}) {
+    if (const Layout* parameter = b.graph.layout(node.arguments[position]))
+      statistics.dtype = parameter->dtype;
+  }
   b.define("native_batch_norm", b.first_operands(node, 8),
            {node.results[0], b.new_result(statistics), b.new_result(statistics)});
   return true;
@@ -82,16 +88,18 @@ bool spell_out_attention(GraphBuilder& b, const Node& node) {
       !b.graph.layout(node.results[0]).is_contiguous()) {
     return false;
   }
-  // As in eager, it is scaled copies of the queries and keys that are saved.
+  // As in eager, it is scaled copies of the queries and keys that are saved, and half precision
+  // is widened first.
   const double scale = attention_scale(b.graph, node), root = std::sqrt(std::abs(scale));
-  const Expr scaled = query * std::copysign(root, scale);
-  const Expr scores = scaled.call("matmul", {(b.operand(node, 1) * root).transposed()});
+  b.dtype = at::toOpMathType(b.dtype);
+  const Expr scaled = query.converted() * std::copysign(root, scale);
+  const Expr scores = scaled.call("matmul", {(b.operand(node, 1).converted() * root).transposed()});
   Expr weights = attention_weights(node, scores, mask, false);
   if (dropped > 0) {
     const Expr factors = dropout_factors(b, weights.layout(), dropped);
     weights = weights * factors;
   }
-  b.define("matmul", {weights, b.operand(node, 2)}, node.results);
+  b.define_rounded("matmul", {weights, b.operand(node, 2).converted()}, node.results[0]);
   return true;
 }
 
@@ -109,24 +117,18 @@ bool attention(GraphBuilder& b, const Node& node) {
   return true;
 }
 
-// In half precision ATen keeps some of what it computes on the way in float32.
-template <Rewrite Rule>
-bool in_full_precision(GraphBuilder& b, const Node& node) {
-  return (b.dtype == c10::kFloat || b.dtype == c10::kDouble) && Rule(b, node);
-}
-
 }  // namespace
 
 Rewrite opening_rule(std::string_view op) {
   constexpr std::pair<std::string_view, Rewrite> kRules[] = {
-      {"dropout", in_full_precision<dropout>},
-      {"batch_norm", in_full_precision<batch_norm>},
-      {"max_pool2d", in_full_precision<max_pool>},
-      {"cross_entropy_loss", in_full_precision<likelihood_loss<true>>},
-      {"nll_loss", in_full_precision<likelihood_loss<false>>},
-      {"nll_loss_nd", in_full_precision<likelihood_loss<false>>},
-      {"l1_loss", in_full_precision<l1_loss>},
-      {"scaled_dot_product_attention", in_full_precision<attention>}};
+      {"dropout", dropout},
+      {"batch_norm", batch_norm},
+      {"max_pool2d", max_pool},
+      {"cross_entropy_loss", likelihood_loss<true>},
+      {"nll_loss", likelihood_loss<false>},
+      {"nll_loss_nd", likelihood_loss<false>},
+      {"l1_loss", l1_loss},
+      {"scaled_dot_product_attention", attention}};
   for (const auto& [name, rule] : kRules) {
     if (name == op) return rule;
   }

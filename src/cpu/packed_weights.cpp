@@ -37,8 +37,9 @@ at::Tensor PackedWeights::get(const at::Tensor& weight, const simd::Product& pro
   const void* data = weight.const_data_ptr();
   const uint32_t version = impl->version_counter().current_version();
   const uint32_t silent_writes = silent_writes_to(weight.storage());
-  const std::array geometry = {product.right - static_cast<const float*>(data), product.right_k,
-                               product.right_n, product.k, product.n};
+  const std::array geometry = {
+      static_cast<const float*>(product.right) - static_cast<const float*>(data), product.right_k,
+      product.right_n, product.k, product.n};
   const uint64_t fingerprint = fingerprint_of(weight);
   const std::scoped_lock lock(mutex_);
   for (auto [found, end] = entries_.equal_range(impl); found != end;) {
@@ -61,7 +62,7 @@ at::Tensor PackedWeights::get(const at::Tensor& weight, const simd::Product& pro
   auto* to = packed.mutable_data_ptr<float>();
   share_out(panels, product.n * product.k, [&](int64_t begin, int64_t end) {
     simd::Product part = product;
-    part.right += begin * kPanel * product.right_n;
+    part.right = product.right_at(begin * kPanel * product.right_n);
     part.n = std::min(end * kPanel, product.n) - begin * kPanel;
     simd::active().pack(part, to + begin * kPanel * product.k);
   });

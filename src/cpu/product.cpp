@@ -1,148 +1,204 @@
-#include "cpu/product.h"
-
-#include <c10/core/impl/alloc_cpu.h>
+// The kernels of product forms.
 #include <c10/util/accumulate.h>
 
+#include "cpu/buffer.h"
+#include "cpu/halves.h"
 #include "cpu/kernels.h"
-#include "cpu/packed_weights.h"
+#include "cpu/multiply.h"
 #include "cpu/threads.h"
-#include "graph/frozen_weights.h"
-#include "graph/per_thread.h"
 
 namespace firesteel::cpu {
 namespace {
 
-using simd::kProductPanel;
-using simd::Product;
-
-// Reading the right operand costs as much as a few rows of arithmetic.
-int64_t work_of(const Product& p) { return (p.m + 4) * p.n * p.k / 4; }
-
-Product part_of(Product p, int64_t row, int64_t rows, int64_t column, int64_t columns) {
-  p.m = rows;
-  p.n = columns;
-  if (p.left_rows != nullptr) {
-    p.left_rows += row;
-  } else {
-    p.left += row * p.left_m;
-  }
-  const int64_t offset = p.out_rows != nullptr ? 0 : row * p.out_m;
-  if (p.out_rows != nullptr) p.out_rows += row;
-  p.out += offset + column;
-  p.right += column * p.right_n;
-  if (p.packed != nullptr) p.packed += column * p.k;
-  p.epilogue = shifted(p.epilogue, offset, column);
-  return p;
-}
-
 // torch's BLAS is MKL, which leaves AMD's processors half idle.
 bool is_for_blas(const ProductForm& form) {
+  const int64_t multiplications = form.m * form.n * form.k;
+  if (form.out.dtype == c10::kDouble) {
+    const bool idles = std::min(form.m, form.n) <= kMostWideRowsForDots &&
+                       (form.left.column_stride != 1 || form.right.row_stride != 1);
+    return multiplications > (idles ? kMostThinWideWork : kMostWideWork);
+  }
+  if (is_half(form.out.dtype)) return is_for_matrix_units(form.out.dtype, form.m, multiplications);
 #if defined(__x86_64__)
   if (__builtin_cpu_is("amd")) return false;
 #endif
   return form.m >= kFewestRowsForBlas && std::min(form.n, form.k) >= kNarrowestForBlas;
 }
 
-struct ProductKernel final : Kernel {
-  ProductKernel(const Graph& graph, ProductForm given)
-      : form(std::move(given)), epilogue(Epilogue::of(graph, form).value()) {
-    form.epilogue = {};
+class ProductKernel : public Kernel {
+ public:
+  ProductKernel(const Graph& graph, ProductForm form)
+      : form_(std::move(form)), epilogue_(Epilogue::of(graph, form_).value()) {
+    form_.epilogue = {};
   }
-  void run(Workspace& workspace) const override;
   [[nodiscard]] std::string describe() const override {
-    return c10::str(form.m, 'x', form.k, 'x', form.n, " -> %", form.out.value, epilogue.describe());
+    return c10::str(form_.m, 'x', form_.k, 'x', form_.n, " -> %", form_.out.value,
+                    epilogue_.describe());
   }
 
-  ProductForm form;
-  Epilogue epilogue;
+ protected:
+  // Where one matrix of the batch starts in each value, in elements.
+  struct Offsets {
+    int64_t left, right, out;
+  };
+
+  // Calls compute(offsets, is_alone). A matrix that is alone may be shared among threads.
+  template <typename Compute>
+  void for_each_matrix(Compute compute) const {
+    const auto offsets = [&](int64_t index) {
+      return Offsets{offset_at(index, form_.batch, form_.left.batch_strides),
+                     offset_at(index, form_.batch, form_.right.batch_strides),
+                     offset_at(index, form_.batch, form_.out.batch_strides)};
+    };
+    const int64_t matrices = c10::multiply_integers(form_.batch);
+    if (matrices == 1 || matrices < at::get_num_threads()) {
+      for (int64_t index = 0; index < matrices; ++index) compute(offsets(index), true);
+      return;
+    }
+    share_out(matrices, matrices * work_of(form_.m, form_.n, form_.k),
+              [&](int64_t begin, int64_t end) {
+                for (int64_t index = begin; index < end; ++index) compute(offsets(index), false);
+              });
+  }
+
+  // Calls compute(offsets, part), with the offsets of the part's first row and column.
+  template <typename Compute>
+  void for_each_part(Compute compute) const {
+    for_each_matrix([&](Offsets at, bool is_alone) {
+      const auto one = [&](Part part) {
+        compute(Offsets{at.left + part.row * form_.left.row_stride,
+                        at.right + part.column * form_.right.column_stride,
+                        at.out + part.row * form_.out.row_stride + part.column},
+                part);
+      };
+      return is_alone ? share_parts(form_.m, form_.n, form_.k, one) : one({0, form_.m, 0, form_.n});
+    });
+  }
+
+  ProductForm form_;
+  Epilogue epilogue_;
 };
 
-void ProductKernel::run(Workspace& workspace) const {
-  auto* out = static_cast<float*>(workspace.write(form.out.value));
-  Product whole = {floats_of(workspace, form.left.value),
-                   form.left.row_stride,
-                   form.left.column_stride,
-                   floats_of(workspace, form.right.value),
-                   form.right.row_stride,
-                   form.right.column_stride,
-                   out,
-                   form.out.row_stride,
-                   form.m,
-                   form.n,
-                   form.k,
-                   epilogue.bound_to(workspace)};
-  if (form.batch.empty()) {
-    const at::Tensor packed = use_packed(whole, form.right.value, workspace);
-    return multiply(whole);
+class Float32Product final : public ProductKernel {
+ public:
+  using ProductKernel::ProductKernel;
+
+  void run(Workspace& workspace) const override {
+    auto* out = static_cast<float*>(workspace.write(form_.out.value));
+    simd::Product whole = {floats_of(workspace, form_.left.value),
+                           form_.left.row_stride,
+                           form_.left.column_stride,
+                           workspace.read(form_.right.value),
+                           form_.right.row_stride,
+                           form_.right.column_stride,
+                           out,
+                           form_.out.row_stride,
+                           form_.m,
+                           form_.n,
+                           form_.k,
+                           epilogue_.bound_to(workspace)};
+    if (form_.batch.empty()) {
+      const at::Tensor packed = use_packed(whole, form_.right.value, workspace);
+      return multiply(whole);
+    }
+    for_each_matrix([&](Offsets at, bool is_alone) {
+      simd::Product one = whole;
+      one.left += at.left;
+      one.right = whole.right_at(at.right);
+      one.out += at.out;
+      return is_alone ? multiply(one) : multiply_here(one);
+    });
   }
-  const auto matrix = [&](int64_t index) {
-    Product one = whole;
-    one.left += offset_at(index, form.batch, form.left.batch_strides);
-    one.right += offset_at(index, form.batch, form.right.batch_strides);
-    one.out += offset_at(index, form.batch, form.out.batch_strides);
-    return one;
-  };
-  const int64_t matrices = c10::multiply_integers(form.batch);
-  if (matrices < at::get_num_threads()) {
-    for (int64_t index = 0; index < matrices; ++index) multiply(matrix(index));
-    return;
+};
+
+class Float64Product final : public ProductKernel {
+ public:
+  using ProductKernel::ProductKernel;
+
+  void run(Workspace& workspace) const override {
+    auto* out = static_cast<double*>(workspace.write(form_.out.value));
+    const auto doubles = [&](ValueId value, int64_t offset) {
+      return value == kNoValue ? nullptr
+                               : static_cast<const double*>(workspace.read(value)) + offset;
+    };
+    const simd::RoutineSet& routines = simd::active();
+    for_each_part([&](Offsets at, Part part) {
+      routines.multiply_wide(
+          {doubles(form_.left.value, at.left), form_.left.row_stride, form_.left.column_stride,
+           doubles(form_.right.value, at.right), form_.right.row_stride, form_.right.column_stride,
+           out + at.out, form_.out.row_stride, part.rows, part.columns, form_.k,
+           doubles(epilogue_.bias, part.column)},
+          product_scratch());
+      const simd::Tile tile = {reinterpret_cast<float*>(out + at.out), form_.out.row_stride};
+      if (epilogue_.activation)
+        routines.wide.routine(*epilogue_.activation, 0)(&tile, {}, part.rows, part.columns);
+    });
   }
-  share_out(matrices, matrices * work_of(whole), [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) multiply_here(matrix(index));
-  });
-}
+};
+
+// The right operand, which holds the weights, is read as it lies. The left one is widened some rows
+// at a time, and the sums are rounded a block at a time, so neither ever exists whole in float32.
+class HalfProduct final : public ProductKernel {
+ public:
+  using ProductKernel::ProductKernel;
+
+  void run(Workspace& workspace) const override {
+    auto* out = static_cast<char*>(workspace.write(form_.out.value));
+    for_each_part([&](Offsets at, Part part) {
+      const int64_t most =
+          std::clamp(kMostWidenedFloats / form_.k, kFewestWidenedRows, kMostWidenedRows);
+      const int64_t height = divide_up(part.rows, divide_up(part.rows, most));
+      for (int64_t row = 0; row < part.rows; row += height) {
+        run_rows(workspace, at.left + row * form_.left.row_stride, at.right,
+                 out + (at.out + row * form_.out.row_stride) * kHalfBytes,
+                 {0, std::min(height, part.rows - row), part.column, part.columns});
+      }
+    });
+  }
+
+ private:
+  void run_rows(const Workspace& workspace, int64_t left_offset, int64_t right_offset, char* out,
+                Part part) const {
+    const auto address = [&](ValueId value, int64_t offset) {
+      return static_cast<const char*>(workspace.read(value)) + offset * kHalfBytes;
+    };
+    const c10::ScalarType dtype = form_.out.dtype;
+    const int64_t m = part.rows, k = form_.k;
+    const int64_t width =
+        std::min(part.columns,
+                 divide_up(kMostUnroundedFloats / m, simd::kProductPanel) * simd::kProductPanel);
+    const Buffer floats((m * k + (m + 1) * width) * int64_t{sizeof(float)});
+    float *left = floats.floats(), *sums = left + m * k, *bias = sums + m * width;
+
+    simd::Product block = {
+        left,  k, 1,     nullptr, form_.right.row_stride, form_.right.column_stride, sums,
+        width, m, width, k};
+    block.right_type = element_of(dtype).value();
+    const MatrixView& from = form_.left;
+    if (from.row_stride == 1 && from.column_stride > 1) {
+      widen(dtype, address(from.value, left_offset), from.column_stride, 1, {left, m}, k, m);
+      block.left_m = 1;
+      block.left_k = m;
+    } else {
+      widen(dtype, address(from.value, left_offset), from.row_stride, from.column_stride, {left, k},
+            m, k);
+    }
+    for (int64_t column = 0; column < part.columns; column += width) {
+      block.n = std::min(width, part.columns - column);
+      block.right = address(form_.right.value, right_offset + column * block.right_n);
+      if (epilogue_.bias != kNoValue) {
+        widen(dtype, address(epilogue_.bias, part.column + column), 0, 1, {bias, 0}, 1, block.n);
+        block.epilogue.bias = bias;
+      }
+      multiply_here(block);
+      narrower_.store({sums, width}, out + column * kHalfBytes, form_.out.row_stride, m, block.n);
+    }
+  }
+
+  Narrower narrower_ = Narrower(form_.out.dtype, epilogue_.activation);
+};
 
 }  // namespace
-
-void multiply_here(const Product& product) {
-  struct Scratch {
-    std::unique_ptr<void, void (*)(void*)> memory = {
-        c10::alloc_cpu(simd::kProductScratch * sizeof(float)), c10::free_cpu};
-  };
-  static const PerThread<Scratch> by_thread;
-  simd::active().multiply(product, static_cast<float*>(by_thread.get().memory.get()));
-}
-
-// Threads that share the rows each pack all of the right operand, and threads that share the
-// columns each read all of the left. The grid is the one whose busiest thread has least to do.
-void multiply(const Product& p) {
-  const int64_t threads = threads_for(work_of(p));
-  if (threads == 1) return multiply_here(p);
-  const int64_t panels = divide_up(p.n, kProductPanel);
-  int64_t best = INT64_MAX, rows = p.m, columns = p.n;
-  for (int64_t across = 1; across <= std::min(threads, panels); ++across) {
-    const int64_t height = divide_up(p.m, threads / across);
-    const int64_t width = std::min(p.n, divide_up(panels, across) * kProductPanel);
-    const int64_t cost = (height + kRowsPerPacking) * (width + kColumnsPerReading);
-    if (cost >= best) continue;
-    best = cost;
-    rows = height;
-    columns = width;
-  }
-  const int64_t across = divide_up(p.n, columns);
-  in_parallel(across * divide_up(p.m, rows), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t row = task / across * rows, column = task % across * columns;
-      multiply_here(
-          part_of(p, row, std::min(rows, p.m - row), column, std::min(columns, p.n - column)));
-    }
-  });
-}
-
-at::Tensor use_packed(Product& product, ValueId right, const Workspace& workspace) {
-  const Graph& graph = workspace.plan().graph;
-  const ValueId weight = graph.storage(right);
-  // One row reads each weight once, as it lies.
-  const bool pays = product.m > 1 || product.right_k != 1;
-  if (!graph.frozen_weights || !graph.values[weight].is_weight || !pays ||
-      workspace.plan().places[right].slot != workspace.plan().slots[weight]) {
-    return {};
-  }
-  at::Tensor packed =
-      graph.frozen_weights->copies<PackedWeights>()->get(workspace.tensor(weight), product);
-  if (packed.defined()) product.packed = packed.const_data_ptr<float>();
-  return packed;
-}
 
 bool has_kernel(const Graph& graph, const ProductForm& form) {
   return !is_for_blas(form) && (form.n == 1 || form.out.column_stride == 1) &&
@@ -150,7 +206,10 @@ bool has_kernel(const Graph& graph, const ProductForm& form) {
 }
 
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ProductForm form) {
-  return std::make_unique<ProductKernel>(graph, std::move(form));
+  if (form.out.dtype == c10::kFloat)
+    return std::make_unique<Float32Product>(graph, std::move(form));
+  if (is_half(form.out.dtype)) return std::make_unique<HalfProduct>(graph, std::move(form));
+  return std::make_unique<Float64Product>(graph, std::move(form));
 }
 
 }  // namespace firesteel::cpu

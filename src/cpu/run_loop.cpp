@@ -153,10 +153,16 @@ class Totals {
       const Stream& sum = loop_.sums[i];
       void* to = workspace_.write(sum.value);
       const auto scaled = [&](double total) { return total * sum.factor; };
-      if (loop_.wide) {
+      const auto narrow = [&](double total) { return static_cast<float>(scaled(total)); };
+      const c10::ScalarType dtype = workspace_.plan().graph.layout(sum.value).dtype;
+      if (dtype == c10::kDouble) {
         std::transform(first, first + count(sum), static_cast<double*>(to), scaled);
+      } else if (dtype == c10::kBFloat16) {
+        std::transform(first, first + count(sum), static_cast<c10::BFloat16*>(to), narrow);
+      } else if (dtype == c10::kHalf) {
+        std::transform(first, first + count(sum), static_cast<c10::Half*>(to), narrow);
       } else {
-        std::transform(first, first + count(sum), static_cast<float*>(to), scaled);
+        std::transform(first, first + count(sum), static_cast<float*>(to), narrow);
       }
       first += count(sum);
     }

@@ -20,7 +20,7 @@ RoutineCall call_for(const Group::Entry& entry) {
   if (entry.primitive == Primitive::Not) return against_zero(Routine::Equal);
   TORCH_INTERNAL_ASSERT(entry.primitive == Primitive::Cast);
   if (entry.dtype == c10::kBool) return against_zero(Routine::NotEqual);
-  return with(entry.dtype == c10::kBFloat16 ? Routine::RoundToBFloat16 : Routine::Copy);
+  return with(is_half(entry.dtype) ? rounding_to(entry.dtype) : Routine::Copy);
 }
 
 // A tile holds every dtype in the group's precision already, so a cast to that has nothing to do.
@@ -128,18 +128,6 @@ std::optional<Routine> routine_named_as(Primitive primitive) {
   FIRESTEEL_ARITHMETIC_PRIMITIVES(FIRESTEEL_SAME)
   FIRESTEEL_ROW_PRIMITIVES(FIRESTEEL_SAME)
 #undef FIRESTEEL_SAME
-  return std::nullopt;
-}
-
-std::optional<simd::Element> element_of(c10::ScalarType dtype) {
-  using enum simd::Element;
-  constexpr std::pair<c10::ScalarType, simd::Element> kElements[] = {
-      {c10::kFloat, Float32}, {c10::kDouble, Float64}, {c10::kBFloat16, BFloat16},
-      {c10::kBool, Bool},     {c10::kByte, UInt8},     {c10::kInt, Int32},
-      {c10::kLong, Int64}};
-  for (const auto& [known, element] : kElements) {
-    if (known == dtype) return element;
-  }
   return std::nullopt;
 }
 

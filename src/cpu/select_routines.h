@@ -1,7 +1,7 @@
 // From typed primitives to the routines that work on tiles of one precision.
 #pragma once
 
-#include "cpu/simd/routines.h"
+#include "cpu/halves.h"
 #include "plan/group.h"
 
 namespace firesteel::cpu {
@@ -20,8 +20,5 @@ std::vector<RoutineCall> select_routines(Group& group);
 
 // Empty for a primitive that is made of another.
 std::optional<simd::Routine> routine_named_as(Primitive primitive);
-
-// Empty for a dtype that no transfer reads.
-std::optional<simd::Element> element_of(c10::ScalarType dtype);
 
 }  // namespace firesteel::cpu

@@ -25,8 +25,9 @@ inline constexpr int64_t kTileFloats = 512;
 inline constexpr int64_t kLongestRow = 1 << 16;
 // Each thread keeps this many running totals.
 inline constexpr int64_t kMostSums = 1 << 15;
-// In float64 some routines call the C library for each element. Past this many, ATen is quicker.
-inline constexpr int64_t kMostForLibrary = 256;
+// Past this many elements in float64, ATen is quicker than a call of the C library for each; and
+// past this many, its `log`, `erf` and `tanh` are quicker than SLEEF's.
+inline constexpr int64_t kMostForLibrary = 256, kMostForSleef = 1 << 15;
 // A batch norm's loop over shorter planes would spend its time between them.
 inline constexpr int64_t kShortestPlane = 32;
 
@@ -45,6 +46,17 @@ inline constexpr int64_t kDeepestBlock = 576;
 inline constexpr int64_t kGroupRows = 48;
 // What it costs a thread to pack the right operand and to read the left, in rows and in columns.
 inline constexpr int64_t kRowsPerPacking = 16, kColumnsPerReading = 8;
+
+// A product in half precision widens this many floats of its left operand at a time, though never
+// so few rows that packing the right one would not repay. It sums this many before it rounds them.
+inline constexpr int64_t kMostWidenedFloats = 1 << 20, kMostUnroundedFloats = 1 << 16;
+inline constexpr int64_t kFewestWidenedRows = 192, kMostWidenedRows = 1024;
+// From this many multiplications on, matrix instructions repay a call of oneDNN.
+inline constexpr int64_t kLeastWorkForMatrixUnits = 1 << 20;
+// In float64: a packed panel has to stay in L1, and past this much work torch's BLAS is quicker.
+inline constexpr int64_t kDeepestWideBlock = 256, kMostWideRowsForDots = 3, kMostWideWork = 1 << 20;
+// The same for a thin one whose operands do not lie along their dot products.
+inline constexpr int64_t kMostThinWideWork = 1 << 10;
 
 // Attention.
 

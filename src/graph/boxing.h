@@ -41,6 +41,8 @@ size_t dispatch(const Graph& graph, const Node& node, Source& source, Take take)
   for (const Argument& argument : node.arguments) stack.push_back(box(graph, argument, source));
   {
     const c10::AutoGradMode grad_mode(node.grad_enabled);
+    const c10::impl::ExcludeDispatchKeyGuard casts(
+        node.is_below_autocast ? c10::autocast_dispatch_keyset : c10::DispatchKeySet());
     node.op.callBoxed(stack);
   }
   size_t position = 0;

@@ -58,9 +58,10 @@ struct Node {
   std::vector<Argument> arguments;
   c10::SmallVector<ValueId, 1> results;  // Lists are flattened; kNoValue for an undefined tensor.
   bool grad_enabled = false;
-  bool taped = false;          // Autograd records this op.
-  bool keeps_version = false;  // It writes as batch norm does, without telling autograd.
-  bool is_opened = false;      // A composite op that its target has left whole.
+  bool taped = false;              // Autograd records this op.
+  bool keeps_version = false;      // It writes as batch norm does, without telling autograd.
+  bool is_below_autocast = false;  // Its casts, if any, are nodes before it.
+  bool is_opened = false;          // A composite op that its target has left whole.
   // A bit for each argument, and the highest for the first result: the real run showed that
   // autograd did not keep that tensor's memory. It may have kept a copy.
   uint32_t unsaved = 0;

@@ -165,6 +165,7 @@ bool Interpreter::call_tensor_op(const Call& call) {
   GraphRecorder::Call recorded = call_on(scan.tensors, call, arguments);
   recorded.numbers = std::move(scan.numbers);
   recorded.may_have_exit = may_have_node_exit();
+  recorded.shows_casts = trace_ != nullptr && !trace_->settings.backend;
   recorded.may_do_nothing = may_do_nothing;
 
   GraphRecorder::Outcome outcome;

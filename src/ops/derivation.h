@@ -5,6 +5,8 @@
 // so their graphs can be differentiated again.
 #pragma once
 
+#include <ATen/OpMathType.h>
+
 #include "ops/graph_builder.h"
 #include "ops/op_info.h"
 
@@ -13,7 +15,10 @@ namespace firesteel {
 class Derivation {
  public:
   Derivation(const Graph& forward, const Node& node, GraphBuilder& builder)
-      : builder(builder), forward(forward), node(node) {}
+      : builder(builder), forward(forward), node(node) {
+    builder.work_like(*forward.result_layout(node));
+    if (precision_ == Precision::Full) builder.dtype = at::toOpMathType(builder.dtype);
+  }
   virtual ~Derivation() = default;
   Derivation(const Derivation&) = delete;
   Derivation& operator=(const Derivation&) = delete;
@@ -37,24 +42,26 @@ class Derivation {
     return is_tensor(position) && wants_value(node.arguments[position].value());
   }
 
-  Expr operand(size_t position) { return read(node.arguments[position]); }
+  Expr operand(size_t position) { return promoted(read(node.arguments[position])); }
   Expr operand(std::string_view name) {
     const Argument* argument = find_argument(node, name);
-    return argument == nullptr ? Expr() : read(*argument);
+    return argument == nullptr ? Expr() : promoted(read(*argument));
   }
   // For an operand of which eager saves a view, and so goes on seeing its old `.data`.
   Expr viewed_operand(size_t position) {
     note_view(node.arguments[position].value());
     return operand(position);
   }
-  Expr result(size_t index = 0) { return read(Argument::of_value(node.results[index])); }
-  void keep(size_t position) { operand(position); }
+  Expr result(size_t index = 0) { return promoted(read(Argument::of_value(node.results[index]))); }
+  void keep(size_t position) { read(node.arguments[position]); }
 
-  // Calls `make` only if the operand needs a gradient. Broadcasting is undone here.
+  // Calls `make` only if the operand needs a gradient. Broadcasting and promotion are undone here.
   template <typename Make>
   bool give(size_t position, Make make) {
-    if (wants(position))
-      add(node.arguments[position].value(), make().sum_to(layout(position).sizes));
+    if (wants(position)) {
+      const Layout& operand = layout(position);
+      add(node.arguments[position].value(), make().sum_to(operand.sizes).converted(operand.dtype));
+    }
     return true;
   }
 
@@ -84,8 +91,7 @@ class Derivation {
   }
 
   // None where a result of several has no gradient.
-  virtual Expr gradient(size_t index) = 0;
-  Expr gradient() { return gradient(0); }
+  Expr gradient(size_t index = 0) { return promoted(gradient_of(index)); }
   [[nodiscard]] virtual bool wants_value(ValueId operand) const = 0;
   virtual void add(ValueId operand, const Expr& gradient) = 0;
   // A gradient for the slice of the first operand that begins at `start`.
@@ -100,8 +106,17 @@ class Derivation {
   std::optional<c10::ScalarType> autocast;
 
  private:
+  [[nodiscard]] Expr promoted(const Expr& x) const {
+    const Layout* tensor = builder.graph.layout(x.argument());
+    const bool is_float = tensor != nullptr && c10::isFloatingType(tensor->dtype);
+    return is_float && precision_ != Precision::Own ? x.converted() : x;
+  }
+
+  virtual Expr gradient_of(size_t index) = 0;
   virtual Expr read(const Argument& argument) = 0;
   virtual void note_view(ValueId /*operand*/) {}
+
+  Precision precision_ = op_info(node.op).precision;
 };
 
 // The layout of a fresh gradient for a tensor, as ATen's backward ops give it.

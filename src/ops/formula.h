@@ -16,7 +16,8 @@ struct Term {
     Constant,
     Value,     // A tensor of the graph, broadcast to the formula's sizes; or a number.
     Local,     // The result of an earlier assignment.
-    Incoming,  // What a product has given, in a formula that follows one.
+    Incoming,  // What a product has given, in a formula that follows one. Half precision sums in
+               // float32.
   };
   Kind kind = Kind::Invalid;
   // A tensor's own. A constant or a number is converted to it.
@@ -58,6 +59,10 @@ struct Formula {
   Term add(const Assignment& assignment) {
     assignments.push_back(assignment);
     return {Term::Kind::Local, assignment.dtype, static_cast<int32_t>(assignments.size() - 1)};
+  }
+  // Adds nothing if the term has that dtype.
+  Term cast(Term term, c10::ScalarType dtype) {
+    return term.dtype == dtype ? term : add({Primitive::Cast, dtype, {term}});
   }
   [[nodiscard]] Term result(c10::ScalarType incoming) const {
     if (assignments.empty()) return {Term::Kind::Incoming, incoming};

@@ -85,7 +85,7 @@ Expr Expr::sum_to(c10::IntArrayRef target) const {
   return only_leading ? call("sum.dim_IntList", {dims}) : sum(dims).reshape(target);
 }
 
-Expr Expr::converted() const { return converted(builder_->dtype); }
+Expr Expr::converted() const { return value() == kNoValue ? *this : converted(builder_->dtype); }
 
 Expr Expr::converted(c10::ScalarType dtype) const {
   const Layout source = layout();
@@ -133,7 +133,7 @@ Expr where(const Expr& condition, const Expr& a, const Expr& b) {
 }
 
 Node GraphBuilder::node_of(std::string_view op, const std::vector<Expr>& arguments) const {
-  Node node = {.op = cached_op(op), .grad_enabled = grad_enabled};
+  Node node = {.op = cached_op(op), .grad_enabled = grad_enabled, .is_below_autocast = true};
   const auto& declared = node.op.schema().arguments();
   node.arguments.reserve(declared.size());
   for (size_t i = 0; i < declared.size(); ++i) {
@@ -201,6 +201,19 @@ void GraphBuilder::define(std::string_view op, const std::vector<Expr>& argument
   Node node = node_of(op, arguments);
   node.results.assign(results.begin(), results.end());
   graph.append(std::move(node));
+}
+
+Expr GraphBuilder::define_rounded(std::string_view op, const std::vector<Expr>& arguments,
+                                  ValueId result) {
+  Layout unrounded = graph.layout(result);
+  const c10::ScalarType narrow = std::exchange(unrounded.dtype, dtype);
+  if (narrow == dtype) {
+    define(op, arguments, result);
+    return value(result);
+  }
+  const Expr whole = call_giving(op, arguments, {unrounded})[0];
+  define("_to_copy", {whole, Expr::of_constant(narrow)}, result);
+  return whole;
 }
 
 void GraphBuilder::rename_last_result(ValueId value) {

@@ -42,7 +42,7 @@ class Expr {
   [[nodiscard]] Expr mean(c10::IntArrayRef dims) const;  // Keeps the dimensions.
   // Undoes broadcasting.
   [[nodiscard]] Expr sum_to(c10::IntArrayRef sizes) const;
-  // In the builder's dtype.
+  // In the builder's dtype. None stays None.
   [[nodiscard]] Expr converted() const;
   [[nodiscard]] Expr converted(c10::ScalarType dtype) const;
   // With the strides of `order`, which is dense. The last two copy only where they have to.
@@ -92,6 +92,9 @@ class GraphBuilder {
   // Makes the op the producer of values that a replaced node gave.
   void define(std::string_view op, const std::vector<Expr>& arguments,
               c10::ArrayRef<ValueId> results);
+  // The same for one result, which may have a narrower dtype than the builder's. Gives it
+  // unrounded.
+  Expr define_rounded(std::string_view op, const std::vector<Expr>& arguments, ValueId result);
   // Makes the last node give `value` in place of its own new result.
   void rename_last_result(ValueId value);
   // Adds the value for a result of the next node.

@@ -1,5 +1,7 @@
 #include "ops/images.h"
 
+#include <ATen/OpMathType.h>
+
 #include "ops/op_info.h"
 
 namespace firesteel {
@@ -31,6 +33,7 @@ std::optional<ConvolutionForm> window_geometry(const Graph& graph, const Node& n
                           .dtype = like.dtype,
                           .input = input,
                           .output = output};
+  form.epilogue.cast(form.epilogue.result(at::toOpMathType(like.dtype)), like.dtype);
   form.padding = pair_of(node, "padding");
   form.dilation = pair_of(node, "dilation");
   const Argument* weight = find_argument(node, "weight");

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "ops/op_info.h"
+
 namespace firesteel {
 namespace {
 
@@ -87,6 +89,15 @@ bool like_operands(const Graph& graph, const Node& node, Layout& result) {
 
 bool like_operands_reversed(const Graph& graph, const Node& node, Layout& result) {
   return elementwise(graph, node, true, result);
+}
+
+bool like_first(const Graph& graph, const Node& node, Layout& result) {
+  const Layout* first = graph.layout(node.arguments[0]);
+  if (first == nullptr || !first->dense() || !constant_of(node, "memory_format").isNone())
+    return false;
+  result.sizes = first->sizes;
+  result.strides = first->strides;
+  return true;
 }
 
 bool broadcast_contiguous(const Graph& graph, const Node& node, Layout& result) {

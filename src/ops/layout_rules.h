@@ -19,5 +19,7 @@ bool ordered_like(c10::ArrayRef<const Layout*> operands, c10::DimVector sizes, L
 bool broadcast_into(c10::DimVector& sizes, c10::IntArrayRef other);
 // True for no tensor.
 bool broadcasts_to(const Layout* layout, const c10::DimVector& sizes);
+// Of a conversion that keeps the memory format.
+bool like_first(const Graph& graph, const Node& node, Layout& result);
 
 }  // namespace firesteel

@@ -7,17 +7,20 @@ namespace {
 
 constexpr auto kNoDtype = c10::ScalarType::Undefined;
 
+bool has_arithmetic(c10::ScalarType dtype) {
+  return c10::isFloatingType(dtype) && c10::elementSize(dtype) > 1;
+}
+
 // That of the first operand, if the second has it too or is a Python number.
 c10::ScalarType compared_dtype(const Graph& graph, const Node& node) {
   const Layout *left = graph.layout(node.arguments[0]), *right = graph.layout(node.arguments[1]);
-  if (left == nullptr || (left->dtype != c10::kFloat && left->dtype != c10::kDouble))
-    return kNoDtype;
+  if (left == nullptr || !has_arithmetic(left->dtype)) return kNoDtype;
   const c10::IValue& constant = node.arguments[1].constant;
   const bool fits =
       right != nullptr
           ? right->dtype == left->dtype
           : !constant.isTensor() || constant.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
-  return fits ? left->dtype : kNoDtype;
+  return fits ? at::toOpMathType(left->dtype) : kNoDtype;
 }
 
 c10::ScalarType precision_of(const Graph& graph, const Node& node) {
@@ -26,9 +29,7 @@ c10::ScalarType precision_of(const Graph& graph, const Node& node) {
     return graph.layout(argument) != nullptr && graph.layout(argument)->dtype == c10::kBool;
   };
   switch (op_info(node.op).loop_types) {
-    case LoopTypes::Floats:
-      return c10::isFloatingType(result) && c10::elementSize(result) > 1 ? at::toOpMathType(result)
-                                                                         : kNoDtype;
+    case LoopTypes::Floats: return has_arithmetic(result) ? at::toOpMathType(result) : kNoDtype;
     case LoopTypes::Comparison:
       return result == c10::kBool ? compared_dtype(graph, node) : kNoDtype;
     // It has no arithmetic, and joins the loops that masks are mostly used in.
@@ -119,9 +120,7 @@ bool LoopBuilder::over_rows(int64_t dim) {
 
 Term LoopBuilder::sum_across(const c10::DimVector& kept, bool is_mean) {
   const Layout& input = *layout(0);
-  if (input.dtype != result().dtype || gives_half_precision() || input.numel() <= 1 ||
-      !result().is_contiguous())
-    return {};
+  if (input.dtype != result().dtype || input.numel() <= 1 || !result().is_contiguous()) return {};
   form_.domain = input.sizes;
   form_.reshaped = kept;
   form_.sum_factor =
@@ -131,14 +130,14 @@ Term LoopBuilder::sum_across(const c10::DimVector& kept, bool is_mean) {
 
 std::optional<LoopForm> LoopBuilder::finish(Term last) && {
   if (last.kind == Term::Kind::Invalid) return std::nullopt;
-  // ATen rounds tensors of other dtypes to half precision before it computes.
+  // Elementwise, ATen rounds tensors of other dtypes to half precision before it computes.
   bool is_mixed = false;
   node.for_each_operand([&](ValueId id) {
     const GraphValue& value = graph.values[id];
     is_mixed |= !value.is_number && value.layout.dtype != result().dtype &&
                 value.layout.dtype != c10::kBool;
   });
-  if (gives_half_precision() && is_mixed && !only_copies_) return std::nullopt;
+  if (gives_half_precision() && is_mixed && !only_copies_ && !form_.needs_rows) return std::nullopt;
   if (last.dtype != result().dtype)
     last = form_.formula.add({Primitive::Cast, result().dtype, {last}});
   TORCH_INTERNAL_ASSERT(last == form_.formula.result(kNoDtype),

@@ -14,8 +14,11 @@ class LoopBuilder {
   Term operand(size_t position);
   Term operand(std::string_view name, Term absent = {});
   Term emit(Primitive primitive, Term a, Term b = {}, Term c = {});
-  // To the result's dtype.
-  Term rounded(Term term) { return converted(converted(term, form_.precision), result().dtype); }
+  // To that dtype, or else to the result's.
+  Term rounded(Term term, c10::ScalarType dtype) {
+    return term.dtype == dtype ? term : converted(converted(term, form_.precision), dtype);
+  }
+  Term rounded(Term term) { return rounded(term, result().dtype); }
 
   // Null where the op has no such argument, or where it is None.
   [[nodiscard]] const Argument* argument(std::string_view name) const;

@@ -83,6 +83,11 @@ c10::OperatorHandle find_op(std::string_view name) {
 
 c10::OperatorHandle join_op() { return own_op("firesteel::join_autograd"); }
 
+c10::OperatorHandle cached_cast_op() {
+  static const c10::OperatorHandle op = own_op("firesteel::cached_cast");
+  return op;
+}
+
 c10::OperatorHandle exit_mark_op() {
   static const c10::OperatorHandle op = own_op("firesteel::exit_mark");
   return op;

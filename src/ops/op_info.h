@@ -18,8 +18,15 @@ enum class OpClass : uint8_t {
 // The nodes that an op's loop is for.
 enum class LoopTypes : uint8_t {
   Floats,      // Those that give floats, from operands of any dtype.
-  Comparison,  // Those that give bools from float32 or float64.
+  Comparison,  // Those that give bools from floats.
   Logic,       // Those that have only bools.
+};
+
+// The dtype in which an op's derivative rule works.
+enum class Precision : uint8_t {
+  OfResult,  // Each op of the rule rounds, as eager's do. Elementwise operands are promoted to it.
+  Full,      // Eager has one kernel for it, which computes half precision in float32.
+  Own,       // The rule sees each tensor in its own dtype.
 };
 
 class Derivation;
@@ -61,7 +68,7 @@ struct OpRow {
   // Its derivative.
   DerivativeRule derive = nullptr;
   bool is_composite = false;  // Devices differ in what it saves, so the rule waits for a target.
-  bool converts = false;      // The rule is for an operand of another dtype too.
+  Precision precision = Precision::OfResult;
 
   // Its forms: at most one kind, or else a restatement as ops that have forms.
   LoopRule loop = nullptr;
@@ -98,6 +105,9 @@ c10::OperatorHandle find_op(std::string_view name);
 
 // The op of the nodes that have a region.
 c10::OperatorHandle join_op();
+
+// Autocast's cast of a weight, through autocast's own cache.
+c10::OperatorHandle cached_cast_op();
 
 // A mark says which exit holds from there on, or -1 for none. Its operands are what that keeps.
 c10::OperatorHandle exit_mark_op();

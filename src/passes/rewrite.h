@@ -8,8 +8,8 @@ namespace firesteel {
 // `rule_for` gives null for a node that stays. A rule is tried only where there is a working dtype.
 Graph rewrite(Graph graph, c10::function_ref<Rewrite(const Graph&, const Node&)> rule_for);
 
-// The one floating dtype of a node whose tensors are readable, not empty and on one device; else
-// Undefined.
+// The floating dtype of a node's result, if its tensors are readable, not empty and on one device,
+// and if its rules know what to do with any other floating dtype among them; else Undefined.
 c10::ScalarType working_dtype(const Graph& graph, const Node& node);
 
 }  // namespace firesteel

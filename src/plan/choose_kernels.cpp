@@ -21,15 +21,15 @@ bool reads_elsewhere_what_it_writes(const Graph& graph, const Node& node) {
 }
 
 // As `Target::dtypes_for` means it: for a comparison, that of the operands.
-c10::ScalarType dtype_of(const Graph& graph, const Node& node, const Form& form) {
+c10::ScalarType dtype_of(const Graph& graph, const Node& node) {
   const bool compares = op_info(node.op).loop_types == LoopTypes::Comparison;
-  return compares ? std::get<LoopForm>(form).precision : graph.result_layout(node)->dtype;
+  return (compares ? graph.layout(node.arguments[0]) : graph.result_layout(node))->dtype;
 }
 
 std::optional<Form> accepted_form(const Graph& graph, const Node& node, const Target& target) {
   return find_form(graph, node, [&](const Form& form) {
     const c10::ArrayRef dtypes = target.dtypes_for(op_info(node.op));
-    return std::ranges::find(dtypes, dtype_of(graph, node, form)) != dtypes.end() &&
+    return std::ranges::find(dtypes, dtype_of(graph, node)) != dtypes.end() &&
            !reads_elsewhere_what_it_writes(graph, node) && target.accepts(graph, node, form);
   });
 }

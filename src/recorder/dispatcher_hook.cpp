@@ -1,5 +1,6 @@
 #include "recorder/dispatcher_hook.h"
 
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 namespace firesteel {
@@ -23,12 +24,20 @@ class WarningWatch : public c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
-void on_dispatch(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+void on_dispatch(const c10::OperatorHandle& op, c10::DispatchKeySet with,
+                 torch::jit::Stack* stack) {
+  DispatcherHook::Listener* listener = current_listener;
+  // The set has no key that the op falls through.
+  if (listener != nullptr && with.has_any(c10::autocast_dispatch_keyset) &&
+      listener->before_autocast(op, torch::jit::last(*stack, op.schema().arguments().size()))) {
+    const auto done = c10::make_scope_exit([&] { listener->after_autocast(); });
+    return op.redispatchBoxed(with & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey),
+                              stack);
+  }
   // The key is taken out, not excluded, so that the op runs in exactly eager's state.
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   keys.included_ = keys.included_.remove(kKey);
   const c10::impl::ForceDispatchKeyGuard without_key(keys);
-  DispatcherHook::Listener* listener = current_listener;
   if (listener == nullptr) return op.callBoxed(stack);
   listener->before(op, torch::jit::last(*stack, op.schema().arguments().size()));
   WarningWatch watch;

@@ -12,6 +12,11 @@ class DispatcherHook {
     virtual ~Listener() = default;
     virtual void before(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) = 0;
     virtual void after(c10::ArrayRef<c10::IValue> results, bool warned) = 0;
+    // For an op that autocast would take first. If true, the listener sees what autocast
+    // dispatches in its place, and then `after_autocast`.
+    virtual bool before_autocast(const c10::OperatorHandle& op,
+                                 c10::ArrayRef<c10::IValue> arguments) = 0;
+    virtual void after_autocast() = 0;
   };
 
   explicit DispatcherHook(Listener& listener);

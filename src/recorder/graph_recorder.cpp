@@ -9,6 +9,7 @@
 #include "ops/effects.h"
 #include "ops/op_info.h"
 #include "passes/resize.h"
+#include "recorder/autocast_watch.h"
 #include "recorder/collective.h"
 #include "recorder/counters.h"
 #include "recorder/dispatcher_hook.h"
@@ -66,6 +67,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
  public:
   Outcome record(const Call& call) {
     left_out_ = nullptr;
+    shows_casts_ = call.shows_casts;
+    casts_ = 0;
     graph_.site = call.site;
     for (const Input& input : call.tensors) add_input(input);
     const size_t nodes_before = graph_.nodes.size();
@@ -134,10 +137,21 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     return {std::move(result), left_out_};
   }
 
+  bool before_autocast(const c10::OperatorHandle& op,
+                       c10::ArrayRef<c10::IValue> arguments) override {
+    if (!shows_casts_ || autocast_ || left_out_ != nullptr || op_info(op).foreign) return false;
+    autocast_.emplace(arguments);
+    return true;
+  }
+  void after_autocast() override { autocast_.reset(); }
+
   void before(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) override {
-    skipping_ = left_out_ != nullptr || is_idle_detach(op, arguments);
+    skipping_ = left_out_ != nullptr || is_idle_detach(op, arguments) ||
+                (autocast_ && !note_casts(op, arguments));
     if (skipping_) return;
-    Node node = {.op = op, .grad_enabled = c10::GradMode::is_enabled()};
+    Node node = {.op = op,
+                 .grad_enabled = c10::GradMode::is_enabled(),
+                 .is_below_autocast = autocast_.has_value()};
     // The bindings have just filled this tensor from Python numbers, unseen.
     if (op.schema().name() == "aten::lift_fresh") {
       node.op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::clone", "");
@@ -225,6 +239,35 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
  private:
+  // Whether an input is a leaf is not guarded, so any may have its cast in autocast's cache.
+  [[nodiscard]] bool is_input(const at::Tensor& tensor) const {
+    const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
+    return value != kNoValue && graph_.values[value].producer < 0;
+  }
+
+  // For an op that autocast dispatches. False for a weight's cast, which is added at its user.
+  bool note_casts(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+    if (AutocastWatch::is_cast(op)) {
+      const at::Tensor& source = arguments[0].toTensor();
+      if (is_input(source) && arguments[1].isInt() &&
+          AutocastWatch::may_be_cached(source, arguments[1].toScalarType()))
+        return false;
+      ++casts_;
+      return true;
+    }
+    autocast_->for_each_cast_weight(
+        arguments, [&](const at::Tensor& weight, const at::Tensor& cast) {
+          if (!is_input(weight) || tensors_.find(cast.unsafeGetTensorImpl()) != kNoValue) return;
+          Node node = {.op = cached_cast_op(), .grad_enabled = c10::GradMode::is_enabled()};
+          if (has_unstable_layout(node.op.schema().name())) leave_out("data_decides_shape"_reason);
+          node.arguments = {argument_of(weight, node), Argument::of_constant(cast.scalar_type())};
+          graph_.nodes.push_back(std::move(node));
+          add_result(cast, true);
+          ++casts_;
+        });
+    return true;
+  }
+
   // torch.tensor() ends with this, on a tensor that has no history to lose.
   [[nodiscard]] bool is_idle_detach(const c10::OperatorHandle& op,
                                     c10::ArrayRef<c10::IValue> arguments) const {
@@ -376,13 +419,13 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   void let_vary(const Call& call, std::span<Node> nodes) {
     if (!has_varying(call) && (!call.has_flexible_tensor || nodes.empty())) return;
     // A binding that dispatches several ops may have chosen them by the sizes.
-    const auto links = nodes.size() == 1 ? link_numbers(call, nodes[0]) : std::nullopt;
+    const auto links = nodes.size() == casts_ + 1 ? link_numbers(call, nodes.back()) : std::nullopt;
     if (!links) return leave_out("number_decides_shape"_reason);
     bool resizes = call.has_flexible_tensor;
     for (const NumberLink& link : *links) {
       if (link.is_operand) {
         // A plan is not run for a number that its dtypes cannot hold.
-        if (!number_range(graph_, nodes[0]).holds(PyFloat_AsDouble(link.number->object)))
+        if (!number_range(graph_, nodes.back()).holds(PyFloat_AsDouble(link.number->object)))
           return leave_out("may_raise_for_number"_reason);
         continue;
       }
@@ -391,7 +434,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       if (!link.number->is_size && !is_position) return leave_out("number_decides_shape"_reason);
       resizes = true;
     }
-    if (resizes && !can_resize(graph_, nodes[0])) return leave_out("data_decides_shape"_reason);
+    if (resizes &&
+        !std::ranges::all_of(nodes, [&](const Node& node) { return can_resize(graph_, node); }))
+      return leave_out("data_decides_shape"_reason);
     for (const NumberLink& link : *links) {
       const Number& number = *link.number;
       if (!link.is_operand) {
@@ -400,7 +445,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
             number.in_register);
         continue;
       }
-      Argument& slot = nodes[0].arguments[link.argument];
+      Argument& slot = nodes.back().arguments[link.argument];
       const ValueId value =
           graph_.add_number_input(PyFloat_Check(number.object) ? c10::kDouble : c10::kLong);
       slot = {slot.constant.isTensor() ? Argument::Kind::WrappedNumber : Argument::Kind::Value,
@@ -423,6 +468,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   const Reason* left_out_ = nullptr;
   bool pending_irreversible_ = false;
   std::optional<SavingWatch> saving_;
+  std::optional<AutocastWatch> autocast_;
+  bool shows_casts_ = false;
+  size_t casts_ = 0;  // The nodes that autocast has added.
   bool lifting_ = false;
   bool skipping_ = false;
 };

@@ -64,6 +64,7 @@ class GraphRecorder {
     uint16_t site = 0;
     bool has_own_site = false;  // Then a value that it writes takes the site too.
     bool may_have_exit = false;
+    bool shows_casts = false;  // Those of autocast become nodes.
     bool (*may_do_nothing)(PyObject* callable) = nullptr;
   };
   // The way out of a call that may fail where the graph cannot be run again.

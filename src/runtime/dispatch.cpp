@@ -45,6 +45,9 @@ void keep_result(int32_t index, size_t position, at::Tensor tensor, Workspace& w
   if (CallOut::of(node) == nullptr && !keeps_aliasing(index, result, tensor, workspace))
     throw LayoutChanged(node.op);
   if (value.producer != index) return;
+  // Some versions of torch keep a cast that was made under no_grad.
+  if (node.op == cached_cast_op() && tensor.requires_grad() != value.requires_grad)
+    throw LayoutChanged(node.op);
   if (value.layout.is_readable() && !value.layout.matches(tensor.sizes(), tensor.strides())) {
     // A backend's setting can change a fresh result's memory format.
     if (value.storage != result || !value.layout.dense()) throw LayoutChanged(node.op);

@@ -11,6 +11,7 @@ from firesteel import _native
 
 TESTS = Path(__file__).parents[1]
 FILES = [
+    TESTS / "cpu" / "test_half_precision.py",
     TESTS / "cpu" / "test_loops.py",
     TESTS / "cpu" / "test_products.py",
     TESTS / "passes" / "test_rewrites.py",

@@ -20,6 +20,12 @@ def test_a_sample():
     assert int(re.search(r"samples: .*'one graph': (\d+)", done.stdout)[1]) > 1000
 
 
+def test_half_precision_is_as_accurate_as_eagers():
+    done = run("-m", "tests.ops.half_accuracy", "4")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) replays", done.stdout)[1]) > 1000
+
+
 def test_a_mismatch_would_show():
     script = """
 import firesteel

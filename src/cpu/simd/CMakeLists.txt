@@ -1,9 +1,11 @@
 add_library(firesteel_simd STATIC routines.cpp)
+# For SLEEF, which libtorch exports.
+target_link_libraries(firesteel_simd INTERFACE torch_core)
 
 # Builds the routines once more, in the namespace `isa` and with the given flags.
 function(add_instruction_set isa)
   add_library(simd_${isa} OBJECT routine_set.cpp pointwise_routines.cpp product.cpp row_routines.cpp thin_product.cpp
-              transfers.cpp wide_routines.cpp windows.cpp)
+              transfers.cpp wide_product.cpp wide_routines.cpp windows.cpp)
   target_compile_definitions(simd_${isa} PRIVATE FIRESTEEL_ISA=${isa} FIRESTEEL_ISA_NAME="${isa}")
   # Only explicit multiply-adds are fused, so that a chain rounds where eager's ops do.
   target_compile_options(simd_${isa} PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd ${ARGN})
@@ -16,7 +18,7 @@ endfunction()
 
 add_instruction_set(portable -DFIRESTEEL_PORTABLE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
   add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_instruction_set(neon)

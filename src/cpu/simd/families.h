@@ -18,5 +18,6 @@ void multiply(const Product& product, float* scratch);
 void multiply_by_dots(const Product& product);
 void pack(const Product& product, float* to);
 void slide(const WindowRow& row);
+void multiply_wide(const WideProduct& product, float* scratch);
 
 }  // namespace firesteel::simd::FIRESTEEL_ISA

@@ -1,4 +1,5 @@
 #include "cpu/simd/families.h"
+#include "cpu/simd/halves.h"
 #include "cpu/simd/pointwise.h"
 #include "cpu/simd/vector_math.h"
 
@@ -41,6 +42,8 @@ FIRESTEEL_INLINE Floats apply(Floats a, Floats b, Floats c) {
     return shifted_sine(a, 1);
   } else if constexpr (Kind == Routine::RoundToBFloat16) {
     return round_to_bfloat16(a);
+  } else if constexpr (Kind == Routine::RoundToFloat16) {
+    return round_to_float16(a);
   } else if constexpr (Kind == Routine::Max) {
     return maximum(a, b);
   } else if constexpr (Kind == Routine::Min) {

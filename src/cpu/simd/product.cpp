@@ -4,6 +4,7 @@
 // of rows of the left operand then pass over it, each with its results in registers.
 #include "cpu/simd/epilogue.h"
 #include "cpu/simd/families.h"
+#include "cpu/simd/halves.h"
 #include "cpu/tuning.h"
 
 namespace firesteel::simd::FIRESTEEL_ISA {
@@ -29,10 +30,11 @@ struct Block {
   int64_t stride = kPanelWidth, panel_stride = 0;
 };
 
-void pack_taps(const Product& p, const Block& panel, float* to) {
+template <typename Right>
+void pack_taps(const Product& p, const Right* right, const Block& panel, float* to) {
   for (int64_t k = 0; k < panel.depth; k += p.used_taps, to += p.used_taps * kPanelWidth) {
-    const float* from =
-        p.right + (panel.start + k) / p.used_taps * p.right_k + panel.column * p.right_n;
+    const Right* from =
+        right + (panel.start + k) / p.used_taps * p.right_k + panel.column * p.right_n;
     for (int64_t j = 0; j < panel.width; j += kLanes) {
       const int64_t width = smaller(panel.width - j, kLanes);
       for (int64_t tap = 0; tap < p.right_n; tap += kLanes) {
@@ -52,9 +54,10 @@ void pack_taps(const Product& p, const Block& panel, float* to) {
   }
 }
 
-void pack_panel(const Product& p, const Block& panel, float* to) {
-  if (p.taps != nullptr) return pack_taps(p, panel, to);
-  const float* from = p.right + panel.start * p.right_k + panel.column * p.right_n;
+template <typename Right>
+void pack_panel(const Product& p, const Right* right, const Block& panel, float* to) {
+  if (p.taps != nullptr) return pack_taps(p, right, panel, to);
+  const Right* from = right + panel.start * p.right_k + panel.column * p.right_n;
   if (p.right_n == 1) {
     for (int64_t k = 0; k < panel.depth; ++k, from += p.right_k, to += kPanelWidth) {
       __builtin_prefetch(from + 8 * p.right_k);
@@ -76,28 +79,32 @@ void pack_panel(const Product& p, const Block& panel, float* to) {
       for (int i = 0; i < kLanes; ++i) store(to + (k + i) * kPanelWidth + j, block[i]);
     }
     for (; k < panel.depth; ++k) {
-      float* lanes = to + k * kPanelWidth + j;
-      store(lanes, Floats{});
+      Right lanes[kLanes] = {};
       for (int64_t i = 0; i < width; ++i) lanes[i] = from[k * p.right_k + (j + i) * p.right_n];
+      store(to + k * kPanelWidth + j, load(lanes));
     }
   }
 }
 
 void pack_block(const Product& p, const Block& block, float* to) {
-  for (int64_t j = 0; j < block.width; j += kPanelWidth, to += block.depth * kPanelWidth)
-    pack_panel(
-        p, {block.start, block.depth, block.column + j, smaller(kPanelWidth, block.width - j)}, to);
+  with_right(p, [&](const auto* right) {
+    for (int64_t j = 0; j < block.width; j += kPanelWidth, to += block.depth * kPanelWidth) {
+      pack_panel(
+          p, right,
+          {block.start, block.depth, block.column + j, smaller(kPanelWidth, block.width - j)}, to);
+    }
+  });
 }
 
 // Fetches the next block's memory a line at a time while the present one is multiplied.
 struct Lookahead {
-  const float* run = nullptr;
-  int64_t runs = 0, run_stride = 0, run_length = 0, offset = 0;
+  const char* run = nullptr;
+  int64_t runs = 0, run_stride = 0, run_length = 0, offset = 0;  // In bytes.
 
   FIRESTEEL_INLINE void advance() {
     if (runs == 0) return;
     __builtin_prefetch(run + offset, 0, 2);
-    offset += kCacheLineFloats;
+    offset += kCacheLineFloats * int64_t{sizeof(float)};
     if (offset >= run_length) {
       offset = 0;
       run += run_stride;
@@ -116,12 +123,14 @@ Lookahead after(const Product& p, const Block& block) {
   const int64_t depth = smaller(block.depth, p.k - start),
                 width = smaller(block.width, p.n - column);
   if (p.packed != nullptr) {
-    return {p.packed + column * p.k + start * kPanelWidth, (width + kPanelWidth - 1) / kPanelWidth,
-            p.k * kPanelWidth, depth * kPanelWidth};
+    constexpr int64_t kPanelBytes = kPanelWidth * sizeof(float);
+    return {reinterpret_cast<const char*>(p.packed + column * p.k + start * kPanelWidth),
+            (width + kPanelWidth - 1) / kPanelWidth, p.k * kPanelBytes, depth * kPanelBytes};
   }
-  const float* first = p.right + start / p.used_taps * p.right_k + column * p.right_n;
-  if (p.right_k == 1 && p.taps == nullptr) return {first, width, p.right_n, depth};
-  return {first, depth / p.used_taps, p.right_k, width * p.right_n};
+  const char* first = p.right_at(start / p.used_taps * p.right_k + column * p.right_n);
+  const int64_t bytes = p.right_bytes();
+  if (p.right_k == 1 && p.taps == nullptr) return {first, width, p.right_n * bytes, depth * bytes};
+  return {first, depth / p.used_taps, p.right_k * bytes, width * p.right_n * bytes};
 }
 
 // Rows of the left operand, from the block's first k.
@@ -273,8 +282,8 @@ void multiply_by_panels(const Product& p, float* scratch) {
         block.data = p.packed + column * p.k + start * kPanelWidth;
         block.panel_stride = p.k * kPanelWidth;
       } else if (p.right_n == 1 && p.taps == nullptr && p.m <= kMostRowsForDots &&
-                 block.width % kLanes == 0) {
-        block.data = p.right + start * p.right_k + column;
+                 block.width % kLanes == 0 && p.right_type == Element::Float32) {
+        block.data = static_cast<const float*>(p.right) + start * p.right_k + column;
         block.stride = p.right_k;
         block.panel_stride = kPanelWidth;
       } else {

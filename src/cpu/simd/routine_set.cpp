@@ -1,4 +1,5 @@
 #include "cpu/simd/families.h"
+#include "cpu/simd/wide_vector.h"
 
 namespace firesteel::simd::FIRESTEEL_ISA {
 namespace {
@@ -15,6 +16,8 @@ const RoutineSet kRoutines = {{routine, gather, scatter, accumulate},
                               FIRESTEEL_ISA_NAME,
                               multiply,
                               pack,
-                              slide};
+                              slide,
+                              multiply_wide,
+                              kHasWideFunctions};
 
 }  // namespace firesteel::simd::FIRESTEEL_ISA

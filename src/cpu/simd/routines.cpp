@@ -23,7 +23,7 @@ std::vector<const RoutineSet*> detect() {
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
     sets.push_back(&avx512::kRoutines);
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {  // Each of those has F16C.
     sets.push_back(&avx2::kRoutines);
   }
 #elif defined(__aarch64__)

@@ -9,11 +9,12 @@
 namespace firesteel::simd {
 
 // Each maps tiles of one precision to another such tile, in which truth values are 0 and 1. Beside
-// the primitives there is one for a cast, and some for pairs of primitives.
+// the primitives there are two for casts, and some for pairs of primitives.
 // clang-format off
 #define FIRESTEEL_POINTWISE_ROUTINES(X)                                                            \
-  FIRESTEEL_ARITHMETIC_PRIMITIVES(X) X(RoundToBFloat16, 1, Floats) X(MulAdd, 3, Floats)            \
-  X(MulMul, 3, Floats) X(AddMul, 3, Floats) X(SubMul, 3, Floats) X(MulSubFrom, 3, Floats)
+  FIRESTEEL_ARITHMETIC_PRIMITIVES(X) X(RoundToBFloat16, 1, Floats) X(RoundToFloat16, 1, Floats)    \
+  X(MulAdd, 3, Floats) X(MulMul, 3, Floats) X(AddMul, 3, Floats) X(SubMul, 3, Floats)              \
+  X(MulSubFrom, 3, Floats)
 // clang-format on
 
 enum class Routine : uint8_t {
@@ -40,7 +41,7 @@ struct TileOperands {
 using TileFunction = void (*)(const Tile* tiles, TileOperands operands, int64_t rows,
                               int64_t columns);
 
-enum class Element : uint8_t { Float32, Float64, BFloat16, Bool, UInt8, Int32, Int64 };
+enum class Element : uint8_t { Float32, Float64, BFloat16, Float16, Bool, UInt8, Int32, Int64 };
 
 // A block of memory of any element type, with strides in elements.
 struct Strided {
@@ -62,7 +63,7 @@ struct Epilogue {
 struct Product {
   const float* left;
   int64_t left_m, left_k;
-  const float* right;
+  const void* right;
   int64_t right_k, right_n;
   float* out;
   int64_t out_m;
@@ -77,6 +78,28 @@ struct Product {
   // count as values of k. Each has its place among those, or -1.
   const int64_t* taps = nullptr;
   int64_t used_taps = 1;
+
+  // Half precision is widened in registers, or while it is packed.
+  Element right_type = Element::Float32;
+
+  [[nodiscard, gnu::always_inline]] int64_t right_bytes() const {
+    return right_type == Element::Float32 ? 4 : 2;
+  }
+  [[nodiscard, gnu::always_inline]] const char* right_at(int64_t offset) const {
+    return static_cast<const char*>(right) + offset * right_bytes();
+  }
+};
+
+// The same in float64, for a whole product on one thread.
+struct WideProduct {
+  const double* left;
+  int64_t left_m, left_k;
+  const double* right;
+  int64_t right_k, right_n;
+  double* out;
+  int64_t out_m;
+  int64_t m, n, k;
+  const double* bias;  // May be null.
 };
 
 // Splitting a product's columns at multiples of this wastes no lanes on any instruction set.
@@ -111,6 +134,8 @@ struct RoutineSet : LoopRoutines {
   // Lays out the right operand in k floats for each column, with n rounded up to kProductPanel.
   void (*pack)(const Product& product, float* to);
   void (*slide)(const WindowRow& row);
+  void (*multiply_wide)(const WideProduct& product, float* scratch);
+  bool has_wide_functions;  // Else exp, tanh and their kin go to the C library one by one.
 };
 
 // The sets that this processor can run, best first.

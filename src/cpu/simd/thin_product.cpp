@@ -2,37 +2,45 @@
 // epilogue, they take only the bias and the activation.
 #include "cpu/simd/epilogue.h"
 #include "cpu/simd/families.h"
+#include "cpu/simd/halves.h"
 
 namespace firesteel::simd::FIRESTEEL_ISA {
 namespace {
 
 // `Rows` rows against `Columns` columns, both adjacent along k.
-template <int Rows, int Columns>
-FIRESTEEL_INLINE void dot_block(const Product& p, int64_t row, int64_t column) {
+template <int Rows, int Columns, typename Right>
+FIRESTEEL_INLINE void dot_block(const Product& p, const Right* weights, int64_t row,
+                                int64_t column) {
   constexpr int kSums = (Rows * Columns + kLanes - 1) / kLanes * kLanes;
   const int64_t columns = smaller(Columns, p.n - column);
   const float* left = p.left + row * p.left_m;
-  const float* right[Columns];
+  const Right* right[Columns];
   // Columns past the edge repeat the last one, and are not stored.
   for (int j = 0; j < Columns; ++j)
-    right[j] = p.right + (column + smaller(j, columns - 1)) * p.right_n;
+    right[j] = weights + (column + smaller(j, columns - 1)) * p.right_n;
   Floats sums[kSums] = {};
-  const auto accumulate = [&](int64_t k, auto read) __attribute__((always_inline)) {
+  const auto accumulate = [&](int64_t k, bool fetches, auto read) __attribute__((always_inline)) {
 #pragma GCC unroll 8
     for (int j = 0; j < Columns; ++j) {
-      const Floats weights = read(right[j] + k);
-      __builtin_prefetch(right[j] + k + Columns * p.right_n);
+      const Floats lanes = read(right[j] + k);
+      if (fetches) __builtin_prefetch(right[j] + k + Columns * p.right_n);
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i) {
         sums[i * Columns + j] =
-            mul_add(read(left + i * p.left_m + k), weights, sums[i * Columns + j]);
+            mul_add(read(left + i * p.left_m + k), lanes, sums[i * Columns + j]);
       }
     }
   };
+  const auto whole = [](const auto* from) { return load(from); };
   int64_t k = 0;
-  for (; k + kLanes <= p.k; k += kLanes)
-    accumulate(k, [](const float* from) { return load(from); });
-  if (k < p.k) accumulate(k, [&](const float* from) { return load_first(from, p.k - k); });
+  if constexpr (sizeof(Right) == 2) {
+    for (; k + int64_t{2} * kLanes <= p.k; k += int64_t{2} * kLanes) {
+      accumulate(k, true, whole);
+      accumulate(k + kLanes, false, whole);
+    }
+  }
+  for (; k + kLanes <= p.k; k += kLanes) accumulate(k, true, whole);
+  if (k < p.k) accumulate(k, true, [&](const auto* from) { return load_first(from, p.k - k); });
 
   float totals[kSums];
 #pragma GCC unroll 8
@@ -46,19 +54,24 @@ FIRESTEEL_INLINE void dot_block(const Product& p, int64_t row, int64_t column) {
   }
 }
 
-}  // namespace
-
-void multiply_by_dots(const Product& p) {
+template <typename Right>
+void dot_all(const Product& p, const Right* weights) {
   if (p.m == 1) {
-    for (int64_t column = 0; column < p.n; column += 8) dot_block<1, 8>(p, 0, column);
+    for (int64_t column = 0; column < p.n; column += 8) dot_block<1, 8>(p, weights, 0, column);
   }
   constexpr int kRows = kRegisters / 8;
   for (int64_t column = 0; column < p.n && p.m > 1; column += 4) {
     int64_t row = 0;
-    for (; row + kRows <= p.m; row += kRows) dot_block<kRows, 4>(p, row, column);
-    for (; row + 2 <= p.m; row += 2) dot_block<2, 4>(p, row, column);
-    if (row < p.m) dot_block<1, 4>(p, row, column);
+    for (; row + kRows <= p.m; row += kRows) dot_block<kRows, 4>(p, weights, row, column);
+    for (; row + 2 <= p.m; row += 2) dot_block<2, 4>(p, weights, row, column);
+    if (row < p.m) dot_block<1, 4>(p, weights, row, column);
   }
+}
+
+}  // namespace
+
+void multiply_by_dots(const Product& p) {
+  with_right(p, [&](const auto* weights) { dot_all(p, weights); });
   activate(p.epilogue, p.out, p.out_m, p.m, p.n);
 }
 

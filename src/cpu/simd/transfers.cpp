@@ -1,18 +1,67 @@
 // Moves blocks between tiles and memory that a routine cannot use in place. The compiler
 // vectorises.
+#include <type_traits>
+
 #include "cpu/simd/families.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/halves.h"
 
 namespace firesteel::simd::FIRESTEEL_ISA {
 namespace {
 
-struct BFloat16 {
-  uint16_t raw;
-  // A routine has rounded it already.
-  explicit BFloat16(float x) : raw(__builtin_bit_cast(uint32_t, x) >> 16U) {}
-  explicit operator double() const { return static_cast<float>(*this); }
-  explicit operator float() const { return __builtin_bit_cast(float, uint32_t{raw} << 16U); }
-};
+// A copy keeps every bit, which the instructions for float16 do not for a signalling NaN.
+template <typename Half>
+FIRESTEEL_INLINE Floats widened(const Half* from) {
+  const Floats x = load(from);
+  if constexpr (std::is_same_v<Half, BFloat16>) return x;
+  return x != x ? beyond_finite(extended(load_shorts(from))) : x;
+}
+
+// A routine has rounded it already.
+template <typename Half>
+FIRESTEEL_INLINE Shorts narrowed(Floats x) {
+  const Unsigned raw = as_unsigned(x);
+  if constexpr (std::is_same_v<Half, BFloat16>) return __builtin_convertvector(raw >> 16, Shorts);
+  const Unsigned nan = (raw >> 16 & 0x8000) | 0x7C00 | (raw >> 13 & 0x3FF);
+  return __builtin_convertvector(x != x ? nan : extended(to_float16(x)), Shorts);
+}
+
+template <typename Half, typename Lane>
+void gather_halves(Strided memory, Tile tile, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const Half* from = static_cast<const Half*>(memory.data) + row * memory.row_stride;
+    Lane* to = reinterpret_cast<Lane*>(tile.data) + row * tile.row_stride;
+    int64_t i = 0;
+    if constexpr (std::is_same_v<Lane, float>) {
+      for (; memory.column_stride == 1 && i + kLanes <= columns; i += kLanes)
+        store(to + i, widened(from + i));
+    }
+    for (; i < columns; i += kLanes) {
+      const int64_t count = smaller(columns - i, kLanes);
+      Half lanes[kLanes] = {};
+      for (int64_t j = 0; j < count; ++j) lanes[j] = from[(i + j) * memory.column_stride];
+      const Floats x = widened(lanes);
+      for (int64_t j = 0; j < count; ++j) to[i + j] = x[j];
+    }
+  }
+}
+
+template <typename Half>
+void scatter_halves(Strided memory, Tile tile, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* from = tile.data + row * tile.row_stride;
+    uint16_t* to = static_cast<uint16_t*>(memory.data) + row * memory.row_stride;
+    int64_t i = 0;
+    for (; memory.column_stride == 1 && i + kLanes <= columns; i += kLanes) {
+      const Shorts raw = narrowed<Half>(load(from + i));
+      __builtin_memcpy(to + i, &raw, sizeof raw);
+    }
+    for (; i < columns; i += kLanes) {
+      const int64_t count = smaller(columns - i, kLanes);
+      const Shorts raw = narrowed<Half>(load_some(from + i, count));
+      for (int64_t j = 0; j < count; ++j) to[(i + j) * memory.column_stride] = raw[j];
+    }
+  }
+}
 
 // Any byte but zero is true. A view of other memory may hold such bytes.
 struct Truth {
@@ -89,7 +138,8 @@ Transfer gather_into(Element element) {
   switch (element) {
     case Element::Float32: return gather_as<float, Lane>;
     case Element::Float64: return gather_as<double, Lane>;
-    case Element::BFloat16: return gather_as<BFloat16, Lane>;
+    case Element::BFloat16: return gather_halves<BFloat16, Lane>;
+    case Element::Float16: return gather_halves<Float16, Lane>;
     case Element::Bool: return gather_as<Truth, Lane>;
     case Element::UInt8: return gather_as<uint8_t, Lane>;
     case Element::Int32: return gather_as<int32_t, Lane>;
@@ -112,7 +162,8 @@ Transfer wide_scatter(Element element) {
 }
 
 Transfer scatter(Element element) {
-  if (element == Element::BFloat16) return scatter_as<BFloat16>;
+  if (element == Element::BFloat16) return scatter_halves<BFloat16>;
+  if (element == Element::Float16) return scatter_halves<Float16>;
   if (element == Element::Bool) return scatter_as<bool>;
   return element == Element::Float32 ? scatter_floats : nullptr;
 }

@@ -19,12 +19,6 @@ FIRESTEEL_INLINE Floats with_sign_of(Floats x, Floats magnitude) {
   return from_bits(bits(magnitude) | (bits(x) & INT32_MIN));
 }
 
-FIRESTEEL_INLINE Floats round_to_bfloat16(Floats x) {
-  const Ints magnitude = bits(x != x ? Floats{} : abs(x));
-  const Ints nearest = (magnitude + 0x7FFF + ((magnitude >> 16) & 1)) & ~0xFFFF;
-  return x != x ? splat(__builtin_nanf("")) : with_sign_of(x, from_bits(nearest));
-}
-
 FIRESTEEL_INLINE Floats exp(Floats x) {
   // Lanes that underflow are computed as exp(0): denormal arithmetic is slow, and masks cause it.
   const Ints vanishes = x < -103.98F;

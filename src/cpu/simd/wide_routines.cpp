@@ -1,7 +1,8 @@
-// The routines in float64. The compiler vectorises the arithmetic; the C library does the rest.
+// The routines in float64. The compiler vectorises the arithmetic; SLEEF does the rest.
 #include "cpu/simd/families.h"
+#include "cpu/simd/halves.h"
 #include "cpu/simd/pointwise.h"
-#include "cpu/simd/vector_math.h"
+#include "cpu/simd/wide_vector.h"
 
 namespace firesteel::simd::FIRESTEEL_ISA {
 namespace {
@@ -25,28 +26,10 @@ FIRESTEEL_INLINE double apply(double a, double b, double c) {
     return __builtin_sqrt(a);
   } else if constexpr (Kind == Routine::Rsqrt) {
     return 1 / __builtin_sqrt(a);
-  } else if constexpr (Kind == Routine::Exp) {
-    return __builtin_exp(a);
-  } else if constexpr (Kind == Routine::Log) {
-    return __builtin_log(a);
-  } else if constexpr (Kind == Routine::Tanh) {
-    return __builtin_tanh(a);
-  } else if constexpr (Kind == Routine::Sigmoid) {
-    return 1 / (1 + __builtin_exp(-a));
-  } else if constexpr (Kind == Routine::Silu) {
-    return a / (1 + __builtin_exp(-a));
-  } else if constexpr (Kind == Routine::Erf) {
-    return __builtin_erf(a);
-  } else if constexpr (Kind == Routine::Gelu) {
-    return a * 0.5 * (1 + __builtin_erf(a * 0.70710678118654752));
-  } else if constexpr (Kind == Routine::GeluTanh) {
-    return a * 0.5 * (1 + __builtin_tanh(0.79788456080286536 * (a + 0.044715 * a * a * a)));
-  } else if constexpr (Kind == Routine::Sin) {
-    return __builtin_sin(a);
-  } else if constexpr (Kind == Routine::Cos) {
-    return __builtin_cos(a);
   } else if constexpr (Kind == Routine::RoundToBFloat16) {
     return round_to_bfloat16(splat(static_cast<float>(a)))[0];
+  } else if constexpr (Kind == Routine::RoundToFloat16) {
+    return round_to_float16(splat(static_cast<float>(a)))[0];
   } else if constexpr (Kind == Routine::Max) {
     return larger(a, b);
   } else if constexpr (Kind == Routine::Min) {
@@ -80,6 +63,54 @@ struct Pointwise {
       // A result is either apart from an operand or in exactly its place.
 #pragma omp simd
       for (int64_t i = 0; i < columns; ++i) out[i] = apply<Kind>(at(0, i), at(1, i), at(2, i));
+    }
+  }
+};
+
+constexpr bool is_curve(Routine kind) {
+  using enum Routine;
+  return kind == Exp || kind == Log || kind == Tanh || kind == Sigmoid || kind == Silu ||
+         kind == Erf || kind == Gelu || kind == GeluTanh || kind == Sin || kind == Cos;
+}
+
+template <Routine Kind>
+FIRESTEEL_INLINE Wide curve(Wide a) {
+  if constexpr (Kind == Routine::Exp) {
+    return exp(a);
+  } else if constexpr (Kind == Routine::Log) {
+    return log(a);
+  } else if constexpr (Kind == Routine::Tanh) {
+    return tanh(a);
+  } else if constexpr (Kind == Routine::Sigmoid) {
+    return 1 / (1 + exp(-a));
+  } else if constexpr (Kind == Routine::Silu) {
+    return a / (1 + exp(-a));
+  } else if constexpr (Kind == Routine::Erf) {
+    return erf(a);
+  } else if constexpr (Kind == Routine::Gelu) {
+    return a * 0.5 * (1 + erf(a * 0.70710678118654752));
+  } else if constexpr (Kind == Routine::GeluTanh) {
+    return a * 0.5 * (1 + tanh(0.79788456080286536 * (a + 0.044715 * a * a * a)));
+  } else if constexpr (Kind == Routine::Sin) {
+    return sin(a);
+  } else {
+    static_assert(Kind == Routine::Cos);
+    return cos(a);
+  }
+}
+
+template <Routine Kind, int Arity, unsigned Splats>
+  requires(is_curve(Kind))
+struct Pointwise<Kind, Arity, Splats> {
+  static void run(const Tile* tiles, TileOperands operands, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const double* in = row_of(tiles[operands.in[0]], row);
+      double* out = row_of(tiles[operands.out], row);
+      const Wide first = wide_splat(*in);
+      for (int64_t i = 0; i < columns; i += kWideLanes) {
+        const int64_t count = smaller(columns - i, kWideLanes);
+        store_wide(out + i, count, curve<Kind>(Splats != 0 ? first : load_wide(in + i, count)));
+      }
     }
   }
 };
@@ -125,11 +156,22 @@ void along_row(const double* in, double* out, int64_t count, double epsilon) {
     } else {
       static_assert(Kind == Routine::Softmax || Kind == Routine::SafeSoftmax ||
                     Kind == Routine::LogSoftmax);
-      const double sum = total(in, count, [&](double x) { return __builtin_exp(x - top); });
-      const double shift = __builtin_log(sum);
+      Wide sums = {};
+      for (int64_t i = 0; i < count; i += kWideLanes) {
+        const int64_t lanes = smaller(count - i, kWideLanes);
+        const Wide powers = exp(load_wide(in + i, lanes) - top);
+        if (lanes == kWideLanes) {
+          sums += powers;
+        } else {
+          for (int64_t lane = 0; lane < lanes; ++lane) sums[0] += powers[lane];
+        }
+        if (Kind != Routine::LogSoftmax) store_wide(out + i, lanes, powers);
+      }
+      double sum = 0;
+      for (int lane = 0; lane < kWideLanes; ++lane) sum += sums[lane];
+      const double shift = __builtin_log(sum), share = 1 / sum;
       for (int64_t i = 0; i < count; ++i)
-        out[i] =
-            Kind == Routine::LogSoftmax ? in[i] - top - shift : __builtin_exp(in[i] - top) / sum;
+        out[i] = Kind == Routine::LogSoftmax ? in[i] - top - shift : out[i] * share;
     }
   }
 }

@@ -160,9 +160,15 @@ Rows activations_rows() {
       {.names = "softplus_backward", .loop = softplus_backward},
       {.names = "softshrink", .raises_on_numbers = true, .derive = softshrink, .loop = softshrink},
       {.names = "softshrink_backward", .loop = softshrink_backward, .differs_at_nan = true},
-      {.names = "sigmoid", .derive = FIRESTEEL_OF_Y(g * (1 - y) * y), .loop = unary<Sigmoid>},
-      {.names = "silu", .derive = FIRESTEEL_OF_X(silu(g, x)), .loop = unary<Silu>},
-      {.names = "gelu", .derive = gelu, .loop = gelu},
+      {.names = "sigmoid",
+       .derive = FIRESTEEL_OF_Y(g * (1 - y) * y),
+       .precision = Precision::Full,
+       .loop = unary<Sigmoid>},
+      {.names = "silu",
+       .derive = FIRESTEEL_OF_X(silu(g, x)),
+       .precision = Precision::Full,
+       .loop = unary<Silu>},
+      {.names = "gelu", .derive = gelu, .precision = Precision::Full, .loop = gelu},
       {.names = "elu selu mish log_sigmoid threshold"},
   });
 }

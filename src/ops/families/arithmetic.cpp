@@ -30,7 +30,10 @@ Term sum_with_alpha(LoopBuilder& b) {
     return b.result().device.is_cpu() ? b.rounded(b.operand(i)) : Term();
   };
   const Term left = side(Left), right = side(1 - Left);
-  return b.operand("alpha", 1).is(1) ? b.emit(Which, left, right) : Term();
+  const Term alpha = b.operand("alpha", 1);
+  if (alpha.is(1)) return b.emit(Which, left, right);
+  return b.emit(Which, left,
+                b.emit(Mul, right, b.result().device.is_cpu() ? b.rounded(alpha) : alpha));
 }
 
 template <Primitive Which, size_t Left = 0>
@@ -71,7 +74,9 @@ Term power(LoopBuilder& b) {
   const double value = exponent->constant.toScalar().toDouble();
   if (value == 1) return unary<Copy>(b);
   if (value == 2) return square(b);
-  if (b.gives_half_precision()) return {};  // ATen rounds half way.
+  // ATen rounds half way.
+  if (b.gives_half_precision())
+    return value == 3 ? b.emit(Mul, b.rounded(square(b)), b.operand(0)) : Term();
   if (value == 3) return unary<Cube>(b);
   if (value == 0.5) return unary<Sqrt>(b);
   if (value == -0.5) return unary<Rsqrt>(b);

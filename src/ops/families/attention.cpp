@@ -35,6 +35,7 @@ Formula scores_of(const Graph& graph, const Node& node, c10::ScalarType dtype, V
     added = scores.add(
         {Primitive::Select, dtype, {added, constant_in(dtype, 0), constant_in(dtype, -INFINITY)}});
   }
+  added = scores.cast(added, dtype);
   scores.add({Primitive::Add, dtype, {scaled, added}});
   return scores;
 }
@@ -68,7 +69,7 @@ std::optional<AttentionForm> attention_with(const Graph& graph, const Node& node
       (form.causal || !suits_form(graph, mask, result.device) ||
        (graph.layout(mask).dtype != c10::kBool && graph.layout(mask).dtype != result.dtype)))
     return std::nullopt;
-  form.scores = scores_of(graph, node, result.dtype, mask);
+  form.scores = scores_of(graph, node, at::toOpMathType(result.dtype), mask);
   return form;
 }
 
@@ -89,7 +90,8 @@ std::optional<AttentionForm> attention_backward(const Graph& graph, const Node& 
   return form;
 }
 
-// Those of the queries, the keys and the values, by ordinary ops. They hold all scores at once.
+// Those of the queries, the keys and the values, by ordinary ops and in full precision. They
+// hold all scores at once.
 std::array<Expr, 3> spelled_out_gradients(const Graph& graph, const Node& node,
                                           const std::vector<Expr>& operands, const Expr& gradient) {
   const auto product = [](const Expr& a, const Expr& b) { return a.call("matmul", {b}); };
@@ -100,8 +102,10 @@ std::array<Expr, 3> spelled_out_gradients(const Graph& graph, const Node& node,
   const c10::DimVector stacked_scores = {stacked[0], stacked[1], stacked[2], keys[2]};
   const c10::DimVector last = {-1};
   const double scale = attention_scale(graph, node);
-  const Expr query = operands[0].reshape(stacked), &key = operands[1], &value = operands[2];
-  const Expr g = gradient.reshape(stacked);
+  GraphBuilder& builder = *gradient.builder();
+  builder.dtype = at::toOpMathType(builder.dtype);
+  const Expr query = operands[0].converted().reshape(stacked), key = operands[1].converted();
+  const Expr value = operands[2].converted(), g = gradient.converted().reshape(stacked);
 
   const Expr by_weight = product(g, value.transposed()).reshape(scores);
   const Expr logits = product(query, key.transposed()).reshape(scores);
@@ -116,7 +120,7 @@ std::array<Expr, 3> spelled_out_gradients(const Graph& graph, const Node& node,
 bool attention_backward(GraphBuilder& b, const Node& node) {
   const auto gradients =
       spelled_out_gradients(b.graph, node, b.first_operands(node, 4), b.operand(node, 5));
-  for (size_t i = 0; i < 3; ++i) b.define("clone", {gradients[i]}, node.results[i]);
+  for (size_t i = 0; i < 3; ++i) b.define_rounded("clone", {gradients[i]}, node.results[i]);
   return true;
 }
 

@@ -16,13 +16,6 @@ Term copy(LoopBuilder& b) {
   return b.argument("pin_memory") == nullptr ? b.emit(Copy, b.operand(Source)) : Term();
 }
 
-bool convert(Derivation& d) {
-  return d.give(0, [&] {
-    d.builder.dtype = d.layout(0).dtype;
-    return d.gradient().converted();
-  });
-}
-
 bool concatenation(const Graph& graph, const Node& node, Layout& result) {
   const auto& parts = node.arguments[0].values;
   c10::DimVector sizes = graph.layout(parts[0]).sizes;
@@ -120,7 +113,12 @@ bool pad(Derivation& d) {
 Rows copies_rows() {
   return {
       {.names = "contiguous", .op_class = View, .derive = pass_gradient_on, .loop = copy<0>},
-      {.names = "to", .op_class = View, .derive = convert, .converts = true, .loop = copy<0>},
+      {.names = "to",
+       .op_class = View,
+       .layout = like_first,
+       .derive = pass_gradient_on,
+       .precision = Precision::Own,
+       .loop = copy<0>},
       {.names = "type_as", .op_class = View, .loop = copy<0>},
       {.names = "dropout feature_dropout alpha_dropout", .op_class = View},
       {.names = "clone",
@@ -130,8 +128,8 @@ Rows copies_rows() {
        .loop = copy<0>},
       {.names = "_to_copy",
        .op_class = Total,
-       .derive = convert,
-       .converts = true,
+       .derive = pass_gradient_on,
+       .precision = Precision::Own,
        .loop = copy<0>},
       {.names = "copy", .op_class = Total, .layout = like_operands, .loop = copy<1>},
       {.names = "cat concat concatenate",

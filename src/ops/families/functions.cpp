@@ -24,7 +24,10 @@ Rows functions_rows() {
       {.names = "log1p", .derive = FIRESTEEL_OF_X(g / (x + 1))},
       {.names = "sin", .derive = FIRESTEEL_OF_X(g * x.call("cos")), .loop = unary<Sin>},
       {.names = "cos", .derive = FIRESTEEL_OF_X(g * -x.call("sin")), .loop = unary<Cos>},
-      {.names = "tanh", .derive = FIRESTEEL_OF_Y(g * (1 - y * y)), .loop = unary<Tanh>},
+      {.names = "tanh",
+       .derive = FIRESTEEL_OF_Y(g * (1 - y * y)),
+       .precision = Precision::Full,
+       .loop = unary<Tanh>},
       {.names = "erf", .derive = FIRESTEEL_OF_X(erf_slope(x) * g), .loop = unary<Erf>},
       {.names = "exp2 log2 log10 tan asin acos atan atan2 sinh cosh erfc"},
   });

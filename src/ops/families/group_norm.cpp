@@ -49,12 +49,14 @@ class Groups {
 };
 
 bool lower(GraphBuilder& b, const Node& node) {
-  const Expr input = b.operand(node, 0), weight = b.operand(node, 2), bias = b.operand(node, 3);
-  if (input.layout().rank() < 3) return false;
+  if (b.operand(node, 0).layout().rank() < 3) return false;
+  b.dtype = at::toOpMathType(b.dtype);
+  const auto operand = [&](size_t position) { return b.operand(node, position).converted(); };
+  const Expr input = operand(0), weight = operand(2), bias = operand(3);
   const Groups groups(node, input);
   const Expr scale = weight ? groups.inverse * groups.spread(weight) : groups.inverse;
   const Expr shift = bias ? groups.spread(bias) : Expr(0);
-  b.define("add.Tensor", {groups.centered() * scale, shift}, node.results);
+  b.define_rounded("add.Tensor", {groups.centered() * scale, shift}, node.results[0]);
   return true;
 }
 
@@ -87,6 +89,7 @@ Rows group_norm_rows() {
        .op_class = Total,
        .keeps_order = true,
        .derive = derive,
+       .precision = Precision::Full,
        .lower = lower},
   };
 }

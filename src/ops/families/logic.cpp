@@ -33,6 +33,13 @@ bool masked_fill(Derivation& d) {
   return d.give(2, [&] { return where(d.operand(1), d.gradient(), 0); });
 }
 
+template <Primitive Which, size_t Left = 0>
+Term compared(LoopBuilder& b) {
+  // A number takes the tensor's dtype first.
+  const Term sides[] = {b.operand(0), b.rounded(b.operand(1), b.layout(0)->dtype)};
+  return b.emit(Which, sides[Left], sides[1 - Left]);
+}
+
 OpRow comparison(std::string_view names, LoopRule loop) {
   return {.names = names, .loop = loop, .loop_types = LoopTypes::Comparison};
 }
@@ -45,12 +52,12 @@ OpRow logical(std::string_view names, LoopRule loop) {
 
 Rows logic_rows() {
   return elementwise({
-      comparison("eq", binary<Equal>),
-      comparison("ne", binary<NotEqual>),
-      comparison("lt", binary<Less>),
-      comparison("le", binary<LessEqual>),
-      comparison("gt", binary<Less, 1>),
-      comparison("ge", binary<LessEqual, 1>),
+      comparison("eq", compared<Equal>),
+      comparison("ne", compared<NotEqual>),
+      comparison("lt", compared<Less>),
+      comparison("le", compared<LessEqual>),
+      comparison("gt", compared<Less, 1>),
+      comparison("ge", compared<LessEqual, 1>),
       logical("__and__ bitwise_and logical_and", binary<And>),
       logical("__or__ bitwise_or logical_or", binary<Or>),
       logical("__xor__ bitwise_xor logical_xor", binary<Xor>),

@@ -27,7 +27,7 @@ bool negative_log_likelihood(Derivation& d) {
   const int64_t ignored = d.constant("ignore_index").toInt();
   if (d.is_tensor(2) || input.rank() != 2 || input.sizes[1] >= kExactInFloat ||
       std::abs(ignored) >= kExactInFloat) {
-    const Layout layout = input.contiguous();
+    const Layout layout = d.builder.contiguous(input.sizes);
     return d.give(0, [&] { return d.by_backward_op("nll_loss_backward", 5, layout, d.result(1)); });
   }
   d.keep(0);
@@ -70,10 +70,19 @@ bool logistic_loss(Derivation& d) {
 Rows losses_rows() {
   return {
       {.names = "cross_entropy_loss nll_loss_nd", .op_class = Checked, .layout = class_loss},
-      {.names = "nll_loss_forward", .op_class = Checked, .derive = negative_log_likelihood},
+      {.names = "nll_loss_forward",
+       .op_class = Checked,
+       .derive = negative_log_likelihood,
+       .precision = Precision::Full},
       {.names = "nll_loss nll_loss_backward binary_cross_entropy", .op_class = Checked},
-      {.names = "mse_loss", .op_class = Total, .derive = squared_error},
-      {.names = "binary_cross_entropy_with_logits", .op_class = Total, .derive = logistic_loss},
+      {.names = "mse_loss",
+       .op_class = Total,
+       .derive = squared_error,
+       .precision = Precision::Full},
+      {.names = "binary_cross_entropy_with_logits",
+       .op_class = Total,
+       .derive = logistic_loss,
+       .precision = Precision::Full},
       {.names = "l1_loss smooth_l1_loss", .op_class = Total},
   };
 }

@@ -111,6 +111,13 @@ class ByChannel {
     return b.value(result);
   }
 
+  // A vector from the op, which also gives `result` if there is one.
+  Expr give(GraphBuilder& b, const char* op, const std::vector<Expr>& arguments,
+            ValueId result) const {
+    if (result == kNoValue) result = b.new_result(b.contiguous({layout_.sizes[1]}));
+    return b.define_rounded(op, arguments, result);
+  }
+
   c10::DimVector others;
   int64_t count;
 
@@ -122,14 +129,14 @@ class ByChannel {
 void move_towards(GraphBuilder& b, const Expr& running, const Expr& now, double momentum) {
   if (!running) return;
   const Expr added = now * momentum;
-  b.define("copy_", {running, running * (1 - momentum) + added}, running.value());
+  b.define("copy_", {running, running.converted() * (1 - momentum) + added}, running.value());
   b.graph.nodes.back().keeps_version = true;
 }
 
+// Each pass over the input widens it for itself, so that half precision crosses memory as it is.
 bool batch_norm(GraphBuilder& b, const Node& node) {
-  const auto operand = [&](size_t position) { return b.operand(node, position); };
-  const Expr input = operand(0), weight = operand(1), bias = operand(2);
-  const ByChannel channels(input);
+  const auto operand = [&](size_t position) { return b.operand(node, position).converted(); };
+  const ByChannel channels(b.operand(node, 0));
   const bool training = node.arguments[5].constant.toBool(),
              gives_statistics = node.results.size() == 3;
   // Without an epsilon, ATen has a rule of its own for a variance of zero.
@@ -143,48 +150,48 @@ bool batch_norm(GraphBuilder& b, const Node& node) {
       b.rename_last_result(value);
     }
   }
-  const auto per_channel = [&](size_t index) {
-    if (gives_statistics && training) return node.results[index];
-    return b.new_result(b.contiguous({input.sizes()[1]}));
+  b.dtype = at::toOpMathType(b.dtype);
+  const auto statistic = [&](size_t index, const char* op, const std::vector<Expr>& arguments) {
+    return channels.give(b, op, arguments,
+                         gives_statistics && training ? node.results[index] : kNoValue);
   };
-  Expr mean = operand(3), variance = operand(4);
+  const Expr mean = training ? statistic(1, "mean.dim", {operand(0), channels.others}) : operand(3);
+  Expr variance = training ? Expr() : operand(4);
   if (training) {
-    mean = b.value(per_channel(1));
-    b.define("mean.dim", {input, channels.others}, mean.value());
-    const Expr deviation = input - channels.spread(mean);
+    const Expr deviation = operand(0) - channels.spread(mean);
     variance = (deviation * deviation).call("mean.dim", {channels.others});
     const auto count = static_cast<double>(channels.count);
     const double momentum = node.arguments[6].constant.toDouble();
-    move_towards(b, operand(3), mean, momentum);
-    move_towards(b, operand(4), variance * (count / (count - 1)), momentum);
+    move_towards(b, b.operand(node, 3), mean, momentum);
+    move_towards(b, b.operand(node, 4), variance * (count / (count - 1)), momentum);
   }
-  const Expr spread = variance + operand(7), inverse = b.value(per_channel(2));
-  b.define("rsqrt", {spread}, inverse.value());
+  const Expr inverse = statistic(2, "rsqrt", {variance + operand(7)});
+  const Expr weight = operand(1), bias = operand(2);
   const Expr scale = weight ? inverse * weight : inverse;
   const Expr shift = channels.spread(bias ? bias - mean * scale : -(mean * scale));
-  b.define("add.Tensor", {input * channels.spread(scale), shift}, node.results[0]);
+  b.define_rounded("add.Tensor", {operand(0) * channels.spread(scale), shift}, node.results[0]);
   return true;
 }
 
 bool batch_norm_backward(GraphBuilder& b, const Node& node) {
-  const auto operand = [&](size_t position) { return b.operand(node, position); };
-  const Expr g = operand(0), input = operand(1), weight = operand(2), mean = operand(5),
-             inverse = operand(6);
-  const ByChannel channels(input);
   if (!node.arguments[7].constant.toBool()) return false;
+  b.dtype = at::toOpMathType(b.dtype);
+  const auto operand = [&](size_t position) { return b.operand(node, position).converted(); };
+  const Expr weight = operand(2), mean = operand(5), inverse = operand(6);
+  const ByChannel channels(b.operand(node, 1));
   const auto total = [&](const Expr& x, ValueId result) {
-    if (result == kNoValue) result = b.new_result(b.contiguous({input.sizes()[1]}));
-    b.define("sum.dim_IntList", {x, channels.others}, result);
-    return b.value(result);
+    return channels.give(b, "sum.dim_IntList", {x, channels.others}, result);
   };
   // Each of the two passes computes this for itself.
-  const auto unit = [&] { return (input - channels.spread(mean)) * channels.spread(inverse); };
-  const Expr by_bias = total(g, node.results[2]), by_weight = total(g * unit(), node.results[1]);
+  const auto unit = [&] { return (operand(1) - channels.spread(mean)) * channels.spread(inverse); };
+  const Expr g = operand(0), weighted = g * unit();
+  const Expr by_bias = total(g, node.results[2]), by_weight = total(weighted, node.results[1]);
   if (node.results[0] == kNoValue) return true;
   const Expr scale = channels.spread(weight ? inverse * weight : inverse);
   const Expr shift = channels.spread(by_bias / channels.count),
              slope = channels.spread(by_weight / channels.count);
-  b.define("mul.Tensor", {g - shift - unit() * slope, scale}, node.results[0]);
+  const Expr centered = operand(0) - shift;
+  b.define_rounded("mul.Tensor", {centered - unit() * slope, scale}, node.results[0]);
   return true;
 }
 
@@ -196,23 +203,30 @@ Rows normalization_rows() {
        .op_class = Total,
        .layout = normalized,
        .derive = normalize<true>,
+       .precision = Precision::Full,
        .loop = layer_norm},
       {.names = "rms_norm",
        .op_class = Total,
        .layout = normalized,
        .derive = normalize<false>,
+       .precision = Precision::Full,
        .loop = rms_norm},
       {.names = "batch_norm",
        .op_class = Total,
        .updates_statistics = true,
        .keeps_order = true,
+       .precision = Precision::Own,
        .lower = batch_norm},
       {.names = "native_batch_norm",
        .op_class = Total,
        .updates_statistics = true,
        .derive = batch_norm,
+       .precision = Precision::Own,
        .lower = batch_norm},
-      {.names = "native_batch_norm_backward", .op_class = Total, .lower = batch_norm_backward},
+      {.names = "native_batch_norm_backward",
+       .op_class = Total,
+       .precision = Precision::Own,
+       .lower = batch_norm_backward},
       {.names = "instance_norm", .op_class = Total, .updates_statistics = true},
   };
 }

@@ -1,4 +1,5 @@
 // The ops that are ours, not ATen's.
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/library.h>
@@ -15,6 +16,11 @@ void call_out(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const std::vector<at::Tensor> tensors = torch::jit::peek(*stack, 0, count).toTensorVector();
   torch::jit::drop(*stack, count);
   stack->emplace_back(callee->run(tensors));
+}
+
+// A program can tell a cached cast from a new one, and shares the cache with its eager parts.
+at::Tensor cached_cast(const at::Tensor& weight, c10::ScalarType dtype) {
+  return at::autocast::cached_cast(dtype, weight, weight.device().type());
 }
 
 // For cross-checks. A plan has a kernel of its own.
@@ -44,6 +50,7 @@ c10::OperatorHandle own_op(std::string_view name) {
         "attention_backward(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Tensor out, "
         "Tensor gradient, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)",
         attention_backward);
+    made->def("cached_cast(Tensor self, ScalarType dtype) -> Tensor", cached_cast);
     for (const char* schema :
          {"collective(Tensor(a!)[] tensors, Capsule callee) -> Tensor[]",
           "outlined(Tensor[] inputs, Capsule callee) -> Tensor[]",
@@ -59,6 +66,7 @@ c10::OperatorHandle own_op(std::string_view name) {
 Rows own_ops_rows() {
   return {
       {.names = "firesteel::join_autograd firesteel::exit_mark", .op_class = OpClass::Checked},
+      {.names = "firesteel::cached_cast", .op_class = OpClass::Total, .layout = like_first},
       {.names = "firesteel::outlined"},
       {.names = "firesteel::collective firesteel::outlined_with_effects", .foreign = true},
   };

@@ -53,12 +53,14 @@ std::optional<ProductForm> describe(const Graph& graph, const Node& node, ValueI
   form.right = MatrixView::of(graph, right, form.batch);
   form.out = MatrixView::of(graph, node.results[0], form.batch);
   if (transposed) std::swap(form.right.row_stride, form.right.column_stride);
+  const c10::ScalarType sums = at::toOpMathType(out.dtype);
   if (bias != nullptr && !bias->is_none()) {
     if (!suits(bias->value())) return std::nullopt;
-    form.epilogue.add({Primitive::Add,
-                       out.dtype,
-                       {form.epilogue.result(out.dtype), Term::of_value(graph, bias->value())}});
+    const Term product = form.epilogue.result(sums);
+    const Term added = form.epilogue.cast(Term::of_value(graph, bias->value()), sums);
+    form.epilogue.add({Primitive::Add, sums, {product, added}});
   }
+  form.epilogue.cast(form.epilogue.result(sums), out.dtype);
   fold_batch_into_rows(form);
   return form;
 }
@@ -70,7 +72,7 @@ Expr as_matrix(const Expr& x) {
 
 // Eager's backward dispatches its products, so autocast narrows them.
 Expr product(const Derivation& d, const Expr& a, const Expr& b) {
-  if (!d.autocast || d.builder.dtype != c10::kFloat) return a.call("matmul", {b});
+  if (!d.autocast || d.builder.dtype == c10::kDouble) return a.call("matmul", {b});
   const Expr left = a.converted(*d.autocast), right = b.converted(*d.autocast);
   return d.builder.call("matmul", {left, right}, *d.autocast).converted();
 }

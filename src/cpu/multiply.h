@@ -5,6 +5,20 @@
 
 namespace firesteel::cpu {
 
+// Reading the right operand costs as much as a few rows of arithmetic.
+inline int64_t work_of(int64_t m, int64_t n, int64_t k) { return (m + 4) * n * k / 4; }
+
+// Some rows and columns of a product's result.
+struct Part {
+  int64_t row, rows, column, columns;
+};
+
+// Divides a result among torch's threads, where that pays.
+void share_parts(int64_t m, int64_t n, int64_t k, c10::function_ref<void(Part)> compute);
+
+// This thread's working memory for the routines of products.
+float* product_scratch();
+
 // On this thread alone.
 void multiply_here(const simd::Product& product);
 
