@@ -13,15 +13,16 @@ INTRODUCTION = """\
 <!-- Written by `make docs` from src/ops/families/. -->
 
 Every ATen op can be in a graph. This page lists those that also get a kernel of ours or a compiled
-derivative. The rest run through torch's dispatcher, and torch differentiates them. `add` also stands for
-`add_` and for each overload.
+derivative. The rest run through torch's dispatcher, and torch differentiates them. `add` also
+stands for `add_` and for each overload.
 
-- **Runs as** a *loop* is fused with its neighbours. A *product* or a *convolution* can take a bias and an
-  activation after it. *Other ops* means that it is restated as those.
-- **Kernels** gives the devices and dtypes; for a comparison, those of its operands. A single call may still be
-  left to torch for its sizes, its strides or its arguments. [`explain`](slow.md) shows what ran.
-- **Derivative** gives where the backward is compiled. Devices differ in what a composite op such as `dropout`
-  draws and saves, so those are compiled only on the devices named.
+- **Runs as** a *loop* is fused with its neighbours. A *product* or a *convolution* can take a bias
+  and an activation after it. *Other ops* means that it is restated as those.
+- **Kernels** gives the devices and dtypes; for a comparison, those of its operands. A single call
+  may still be left to torch for its sizes, its strides or its arguments. [`explain`](slow.md) shows
+  what ran.
+- **Derivative** gives where the backward is compiled. Devices differ in what a composite op such as
+  `dropout` draws and saves, so those are compiled only on the devices named.
 """
 RUNS_AS = {
     "loop": "loop",

@@ -29,15 +29,18 @@ c10::ScalarType working_dtype(const Graph& graph, const Node& node) {
       op_info(node.op).lower != nullptr && node.arguments[0].kind == Argument::Kind::TensorList;
   // In place, the result would not have the promoted dtype.
   const OpInfo& info = op_info(node.op);
-  const bool may_mix =
-      (info.pointwise || info.precision != Precision::OfResult) && !node.op.schema().is_mutable();
+  const auto mixes = [&](c10::ScalarType dtype) {
+    if (!c10::isFloatingType(dtype) || node.op.schema().is_mutable()) return false;
+    // A wider one has no dimensions, and ATen uses it as a number, without narrowing it.
+    const bool is_narrower = c10::elementSize(dtype) < c10::elementSize(result->dtype);
+    return info.precision != Precision::OfResult || (info.pointwise && is_narrower);
+  };
   node.for_each_operand([&](ValueId id) {
     const GraphValue& value = graph.values[id];
     if (value.is_number || (skips_empty && value.layout.numel() == 0 && !value.requires_grad))
       return;
     fits &= suits_form(graph, id, result->device) &&
-            (value.layout.dtype == result->dtype ||
-             (may_mix && c10::isFloatingType(value.layout.dtype)) ||
+            (value.layout.dtype == result->dtype || mixes(value.layout.dtype) ||
              c10::isIntegralType(value.layout.dtype, /*includeBool=*/true));
   });
   return fits ? result->dtype : kNone;

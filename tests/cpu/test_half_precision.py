@@ -42,7 +42,7 @@ def test_products(m, k, n, dtype):
 
 
 def test_batched_products(dtype):
-    assert_accurate(lambda a, b: a @ b.mT, [(3, 1, 9, 20), (4, 30, 20)], dtype, "product")
+    assert_accurate(lambda a, b: -a @ -b.mT, [(3, 1, 9, 20), (4, 30, 20)], dtype, "product")
 
 
 def test_an_activation_follows_the_rounding(dtype):
@@ -100,6 +100,28 @@ def test_norms(parameters, dtype):
     assert "dispatch" not in steps(assert_accurate(function, [(3, 8, 6, 8), 8, 8], dtype, "loop"))
 
 
+def test_a_wide_scale_is_not_narrowed(dtype):
+    function = lambda x, scale: (x * scale).float().sum() * 1e-3
+    compiled = firesteel.compile(function, fullgraph=True)
+    for _ in range(2):
+        x, scale = (torch.rand(64) / 4).to(dtype).requires_grad_(), torch.tensor(100_001.0)
+        sides = [torch.autograd.grad(side(x, scale), x) for side in (compiled, function)]
+        torch.testing.assert_close(*sides, rtol=0, atol=0)
+    assert firesteel.stats(compiled).replays == 1
+
+
+@pytest.mark.parametrize("parameters", ["half", "float32"])
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_of_short_planes_has_its_statistics_dtype(training, parameters, dtype):
+    norm = torch.nn.BatchNorm1d(5).train(training).to(dtype if parameters == "half" else None)
+    compiled = firesteel.compile(norm, fullgraph=True)
+    for _ in range(3):
+        x = torch.randn(6, 5, 3).to(dtype).requires_grad_()
+        sides = [torch.autograd.grad(f(x)[0].sum(), [x, norm.weight]) for f in (compiled, norm)]
+        torch.testing.assert_close(*sides)
+    assert firesteel.stats(compiled)[:2] == (2, 1) and "taped" not in description(compiled)
+
+
 def test_a_copy_keeps_every_bit(dtype):
     compiled = firesteel.compile(lambda x: torch.cat([x.t(), x]))
     for _ in range(2):
@@ -143,7 +165,7 @@ def test_optimizers(make, dtype):
             step()
         sides.append(weight)
         if wrap:
-            assert firesteel.stats(step).replays >= 4 and set(steps(step)) == {"loop"}
+            assert firesteel.stats(step).replays >= 4 and firesteel.stats(step).dispatched_ops == 0
     errors = Errors()
     errors.add(*sides)
     assert errors.are_small

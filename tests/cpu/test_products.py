@@ -30,18 +30,6 @@ def test_products_in_float64(m, k, n):
     assert steps(compiled).count("product") == (2 if m <= 3 < n else 3)
 
 
-@pytest.mark.parametrize("m", [1, 3, 7, 23])
-@pytest.mark.parametrize(("k", "n"), [(1, 1), (5, 3), (300, 70), (17, 200)])
-def test_products_in_float64(m, k, n):
-    def f(x, w, b, v):
-        return F.linear(x, w, b).tanh(), x.t().contiguous().t() @ v, torch.stack([x, -x]) @ w.t()
-
-    arguments = lambda: [torch.randn(s, dtype=torch.float64) for s in ((m, k), (n, k), n, (k, n))]
-    compiled = assert_replays(f, arguments, rtol=1e-12, atol=1e-12)
-    # A thin product that is not along its operands is left to torch.
-    assert steps(compiled).count("product") == (2 if m <= 3 < n else 3)
-
-
 def test_batched_products_broadcast():
     compiled = assert_replays(lambda a, b: a @ b.mT, randn((3, 1, 9, 20), (4, 30, 20)), **CLOSE)
     assert steps(compiled) == ["product"]

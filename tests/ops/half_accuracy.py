@@ -82,9 +82,8 @@ def main(most=None, *names):
     for name in failures:
         print(f"TOO LARGE: {name}: {ratios[name].ratio:.2f} times eager's error")
     worst = max(ratios, key=lambda name: ratios[name].ratio)
-    print(
-        f"{replays} replays, {len(ratios)} ratios; the largest is {ratios[worst].ratio:.2f}: {worst}"
-    )
+    print(f"{replays} replays, {len(ratios)} ratios")
+    print(f"The largest is {ratios[worst].ratio:.2f}: {worst}")
     return 1 if failures else 0
 
 
