@@ -1,5 +1,6 @@
 #include "ops/graph_builder.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/ScalarOps.h>
 
 #include <map>
@@ -22,7 +23,7 @@ bool is_tensor(const Expr& x) {
   return x.value() != kNoValue && !x.builder()->graph.values[x.value()].is_number;
 }
 
-// A number becomes a tensor or a plain number, whichever the schema declares.
+// A number becomes a tensor or stays a number, whichever the schema declares.
 Argument fitted(const Graph& graph, Argument argument, const c10::Argument& declared) {
   const bool wants_tensor = declared.type()->kind() == c10::TypeKind::TensorType;
   if (argument.value() != kNoValue && graph.values[argument.value()].is_number) {
@@ -90,8 +91,10 @@ Expr Expr::converted() const { return value() == kNoValue ? *this : converted(bu
 Expr Expr::converted(c10::ScalarType dtype) const {
   const Layout source = layout();
   if (source.dtype == dtype) return *this;
-  Layout result = Layout::contiguous(source.sizes, dtype, source.device);
-  if (source.dense()) result.strides = source.strides;
+  Layout result(source.sizes, source.strides, dtype, source.device);
+  if (!source.dense())
+    result.strides =
+        c10::DimVector(c10::IntArrayRef(at::infer_dense_strides(source.sizes, source.strides)));
   return builder_->call_giving("_to_copy", {*this, of_constant(result.dtype)}, {result})[0];
 }
 

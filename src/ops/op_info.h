@@ -57,6 +57,7 @@ struct OpRow {
   bool raises_on_numbers = false;   // That its dtype can hold, such as bounds in the wrong order.
   NodeTest raises_if = nullptr;     // Picks the nodes of a View or a Total op that may raise.
   bool updates_statistics = false;  // Writes `running_mean` and `running_var`, unlike its schema.
+  bool fills_cache = false;         // So it runs even if nothing reads its result.
   bool foreign = false;             // It may run any code.
 
   // Layouts.

@@ -1,6 +1,7 @@
 #include "passes/dead_code.h"
 
 #include "ops/effects.h"
+#include "ops/op_info.h"
 
 namespace firesteel {
 
@@ -12,7 +13,8 @@ Graph remove_dead_code(Graph graph) {
     const bool wanted = std::ranges::any_of(node.results, [&](ValueId result) {
       return result != kNoValue && graph.values[result].producer == index && read[result];
     });
-    kept[index] = wanted || !(is_view(graph, node) || effects_of(graph, node).removable());
+    kept[index] = wanted || op_info(node.op).fills_cache ||
+                  !(is_view(graph, node) || effects_of(graph, node).removable());
     if (kept[index]) node.for_each_operand([&](ValueId value) { read[value] = true; });
   }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/autocast_mode.h>
+
 #include "ops/op_info.h"
 
 namespace firesteel {
@@ -17,6 +19,12 @@ class AutocastWatch {
   static bool may_be_cached(const at::Tensor& tensor, c10::ScalarType to) {
     return tensor.scalar_type() == c10::kFloat && tensor.requires_grad() &&
            c10::isReducedFloatingType(to);
+  }
+
+  // From a region with another dtype, or from before the weight was given other sizes.
+  static bool is_left_over(const at::Tensor& cast, const at::Tensor& weight) {
+    return cast.scalar_type() != at::autocast::get_autocast_dtype(weight.device().type()) ||
+           cast.sizes() != weight.sizes();
   }
 
   // Calls visit(weight, cast) for the op as autocast passes it on.

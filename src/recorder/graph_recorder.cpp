@@ -245,6 +245,15 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     return value != kNoValue && graph_.values[value].producer < 0;
   }
 
+  // After a write it has to be asked for again, because a replay may find the cache switched off.
+  [[nodiscard]] bool is_current(const at::Tensor& cast, const at::Tensor& weight) const {
+    const ValueId value = tensors_.find(cast.unsafeGetTensorImpl());
+    const auto [first, end] = writers_.equal_range(storage_of(weight));
+    return value != kNoValue && std::none_of(first, end, [&](const auto& writer) {
+             return std::cmp_greater(writer.second, graph_.values[value].producer);
+           });
+  }
+
   // For an op that autocast dispatches. False for a weight's cast, which is added at its user.
   bool note_casts(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
     if (AutocastWatch::is_cast(op)) {
@@ -257,9 +266,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     }
     autocast_->for_each_cast_weight(
         arguments, [&](const at::Tensor& weight, const at::Tensor& cast) {
-          if (!is_input(weight) || tensors_.find(cast.unsafeGetTensorImpl()) != kNoValue) return;
+          if (!is_input(weight) || is_current(cast, weight)) return;
           Node node = {.op = cached_cast_op(), .grad_enabled = c10::GradMode::is_enabled()};
-          if (has_unstable_layout(node.op.schema().name())) leave_out("data_decides_shape"_reason);
+          if (AutocastWatch::is_left_over(cast, weight)) leave_out("makes_tensor_unseen"_reason);
           node.arguments = {argument_of(weight, node), Argument::of_constant(cast.scalar_type())};
           graph_.nodes.push_back(std::move(node));
           add_result(cast, true);

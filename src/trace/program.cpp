@@ -235,7 +235,9 @@ Program::Outcome Program::Attempt::run(Conduct conduct) {
     return Outcome::Raised;
   } catch (const std::exception& error) {
     const auto* changed = dynamic_cast<const LayoutChanged*>(&error);
-    if (changed != nullptr) unstable_ops().insert(changed->op.schema().name());
+    // What autocast's cache holds now says nothing of later calls.
+    if (changed != nullptr && changed->op != cached_cast_op())
+      unstable_ops().insert(changed->op.schema().name());
     if (progress.exit >= 0) {
       warnings.issue();
       failure_ = failure_of(progress, changed != nullptr);

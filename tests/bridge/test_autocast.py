@@ -119,3 +119,58 @@ def test_an_activation_may_be_written_once_it_is_cast():
             sides.append(torch.autograd.grad(result.sum(), weight))
         torch.testing.assert_close(*sides, **CLOSE)
     assert firesteel.stats(compiled).replays == 2 and "product" in steps(compiled)
+
+
+def test_a_written_weight_is_cast_again_where_the_cache_does_not_hold_it():
+    def function(x, weight):
+        before = x @ weight
+        weight.detach().mul_(2)
+        return before, x @ weight
+
+    compiled = firesteel.compile(function, fullgraph=True)
+    for caches, is_leaf in [(True, True), (True, True), (False, True), (True, False)]:
+        x, sides = torch.rand(2, 2), []
+        for side in (compiled, function):
+            weight = torch.ones(2, 2, requires_grad=True)
+            with torch.autocast("cpu", cache_enabled=caches):
+                sides.append(side(x, weight if is_leaf else weight * 1))
+        torch.testing.assert_close(*sides)
+    assert firesteel.stats(compiled).replays == 3
+
+
+def test_a_cast_that_nothing_reads_still_fills_the_cache():
+    compiled = firesteel.compile(lambda x, weight: (x @ weight, x + 1)[1], fullgraph=True)
+    for _ in range(2):
+        x, weight = torch.ones(2, 2), torch.ones(2, 2, requires_grad=True)
+        with torch.autocast("cpu"):
+            compiled(x, weight)
+            weight.detach().mul_(2)
+            assert (x @ weight).eq(2).all()
+    assert firesteel.stats(compiled).replays == 1
+
+
+@pytest.mark.parametrize("left_over", [(False, True, False), (True, False, True)])
+def test_a_cast_of_another_dtype_in_the_cache(left_over):
+    function = lambda weight: weight @ weight
+    compiled = firesteel.compile(function)
+    for is_left_over in left_over * 2:
+        weight = torch.randn(3, 3, requires_grad=True)
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_left_over):
+            function(weight)
+            with torch.autocast("cpu", torch.float16):
+                torch.testing.assert_close(compiled(weight), function(weight), **CLOSE)
+    assert firesteel.stats(compiled).replays >= 2
+    other = firesteel.compile(nn.Linear(3, 3))
+    for _ in range(2):
+        with torch.autocast("cpu"):
+            other(torch.randn(2, 3))
+    assert "product" in steps(other)
+
+
+def test_the_gradient_of_a_cast_keeps_the_order_of_a_tensor_with_gaps():
+    compiled = firesteel.compile(torch.maximum, fullgraph=True)
+    for _ in range(2):
+        x, y = torch.randn(18, 5).half().t()[:, ::2].requires_grad_(), torch.randn(5, 9)
+        sides = [torch.autograd.grad(f(x, y), x, y) for f in (compiled, torch.maximum)]
+        torch.testing.assert_close(*sides, check_stride=True)
+    assert firesteel.stats(compiled).replays == 1 and not taped(compiled)

@@ -66,7 +66,10 @@ c10::OperatorHandle own_op(std::string_view name) {
 Rows own_ops_rows() {
   return {
       {.names = "firesteel::join_autograd firesteel::exit_mark", .op_class = OpClass::Checked},
-      {.names = "firesteel::cached_cast", .op_class = OpClass::Total, .layout = like_first},
+      {.names = "firesteel::cached_cast",
+       .op_class = OpClass::Total,
+       .fills_cache = true,
+       .layout = like_first},
       {.names = "firesteel::outlined"},
       {.names = "firesteel::collective firesteel::outlined_with_effects", .foreign = true},
   };
