@@ -37,6 +37,8 @@ inline constexpr int64_t kShortestPlane = 32;
 inline constexpr int64_t kFewestRowsForBlas = 1025, kNarrowestForBlas = 256;
 // Up to here the right operand is read as it lies, and not packed.
 inline constexpr int64_t kMostRowsForDots = 20;
+// How far ahead it is then fetched.
+inline constexpr int64_t kBytesAhead = 512;
 // Up to here the weights' way from memory is a large share of the time, so blocks are single
 // panels.
 inline constexpr int64_t kMostRowsForPanels = 200;
