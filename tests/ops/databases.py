@@ -97,9 +97,14 @@ def assert_same(ours, eager, has_values):
             if part == "result" and wanted.layout == torch.strided and wanted.numel():
                 strides = lambda t: [s for s, size in zip(t.stride(), t.shape) if size > 1]
                 assert strides(got) == strides(wanted), (part, got.stride(), wanted.stride())
-            if has_values:
+            # Eager's own are too rough to compare with. half_accuracy.py judges both by float64.
+            is_rough = part == "gradients" and wanted.dtype == torch.bfloat16
+            if has_values and not is_rough:
                 got, wanted = got.detach().to_dense(), wanted.detach().to_dense()
                 tolerance = TOLERANCES.get(wanted.dtype.to_real(), 0)
+                # Through a whole transformer, bfloat16's roundings add up.
+                if wanted.dtype == torch.bfloat16 and len(eager["state"]) > 20:
+                    tolerance *= 3
                 # A sum is as exact as its largest terms.
                 scale = (
                     wanted.abs().nan_to_num(0, 0, 0).max() if tolerance and wanted.numel() else 0
@@ -161,6 +166,8 @@ def shrunk(tensor):
 
 
 def serve(sides, draws, spread, has_values):
+    # Else samples would share a trace, in which their numbers vary and leave ops out of graphs.
+    firesteel.reset()
     (compiled, our_state), (plain, state) = sides
     # Where a generator picks its samples by their values, the draws do not line up.
     scaled = tree_map_only(torch.Tensor, shrunk, draws[-1])

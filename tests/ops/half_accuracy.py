@@ -1,8 +1,9 @@
-"""The entries of torch's op database that we fuse or differentiate, in half precision.
+"""torch's databases in half precision: the ops that we fuse or differentiate, and the modules.
 
 python -m tests.ops.half_accuracy [SAMPLES [NAME...]]    (of each entry; by default all)
 """
 
+import copy
 import itertools
 import sys
 
@@ -11,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from tests.accuracy import HALVES, Errors
-from tests.ops.databases import invocations, seed, start_worker, tensors_in, twin
+from tests.ops.databases import invocations, module_db, seed, start_worker, tensors_in, twin
 
 OURS = {
     facts["name"][0]
@@ -27,10 +28,10 @@ def in_float64(arguments):
     return tree_map_only(torch.Tensor, widened, arguments)
 
 
-def outcomes(function, arguments, dtype):
+def outcomes(function, arguments, dtype, parameters):
     seed(0)
     results = [each for each in tensors_in(function(*arguments)) if each.is_floating_point()]
-    leaves = [each for each in tensors_in(arguments) if each.requires_grad]
+    leaves = [each for each in tensors_in([arguments, parameters]) if each.requires_grad]
     roots = [each for each in results if each.requires_grad]
     if not roots:
         return results, []
@@ -38,26 +39,55 @@ def outcomes(function, arguments, dtype):
     return results, torch.autograd.grad(roots, leaves, incoming, materialize_grads=True)
 
 
-def errors_of(op, dtype, most):
-    """Of the results and of the gradients, and how many samples were replayed."""
+def op_samples(op, dtype, most):
+    """Yields the function and its parameters in both precisions, and draws of its arguments."""
+    if not op.supports_dtype(dtype, "cpu"):
+        return
     draws = []
     for number in range(3):
         seed(number)
         samples = op.sample_inputs("cpu", dtype, op.supports_autograd, set_seed=False)
         draws.append([(s.input, s.args, s.kwargs) for s in itertools.islice(samples, most)])
     call = lambda first, rest, keywords: op.op(first, *rest, **keywords)
-    errors, replayed = (Errors(), Errors()), 0
     for sample in zip(*draws):
+        yield (call, []), (call, []), sample
+
+
+def module_samples(info, dtype, most):
+    draws = []
+    for number in range(3):
+        seed(number)
+        draws.append(info.module_inputs_func(info, "cpu", dtype, True, True)[:most])
+    for samples in zip(*draws):
+        if samples[0].forward_input is None:
+            continue
+        given = samples[0].constructor_input
+        module = info.module_cls(*given.args, **given.kwargs).to(dtype)
+        if any(map(torch.nn.parameter.is_lazy, module.parameters())):
+            continue
+        sides = [
+            (lambda rest, keywords, f=each: f(*rest, **keywords), list(each.parameters()))
+            for each in (module, copy.deepcopy(module).double())
+        ]
+        yield *sides, [(s.forward_input.args, s.forward_input.kwargs) for s in samples]
+
+
+def errors_of(samples, dtype):
+    """Of the results and of the gradients, and how many calls were replayed."""
+    errors, replayed = (Errors(), Errors()), 0
+    for (call, parameters), (wide_call, wide_parameters), draws in samples:
         firesteel.reset()
         compiled = firesteel.compile(call)
-        for arguments in sample:
+        for arguments in draws:
             try:
-                eager = outcomes(call, twin(arguments, False), dtype)
-                exact = outcomes(call, in_float64(twin(arguments, False)), dtype)
+                eager = outcomes(call, twin(arguments, False), dtype, parameters)
+                exact = outcomes(
+                    wide_call, in_float64(twin(arguments, False)), dtype, wide_parameters
+                )
             except RuntimeError:
                 break
             before = firesteel.stats(compiled).replays
-            ours = outcomes(compiled, twin(arguments, False), dtype)
+            ours = outcomes(compiled, twin(arguments, False), dtype, parameters)
             if firesteel.stats(compiled).replays == before:
                 continue
             replayed += 1
@@ -69,15 +99,18 @@ def errors_of(op, dtype, most):
 
 def main(most=None, *names):
     start_worker()
+    entries = {
+        op.full_name: (op_samples, op)
+        for op in invocations.op_db
+        if op.name.removeprefix("nn.functional.") in OURS
+    } | {info.name: (module_samples, info) for info in module_db}
     ratios, replays = {}, 0
-    for op, dtype in itertools.product(invocations.op_db, HALVES):
-        name = op.name.removeprefix("nn.functional.")
-        if name not in (names or OURS) or not op.supports_dtype(dtype, "cpu"):
-            continue
-        errors, replayed = errors_of(op, dtype, most and int(most))
+    for name, dtype in itertools.product(names or entries, HALVES):
+        samples_of, entry = entries[name]
+        errors, replayed = errors_of(samples_of(entry, dtype, most and int(most)), dtype)
         replays += replayed
         for part, each in zip(("results", "gradients"), errors if replayed else ()):
-            ratios[f"{op.full_name}, {dtype}, {part}"] = each
+            ratios[f"{name}, {dtype}, {part}"] = each
     failures = [name for name, each in ratios.items() if not each.are_small]
     for name in failures:
         print(f"TOO LARGE: {name}: {ratios[name].ratio:.2f} times eager's error")
