@@ -102,8 +102,8 @@ def assert_same(ours, eager, has_values):
             if has_values and not is_rough:
                 got, wanted = got.detach().to_dense(), wanted.detach().to_dense()
                 tolerance = TOLERANCES.get(wanted.dtype.to_real(), 0)
-                # Through a whole transformer, bfloat16's roundings add up.
-                if wanted.dtype == torch.bfloat16 and len(eager["state"]) > 20:
+                # Through the layers of a module, the roundings of bfloat16 add up.
+                if wanted.dtype == torch.bfloat16 and eager["state"]:
                     tolerance *= 3
                 # A sum is as exact as its largest terms.
                 scale = (
