@@ -19,14 +19,6 @@ bool has_operand(const Graph& graph, const Node& node, bool (*test)(const GraphV
   return found;
 }
 
-bool overlaps_another_operand(const Graph& graph, const Node& node, ValueId written) {
-  bool overlaps = false;
-  node.for_each_operand([&](ValueId value) {
-    overlaps |= value != written && graph.values[value].storage == graph.values[written].storage;
-  });
-  return overlaps;
-}
-
 bool reads_sparse(const Graph& graph, const Node& node) {
   return has_operand(graph, node, [](const GraphValue& value) { return value.layout.is_sparse(); });
 }
@@ -78,6 +70,14 @@ NumberRange number_range(const Graph& graph, const Node& node) {
       range.narrow_to(range_of(operand.layout.dtype));
   });
   return range;
+}
+
+bool overlaps_another_operand(const Graph& graph, const Node& node, ValueId written) {
+  bool overlaps = false;
+  node.for_each_operand([&](ValueId value) {
+    overlaps |= value != written && graph.values[value].storage == graph.values[written].storage;
+  });
+  return overlaps;
 }
 
 Effects effects_of(const Graph& graph, const Node& node) {

@@ -19,6 +19,9 @@ struct Effects {
 // Needs only the node's arguments, so it can be asked before the op runs.
 Effects effects_of(const Graph& graph, const Node& node);
 
+// Whether another of the node's operands may share the memory of `written`.
+bool overlaps_another_operand(const Graph& graph, const Node& node, ValueId written);
+
 // The values of a changing number that no op refuses for a node's dtypes.
 struct NumberRange {
   double low = -INFINITY, high = INFINITY;

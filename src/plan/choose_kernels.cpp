@@ -11,13 +11,7 @@ namespace {
 
 // A loop goes position by position, so a write must not reach what it reads at another position.
 bool reads_elsewhere_what_it_writes(const Graph& graph, const Node& node) {
-  if (!node.op.schema().is_mutable()) return false;
-  const ValueId written = node.results[0];
-  bool found = false;
-  node.for_each_operand([&](ValueId value) {
-    found |= value != written && graph.storage(value) == graph.storage(written);
-  });
-  return found;
+  return node.op.schema().is_mutable() && overlaps_another_operand(graph, node, node.results[0]);
 }
 
 // As `Target::dtypes_for` means it: for a comparison, that of the operands.
