@@ -3,7 +3,7 @@
 import torch
 
 HALVES = (torch.bfloat16, torch.float16)
-# There torch has the larger products in bfloat16.
+# There torch may have the larger products.
 HAS_MATRIX_UNITS = torch.cpu._is_avx512_bf16_supported()
 
 

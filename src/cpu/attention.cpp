@@ -4,6 +4,7 @@
 #include "cpu/buffer.h"
 #include "cpu/halves.h"
 #include "cpu/kernels.h"
+#include "cpu/matrix_units.h"
 #include "cpu/multiply.h"
 #include "cpu/threads.h"
 

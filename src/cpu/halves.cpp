@@ -1,7 +1,6 @@
 #include "cpu/halves.h"
 
 #include <algorithm>
-#include <string_view>
 
 #include "cpu/tuning.h"
 
@@ -48,17 +47,6 @@ void Narrower::store(simd::Tile sums, void* to, int64_t row_stride, int64_t rows
     scatter_({static_cast<char*>(to) + row * row_stride * kHalfBytes, row_stride, 1}, tile, count,
              columns);
   }
-}
-
-bool is_for_matrix_units(c10::ScalarType dtype, int64_t rows, int64_t multiplications) {
-#if defined(__x86_64__)
-  static const bool has_units =
-      __builtin_cpu_supports("avx512bf16") && std::string_view(simd::active().name) == "avx512";
-#else
-  constexpr bool has_units = false;
-#endif
-  return has_units && dtype == c10::kBFloat16 && rows > kMostRowsForDots &&
-         multiplications >= kLeastWorkForMatrixUnits;
 }
 
 }  // namespace firesteel::cpu

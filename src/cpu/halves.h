@@ -41,8 +41,4 @@ class Narrower {
   simd::Transfer scatter_;
 };
 
-// Whether the processor multiplies this dtype with instructions of its own, which torch reaches and
-// our routines do not, and whether there is enough work for them.
-bool is_for_matrix_units(c10::ScalarType dtype, int64_t rows, int64_t multiplications);
-
 }  // namespace firesteel::cpu

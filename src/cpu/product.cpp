@@ -4,6 +4,7 @@
 #include "cpu/buffer.h"
 #include "cpu/halves.h"
 #include "cpu/kernels.h"
+#include "cpu/matrix_units.h"
 #include "cpu/multiply.h"
 #include "cpu/threads.h"
 
@@ -18,7 +19,10 @@ bool is_for_blas(const ProductForm& form) {
                        (form.left.column_stride != 1 || form.right.row_stride != 1);
     return multiplications > (idles ? kMostThinWideWork : kMostWideWork);
   }
-  if (is_half(form.out.dtype)) return is_for_matrix_units(form.out.dtype, form.m, multiplications);
+  if (is_half(form.out.dtype)) {
+    return is_for_matrix_units(form.out.dtype, form.m, multiplications) &&
+           !(can_drive_units(form.out.dtype) && units_keep_up(form));
+  }
 #if defined(__x86_64__)
   if (__builtin_cpu_is("amd")) return false;
 #endif
@@ -144,7 +148,12 @@ class HalfProduct final : public ProductKernel {
 
   void run(Workspace& workspace) const override {
     auto* out = static_cast<char*>(workspace.write(form_.out.value));
+    // Asked at each run, because a backward may find oneDNN switched off.
+    const bool has_units =
+        is_for_matrix_units(form_.out.dtype, form_.m, form_.m * form_.n * form_.k) &&
+        can_drive_units(form_.out.dtype);
     for_each_part([&](Offsets at, Part part) {
+      if (has_units) return run_on_units(workspace, at, out + at.out * kHalfBytes, part);
       const int64_t most =
           std::clamp(kMostWidenedFloats / form_.k, kFewestWidenedRows, kMostWidenedRows);
       const int64_t height = divide_up(part.rows, divide_up(part.rows, most));
@@ -157,10 +166,38 @@ class HalfProduct final : public ProductKernel {
   }
 
  private:
+  static const char* address_in(const Workspace& workspace, ValueId value, int64_t offset) {
+    return static_cast<const char*>(workspace.read(value)) + offset * kHalfBytes;
+  }
+
+  void run_on_units(const Workspace& workspace, Offsets at, char* out, Part part) const {
+    const MatrixView &left = form_.left, &right = form_.right;
+    const Buffer bias(part.columns * int64_t{sizeof(float)});
+    if (epilogue_.bias != kNoValue) {
+      widen(form_.out.dtype, address_in(workspace, epilogue_.bias, part.column), 0, 1,
+            {bias.floats(), 0}, 1, part.columns);
+    }
+    const simd::TileFunction add = simd::active().routine(simd::Routine::Add, 0);
+    multiply_on_units({form_.out.dtype,
+                       {address_in(workspace, left.value, at.left), left.row_stride,
+                        left.column_stride, part.rows, form_.k},
+                       {address_in(workspace, right.value, at.right), right.column_stride,
+                        right.row_stride, part.columns, form_.k}},
+                      [&](Part block, simd::Tile sums) {
+                        const simd::Tile tiles[] = {sums, {bias.floats() + block.column, 0}};
+                        if (epilogue_.bias != kNoValue)
+                          add(tiles, {0, {0, 1}}, block.rows, block.columns);
+                        narrower_.store(
+                            sums,
+                            out + (block.row * form_.out.row_stride + block.column) * kHalfBytes,
+                            form_.out.row_stride, block.rows, block.columns);
+                      });
+  }
+
   void run_rows(const Workspace& workspace, int64_t left_offset, int64_t right_offset, char* out,
                 Part part) const {
     const auto address = [&](ValueId value, int64_t offset) {
-      return static_cast<const char*>(workspace.read(value)) + offset * kHalfBytes;
+      return address_in(workspace, value, offset);
     };
     const c10::ScalarType dtype = form_.out.dtype;
     const int64_t m = part.rows, k = form_.k;

@@ -55,6 +55,15 @@ inline constexpr int64_t kMostWidenedFloats = 1 << 20, kMostUnroundedFloats = 1 
 inline constexpr int64_t kFewestWidenedRows = 192, kMostWidenedRows = 1024;
 // From this many multiplications on, matrix instructions repay a call of oneDNN.
 inline constexpr int64_t kLeastWorkForMatrixUnits = 1 << 20;
+// One call of those gives this many rows and columns. The block that is packed for them stays in
+// L2.
+inline constexpr int64_t kUnitRows = 32, kUnitColumns = 64;
+inline constexpr int64_t kUnitBlockColumns = 256, kDeepestUnitBlock = 1024;
+// That many rows share one packing, or fewer where they have to be copied first.
+inline constexpr int64_t kMostUnitBlockRows = 512, kMostCopiedHalves = 1 << 21;
+// Ours may take this much longer than torch's product, after which an activation is another pass.
+inline constexpr double kWorthOfEpilogue = 1.15;
+inline constexpr int64_t kLargestTimedSide = 1024;
 // In float64: a packed panel has to stay in L1, and past this much work torch's BLAS is quicker.
 inline constexpr int64_t kDeepestWideBlock = 256, kMostWideRowsForDots = 3, kMostWideWork = 1 << 20;
 // The same for a thin one whose operands do not lie along their dot products.

@@ -27,7 +27,7 @@ def assert_accurate(function, shapes, dtype, kind, trains=True):
             errors.setdefault(position, Errors()).add(*three)
     assert firesteel.stats(compiled).replays == 3
     assert all(each.are_small for each in errors.values()), [e.ratio for e in errors.values()]
-    if dtype == torch.float16 or not HAS_MATRIX_UNITS:
+    if not HAS_MATRIX_UNITS:
         assert kind in steps(compiled) and "taped" not in description(compiled)
     return compiled
 

@@ -17,6 +17,7 @@ void wide_accumulate(Strided totals, Tile tile, int64_t rows, int64_t columns);
 void multiply(const Product& product, float* scratch);
 void multiply_by_dots(const Product& product);
 void pack(const Product& product, float* to);
+void pair_up(const Lines& from, const Pairs& to);
 void slide(const WindowRow& row);
 void multiply_wide(const WideProduct& product, float* scratch);
 

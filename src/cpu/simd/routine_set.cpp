@@ -16,6 +16,7 @@ const RoutineSet kRoutines = {{routine, gather, scatter, accumulate},
                               FIRESTEEL_ISA_NAME,
                               multiply,
                               pack,
+                              pair_up,
                               slide,
                               multiply_wide,
                               kHasWideFunctions};

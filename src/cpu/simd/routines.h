@@ -107,6 +107,22 @@ inline constexpr int64_t kProductPanel = 64;
 // The floats of working memory that a product needs.
 inline constexpr int64_t kProductScratch = 120'000;
 
+// The rows of a left operand, or the columns of a right one, in half precision.
+struct Lines {
+  const void* data;
+  int64_t line_stride, depth_stride;
+  int64_t count, depth;
+};
+
+// The same with each two values of k in one word, and padded with zeros.
+struct Pairs {
+  float* data;
+  bool by_line;          // A line's words are adjacent. Else a word has the next line's beside it.
+  int64_t pitch;         // In words.
+  int64_t count, depth;  // Multiples of kPairsBlock.
+};
+inline constexpr int64_t kPairsBlock = 32;
+
 // One row of a result with channels last, in which each channel looks only at its own window.
 struct WindowRow {
   const float* input;    // The first row that the windows cover, from column 0.
@@ -133,6 +149,7 @@ struct RoutineSet : LoopRoutines {
   void (*multiply)(const Product& product, float* scratch);
   // Lays out the right operand in k floats for each column, with n rounded up to kProductPanel.
   void (*pack)(const Product& product, float* to);
+  void (*pair_up)(const Lines& from, const Pairs& to);
   void (*slide)(const WindowRow& row);
   void (*multiply_wide)(const WideProduct& product, float* scratch);
   bool has_wide_functions;  // Else exp, tanh and their kin go to the C library one by one.
