@@ -49,11 +49,19 @@ endfunction()
 add_subdirectory(src/cpu/simd)
 
 # The rooms that know tensors and no Python.
-sources_of(tensor_sources graph ops ops/families passes autodiff plan runtime cpu)
+sources_of(tensor_sources graph ops ops/families passes autodiff plan runtime cpu cuda)
 add_library(firesteel_tensors STATIC ${tensor_sources})
 # No OpenMP: a second runtime beside torch's crashes. cpu/threads.cpp borrows torch's threads.
 target_link_libraries(firesteel_tensors PUBLIC firesteel_simd torch_core Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(firesteel_tensors PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>)
+
+# The text that generated kernels start with, as strings.
+foreach(name prelude sums)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/cuda/${name}.cuh)
+  file(READ src/cuda/${name}.cuh text)
+  file(CONFIGURE OUTPUT embedded/cuda/${name}.cuh.inc CONTENT "R\"cuda(@text@)cuda\"\n" @ONLY)
+endforeach()
+set_source_files_properties(src/cuda/source.cpp src/cuda/sums.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/embedded)
 
 if(FIRESTEEL_TESTS)
   add_subdirectory(tests/cpp)
@@ -62,7 +70,7 @@ endif()
 # The rooms that know Python. Only a few of their files see torch's headers.
 sources_of(python_sources python bytecode policy bridge trace recorder interpreter interpreter/substitutes report replay bindings)
 sources_of(bridge_sources bridge recorder)
-foreach(name trace/plan_cache trace/program trace/size_history report/export_program)
+foreach(name trace/plan_cache trace/program trace/size_history report/export_program bindings/cuda_setup)
   list(APPEND bridge_sources ${PROJECT_SOURCE_DIR}/src/${name}.cpp)
 endforeach()
 list(REMOVE_ITEM python_sources ${bridge_sources})

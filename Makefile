@@ -3,9 +3,9 @@ BIN := $(CURDIR)/.venv/bin
 BUILD := build/cmake
 export PATH := $(BIN):$(PATH)
 
-CXX_FILES = $(shell find src tests/cpp benchmarks -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: build demo docs bench test test-long test-sanitized test-matrix lint format clean
+.PHONY: build demo docs bench test test-long test-sanitized test-cuda test-gpu test-matrix lint format clean
 
 .venv/installed: requirements-dev.txt requirements-test.txt
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -56,6 +56,13 @@ test-long: build
 
 test-sanitized: build
 	scripts/test_sanitized.sh
+
+test-cuda: build
+	scripts/test_cuda.sh
+
+# Not with .venv, which has a torch for the CPU.
+test-gpu:
+	PATH="$(subst $(BIN):,,$(PATH))" scripts/test_gpu.sh
 
 test-matrix: .venv/installed
 	$(BIN)/python scripts/test_matrix.py $(ROWS)

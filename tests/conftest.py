@@ -1,10 +1,14 @@
+import os
 import signal
 
 import firesteel
 import pytest
 import torch
 
+from tests.cuda import stand_in
+
 pytest.register_assert_rewrite("cases.collecting")
+stand_in.follow_environment()
 
 
 def pytest_pycollect_makemodule(module_path, parent):
@@ -19,6 +23,9 @@ def pytest_pycollect_makemodule(module_path, parent):
 def fresh_state():
     torch.manual_seed(0)
     firesteel.reset()
+    yield
+    if "FIRESTEEL_TEST_STAND_IN" in os.environ:
+        assert not stand_in.settle_accounts()
 
 
 # A shell ignores Ctrl-C for what it starts in the background, and some tests wait for one.

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 import firesteel
-from firesteel import _compile, _native, _settings
+from firesteel import _compile, _cuda, _native, _settings
 from firesteel._script import Script
 
 
@@ -30,7 +30,9 @@ def _parser() -> _Parser:
         "--check", action="store_true", help="compare each replayed graph with its ops run unfused"
     )
     run.add_argument("script", nargs=argparse.REMAINDER, help="the script, and its own arguments")
-    commands.add_parser("info", help="print versions, the instruction set and the threads")
+    commands.add_parser(
+        "info", help="print versions, the instruction set, the threads and the CUDA tier"
+    )
     return parser
 
 
@@ -41,6 +43,7 @@ def _print_info() -> None:
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "instruction set": _native.INSTRUCTION_SET,
         "threads": torch.get_num_threads(),
+        "CUDA": _cuda.status(),
     }
     for name, value in rows.items():
         print(f"{name:16} {value}")
@@ -129,5 +132,8 @@ def main() -> int:
     options = parser.parse_args()
     if options.command == "run":
         return _run(parser, options)
-    _print_info()
+    try:
+        _print_info()
+    except ValueError as error:
+        parser.error(str(error))
     return 0

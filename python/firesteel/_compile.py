@@ -63,8 +63,8 @@ def compile(
             size has changed (None).
         freeze: Keep packed copies of the weights. A write through `.data` then goes unseen.
         backend: A back end of torch.compile, or its name, to use in place of firesteel's kernels.
-        mode: For the back end.
-        options: For the back end.
+        mode: "reduce-overhead" asks for CUDA graphs. With a back end, any mode goes to that.
+        options: "cuda_tier" (0, 1 or 2) and "cuda_wait". With a back end, they go to that.
         disable: Return `fn_or_module` itself.
     """
     if fn_or_module is None:

@@ -3,7 +3,7 @@
 import functools
 import os
 
-from firesteel import _native
+from firesteel import _cuda, _native
 
 
 def is_disabled() -> bool:
@@ -13,6 +13,8 @@ def is_disabled() -> bool:
 @functools.cache
 def apply() -> None:
     """Raises ValueError, with one line, for a setting that cannot be used."""
+    _cuda.default_tier()
+    _cuda.prepare()
     if topics := os.environ.get("FIRESTEEL_LOG", "").replace(",", " ").split():
         from firesteel._report import logs
 

@@ -33,6 +33,7 @@ class BackwardBuilder {
     result_.graph.name = forward_.name + " backward " + std::to_string(region.index + 1);
     result_.graph.origin = forward_.origin;
     result_.graph.backend = forward_.backend;
+    result_.graph.acceleration = forward_.acceleration;
     for (const BackwardRequest::Seed& seed : request.seeds) {
       const Layout& layout = forward_.layout(seed.value);
       const ValueId input =
@@ -56,7 +57,10 @@ class BackwardBuilder {
       derive(forward_.nodes[*index]);
     for (size_t i = 0; i < region_.inputs.size(); ++i) {
       if (const Expr gradient = total_for(region_.inputs[i].value)) {
-        result_.graph.outputs.push_back(in_eager_order(region_.inputs[i].value, gradient).value());
+        const Region::Input& input = region_.inputs[i];
+        result_.graph.outputs.push_back(in_eager_order(input.value, gradient)
+                                            .converted(forward_.layout(input.receiver).dtype)
+                                            .value());
         result_.receivers.push_back(i);
       }
     }
@@ -67,8 +71,8 @@ class BackwardBuilder {
  private:
   class Rule : public Derivation {
    public:
-    Rule(BackwardBuilder& owner, const Node& node)
-        : Derivation(owner.forward_, node, owner.builder_), owner_(owner) {}
+    Rule(BackwardBuilder& owner, const Node& node, Precision precision)
+        : Derivation(owner.forward_, node, owner.builder_, precision), owner_(owner) {}
 
     Expr gradient_of(size_t index) override { return owner_.total_for(node.results[index]); }
     [[nodiscard]] bool wants_value(ValueId operand) const override {
@@ -118,10 +122,12 @@ class BackwardBuilder {
     const OpInfo& info = op_info(node.op);
 
     result_.graph.stand_at(forward_, node);
-    Rule rule(*this, node);
-    rule.is_final = !request_.create_graph && !request_.unfused && !forward_.backend;
+    const bool is_final = !request_.create_graph && !request_.unfused && !forward_.backend;
+    const bool is_unfused = is_final && !region_.has_kernels && info.derive_unfused != nullptr;
+    Rule rule(*this, node, is_unfused ? Precision::Own : info.precision);
+    rule.is_final = is_final;
     rule.autocast = request_.autocast;
-    TORCH_INTERNAL_ASSERT(info.derive(rule));
+    TORCH_INTERNAL_ASSERT((is_unfused ? info.derive_unfused : info.derive)(rule));
     // The next loop computes these for itself. Sharing them would send them through memory.
     if (info.loop == nullptr && info.op_class != OpClass::View) recomputed_.clear();
   }

@@ -35,6 +35,10 @@ class Chooser {
           saved_[value] = std::max(saved_[value], is_copied   ? Hold::Copy
                                                   : is_viewed ? Hold::View
                                                               : Hold::Itself);
+        } else if (op_info(graph_.nodes[index].op).loop == nullptr &&
+                   tape_.queues_kernels(graph_, graph_.layout(value).device)) {
+          // No loop reads it, so to compute it again would take a launch of its own.
+          saved_.try_emplace(value, Hold::Itself);
         } else {
           private_reads.push_back(value);
         }
@@ -94,8 +98,9 @@ class Chooser {
     const Node* node =
         depth > 0 && tape_.usage.last_write[storage] < 0 ? repeatable_producer(value) : nullptr;
     // Only inside a loop does computing it again cost less than reading it.
-    if (node != nullptr && op_info(node->op).loop != nullptr && layout.is_readable() &&
-        tape_.has_kernels(layout.device) && storage == value) {
+    if (node != nullptr && op_info(node->op).loop != nullptr &&
+        op_info(node->op).loop_types != LoopTypes::Lookup && layout.is_readable() &&
+        tape_.has_kernels(graph_, layout.device) && storage == value) {
       const size_t before = sources.size();
       int64_t total = 0;
       node->for_each_operand([&](ValueId operand) {

@@ -13,7 +13,7 @@ struct Tape {
   std::vector<std::optional<RuleReads>> reads;  // By node.
   std::vector<int32_t> region_of;               // By node; -1 for none.
   Usage usage;
-  HasKernels has_kernels;
+  HasKernels has_kernels, queues_kernels;
 };
 
 // Fills in what the region saves. A value that its rules read is computed again where that keeps

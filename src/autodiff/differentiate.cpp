@@ -35,10 +35,10 @@ constexpr int32_t kNobody = -1, kSeveral = -2;
 
 class Differentiator {
  public:
-  Differentiator(Graph graph, HasKernels has_kernels)
+  Differentiator(Graph graph, HasKernels has_kernels, HasKernels queues_kernels)
       : graph_(std::move(graph)),
         tape_{functionalize(graph_, has_kernels), std::vector(graph_.nodes.size(), kNobody),
-              Usage(graph_), has_kernels},
+              Usage(graph_), has_kernels, queues_kernels},
         user_(graph_.values.size(), kNobody),
         needs_history_(escaping_values(graph_)) {}
 
@@ -141,8 +141,19 @@ class Differentiator {
     return true;
   }
 
+  // Past autocast's cast of a weight, whose node on torch's tape would be a launch for each.
+  [[nodiscard]] ValueId receiver_for(ValueId input) const {
+    const GraphValue& value = graph_.values[input];
+    if (value.producer < 0 || graph_.nodes[value.producer].op != cached_cast_op() ||
+        !tape_.queues_kernels(graph_, value.layout.device))
+      return input;
+    const ValueId weight = graph_.nodes[value.producer].arguments[0].value();
+    return tape_.usage.last_write[graph_.storage(weight)] < 0 ? weight : input;
+  }
+
   void complete(Region& region, const std::shared_ptr<const Graph>& forward) {
     region.forward = forward;
+    region.has_kernels = tape_.has_kernels(graph_, graph_.layout(region.root).device);
     std::ranges::reverse(region.nodes);
     std::unordered_set<ValueId> seen;
     for (const int32_t index : region.nodes) {
@@ -150,7 +161,7 @@ class Differentiator {
         const GraphValue& value = graph_.values[operand];
         const int32_t source = value.producer < 0 ? kNobody : tape_.region_of[value.producer];
         if (value.requires_grad && source != region.index && seen.insert(operand).second)
-          region.inputs.push_back({operand, source});
+          region.inputs.push_back({operand, source, receiver_for(operand)});
       });
     }
     choose_saved(region, tape_);
@@ -165,7 +176,7 @@ class Differentiator {
       if (!graph_.values[value].is_number) tensors.values.push_back(value);
     }
     for (const Region::Input& input : region->inputs) {
-      if (input.region < 0) tensors.values.push_back(input.value);
+      if (input.region < 0) tensors.values.push_back(input.receiver);
     }
     graph_.append({.op = join_op(), .arguments = {std::move(tensors)}, .region = region});
   }
@@ -180,12 +191,12 @@ class Differentiator {
 
 }  // namespace
 
-Graph differentiate(Graph graph, HasKernels has_kernels) {
+Graph differentiate(Graph graph, HasKernels has_kernels, HasKernels queues_kernels) {
   if (std::ranges::none_of(graph.nodes, &Node::taped)) {
     functionalize(graph, has_kernels);
     return graph;
   }
-  return Differentiator(std::move(graph), has_kernels).run();
+  return Differentiator(std::move(graph), has_kernels, queues_kernels).run();
 }
 
 }  // namespace firesteel

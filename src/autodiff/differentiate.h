@@ -6,6 +6,7 @@ namespace firesteel {
 
 // Takes the nodes that have derivative rules off torch's tape, so that they can be fused. They are
 // cut into regions, and a node after each region joins it to autograd. The rest stay taped.
-Graph differentiate(Graph graph, HasKernels has_kernels);
+// On a device that `queues_kernels`, each costs a launch, and fewer count for more than memory.
+Graph differentiate(Graph graph, HasKernels has_kernels, HasKernels queues_kernels);
 
 }  // namespace firesteel

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ops/effects.h"
 #include "ops/op_info.h"
 #include "passes/rewrite.h"
 
@@ -38,7 +39,7 @@ class Functionalizer {
             [&](ValueId value) { storages_[graph_.storage(value)].pinned = true; });
       if (writes) replace(node, index, recorded_target);
       if (!is_differentiable(graph_, node)) continue;
-      reads[index] = rule_reads(graph_, node);
+      reads[index] = rule_reads(graph_, node, has_kernels_);
       note_saved(node, reads[index]);
     }
     for (ValueId& output : graph_.outputs) output = latest_[output];
@@ -47,7 +48,7 @@ class Functionalizer {
 
  private:
   struct Storage {
-    bool pinned = false;  // Viewed, saved by eager, or seen by an op that may keep it.
+    bool pinned = false;  // Viewed, page-locked, saved by eager, or seen by an op that may keep it.
     bool has_history = false;
   };
 
@@ -60,7 +61,7 @@ class Functionalizer {
       GraphValue& value = graph_.values[result = latest_[result]];
       if (value.producer != index) continue;
       value.storage = latest_[value.storage];
-      storages_[value.storage].pinned |= value.storage != result;
+      storages_[value.storage].pinned |= value.storage != result || may_pin(node);
     }
   }
 
@@ -68,8 +69,9 @@ class Functionalizer {
   [[nodiscard]] bool is_computed_by_us(ValueId value) const {
     const OpInfo& info = op_info(graph_.nodes[graph_.values[value].producer].op);
     const Layout& layout = graph_.layout(value);
-    return has_kernels_(layout.device) && (info.loop != nullptr || info.product != nullptr ||
-                                           info.convolution != nullptr || info.lower != nullptr);
+    return has_kernels_(graph_, layout.device) &&
+           (info.loop != nullptr || info.product != nullptr || info.convolution != nullptr ||
+            info.lower != nullptr);
   }
 
   void replace(Node& node, int32_t index, ValueId recorded_target) {

@@ -17,7 +17,8 @@ struct CompiledBackward;
 struct Region {
   struct Input {
     ValueId value;
-    int32_t region = -1;  // The one whose root it is; otherwise its tensor has its history.
+    int32_t region = -1;          // The one whose root it is; otherwise its tensor has its history.
+    ValueId receiver = kNoValue;  // Of the gradient: the value, or the weight that it is a cast of.
   };
 
   // What eager does with a tensor that the program can reach, weakest first.
@@ -33,6 +34,7 @@ struct Region {
   std::vector<Hold> holds;     // By saved value.
   // Positions in `saved` of values from inside, other than the root, that depend on an input.
   std::vector<size_t> saved_inside;
+  bool has_kernels = false;  // On the device of its root.
   bool eager_saves = false;  // So a second backward is an error.
 
   // The region of the same graph whose backward mostly runs next, and how many follow in all.

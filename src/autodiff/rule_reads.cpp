@@ -64,17 +64,22 @@ bool is_differentiable(const Graph& graph, const Node& node) {
          });
 }
 
-std::optional<RuleReads> rule_reads(const Graph& graph, const Node& node) {
+std::optional<RuleReads> rule_reads(const Graph& graph, const Node& node, HasKernels has_kernels) {
   if (!suits_rule(graph, node)) return std::nullopt;
+  // Unfused, the rule would be many ops where eager has one.
+  const OpInfo& info = op_info(node.op);
+  if (info.precision == Precision::Full && info.derive_unfused == nullptr &&
+      !has_kernels(graph, graph.result_layout(node)->device))
+    return std::nullopt;
   Graph scratch;
   GraphBuilder builder(scratch, *graph.result_layout(node));
   const bool has_empty_result = std::ranges::any_of(node.results, [&](ValueId result) {
     return graph.values[result].requires_grad && graph.layout(result).numel() == 0;
   });
   if (has_empty_result) return std::nullopt;
-  DryRun run(graph, node, builder);
+  DryRun run(graph, node, builder, info.precision);
   try {
-    if (!op_info(node.op).derive(run)) return std::nullopt;
+    if (!info.derive(run)) return std::nullopt;
   } catch (const c10::Error&) {
     // An overload or a shape that the rule's ops refuse. torch tapes the node.
     return std::nullopt;

@@ -23,6 +23,6 @@ struct RuleReads {
 bool is_differentiable(const Graph& graph, const Node& node);
 
 // Found by a dry run of the rule. Empty if there is none that covers the node.
-std::optional<RuleReads> rule_reads(const Graph& graph, const Node& node);
+std::optional<RuleReads> rule_reads(const Graph& graph, const Node& node, HasKernels has_kernels);
 
 }  // namespace firesteel

@@ -76,6 +76,8 @@ PyObject* call(PyObject* object, PyObject* const* arguments, size_t count, PyObj
 Options options_from(PyObject* options) {
   const auto flag = [&](PyObject* name) { return checked(PyObject_GetAttr(options, name)).get(); };
   PyObject* dynamic = flag("dynamic"_id);
+  const Ref on_cuda = construct("firesteel._cuda:tier_and_wait"_object, options);
+  const std::span<PyObject* const> tier_and_wait = tuple_items(on_cuda.get());
   return {flag("fullgraph"_id) == Py_True,
           dynamic == Py_None   ? Dynamic::OnChange
           : dynamic == Py_True ? Dynamic::Always
@@ -83,7 +85,8 @@ Options options_from(PyObject* options) {
           flag("freeze"_id) == Py_True,
           flag("backend"_id) == Py_None
               ? Ref()
-              : checked(PyObject_CallOneArg("firesteel._backends:compiler_for"_object, options))};
+              : checked(PyObject_CallOneArg("firesteel._backends:compiler_for"_object, options)),
+          {Acceleration::Tier(PyLong_AsLong(tier_and_wait[0])), tier_and_wait[1] == Py_True}};
 }
 
 PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {

@@ -1,8 +1,10 @@
 // The extension module firesteel._native. python/firesteel/_native.pyi describes it.
 #include "bindings/compiled_type.h"
+#include "bindings/cuda_setup.h"
 #include "bindings/diagnostics.h"
 #include "cpu/install.h"
 #include "cpu/simd/routines.h"
+#include "cuda/install.h"
 #include "plan/coverage.h"
 #include "policy/marks.h"
 #include "python/building.h"
@@ -87,7 +89,9 @@ Ref make_module() {
   Ref module = checked(PyModule_Create(&definition));
   checked(PyModule_AddObjectRef(module.get(), "Compiled", make_compiled_type().get()));
   add_diagnostics(module.get());
+  add_cuda_setup(module.get());
   cpu::install();
+  cuda::install(c10::kCUDA);
   publish_coverage();
   try {
     checked(PyModule_AddStringConstant(module.get(), "INSTRUCTION_SET", simd::active().name));

@@ -63,6 +63,13 @@ Ref export_graph(const Graph& graph, std::span<const int32_t> nodes,
       const c10::TypePtr& type = (declared++)->real_type();
       if (argument.kind == Argument::Kind::Constant)
         return export_constant(argument.constant, type);
+      if (argument.kind == Argument::Kind::NumberList) {
+        const c10::IValue* item = argument.constant.toListRef().data();
+        return list_of(argument.values, [&](ValueId number) {
+          const c10::IValue& constant = *item++;
+          return number == kNoValue ? export_constant(constant, type) : export_value(number);
+        });
+      }
       return argument.value() != kNoValue ? export_value(argument.value())
                                           : list_of(argument.values, export_value);
     };

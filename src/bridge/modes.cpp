@@ -9,9 +9,12 @@
 #include <torch/csrc/PyInterpreter.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 #include <torch/csrc/autograd/forward_grad.h>
+#include <torch/csrc/utils/device_lazy_init.h>
 
 #include <limits>
 
+#include "cuda/flags.h"
+#include "cuda/platform.h"
 #include "policy/python_kernels.h"
 #include "python/ref.h"
 
@@ -35,6 +38,14 @@ bool flushes_denormals_now() {
   return least == 0;
 }
 
+// Asking must not start CUDA, after which the process could not fork.
+int8_t current_cuda_device() {
+  if (PyDict_GetItem("torch.cuda:__dict__"_object, "_initialized"_id) != Py_True ||
+      !c10::impl::hasDeviceGuardImpl(c10::kCUDA) || torch::utils::is_device_in_bad_fork(c10::kCUDA))
+    return 0;
+  return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
+}
+
 const char* intercepting_mode(c10::DispatchKeySet included, bool has_function_mode) {
   static const c10::DispatchKeySet kOrdinary = c10::default_included_set;
   if (has_function_mode) return "a torch function mode";
@@ -54,27 +65,33 @@ Facts Modes::facts() const {
                ? "False"
                : spell_dtype(dtype);
   };
-  return {{"torch.is_grad_enabled()", spell_truth(grad)},
-          {"torch.is_inference_mode_enabled()",
-           spell_truth(!c10::DispatchKeySet(c10::DispatchKeySet::RAW, included_keys)
-                            .has(c10::DispatchKey::ADInplaceOrView))},
-          {"(torch.is_autocast_enabled('cpu') and torch.get_autocast_dtype('cpu'))",
-           autocast(c10::DispatchKey::AutocastCPU, cpu_autocast_dtype)},
-          {"(torch.is_autocast_enabled('cuda') and torch.get_autocast_dtype('cuda'))",
-           autocast(c10::DispatchKey::AutocastCUDA, cuda_autocast_dtype)},
-          {"torch.get_default_dtype()", spell_dtype(default_dtype)},
-          {"str(torch.get_default_device())",
-           "'" +
-               c10::Device(c10::DeviceType(std::max<int8_t>(default_device_type, 0)),
-                           default_device_index)
-                   .str() +
-               "'"},
-          {"torch.are_deterministic_algorithms_enabled()", spell_truth(deterministic)},
-          {"torch.is_anomaly_enabled()", spell_truth(detects_anomalies)},
-          {"torch.is_warn_always_enabled()", spell_truth(warns_always)},
-          {"torch.backends.mkldnn.enabled", spell_truth(mkldnn)},
-          {"torch.backends.cuda.flash_sdp_enabled()", spell_truth(flash_attention)},
-          {"torch.backends.cuda.math_sdp_enabled()", spell_truth(math_attention)}};
+  Facts all = {{"torch.is_grad_enabled()", spell_truth(grad)},
+               {"torch.is_inference_mode_enabled()",
+                spell_truth(!c10::DispatchKeySet(c10::DispatchKeySet::RAW, included_keys)
+                                 .has(c10::DispatchKey::ADInplaceOrView))},
+               {"(torch.is_autocast_enabled('cpu') and torch.get_autocast_dtype('cpu'))",
+                autocast(c10::DispatchKey::AutocastCPU, cpu_autocast_dtype)},
+               {"(torch.is_autocast_enabled('cuda') and torch.get_autocast_dtype('cuda'))",
+                autocast(c10::DispatchKey::AutocastCUDA, cuda_autocast_dtype)},
+               {"torch.get_default_dtype()", spell_dtype(default_dtype)},
+               {"str(torch.get_default_device())",
+                "'" +
+                    c10::Device(c10::DeviceType(std::max<int8_t>(default_device_type, 0)),
+                                default_device_index)
+                        .str() +
+                    "'"},
+               {"torch.are_deterministic_algorithms_enabled()", spell_truth(deterministic)},
+               {"torch.is_anomaly_enabled()", spell_truth(detects_anomalies)},
+               {"torch.is_warn_always_enabled()", spell_truth(warns_always)},
+               {"torch.backends.mkldnn.enabled", spell_truth(mkldnn)},
+               {"torch.backends.cuda.flash_sdp_enabled()", spell_truth(flash_attention)},
+               {"torch.backends.cuda.math_sdp_enabled()", spell_truth(math_attention)}};
+  if (cuda_device < 0) return all;
+  all.emplace_back("(torch.cuda.current_device() if torch.cuda.is_initialized() else 0)",
+                   std::to_string(cuda_device));
+  for (size_t bit = 0; bit < cuda::flags().size(); ++bit)
+    all.emplace_back(cuda::flags()[bit].spelling, spell_truth((cuda_flags >> bit & 1) != 0));
+  return all;
 }
 
 void set_grad_mode(bool enabled) { c10::GradMode::set_enabled(enabled); }
@@ -94,6 +111,10 @@ Modes Modes::current() {
                  .warns_always = c10::WarningUtils::get_warnAlways(),
                  .flushes_denormals = flushes_denormals_now()};
   modes.fills_memory = modes.deterministic && context.deterministicFillUninitializedMemory();
+  if (cuda::Platform::current() != nullptr) {
+    modes.cuda_device = current_cuda_device();
+    modes.cuda_flags = cuda::flag_bits();
+  }
   bool has_function_mode = at::impl::PythonTorchFunctionTLS::stack_len() > 0;
   if (const auto device = has_function_mode ? device_of_only_function_mode() : std::nullopt) {
     has_function_mode = false;

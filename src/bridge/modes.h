@@ -14,6 +14,9 @@ struct Modes {
   bool grad = false, mkldnn = false, flash_attention = false, math_attention = false;
   bool deterministic = false, fills_memory = false, detects_anomalies = false;
   bool warns_always = false, flushes_denormals = false;
+  // Where torch has CUDA: the current device, and a bit for each flag that chooses its kernels.
+  int8_t cuda_device = -1;
+  uint16_t cuda_flags = 0;
   // Names a mode that has to see every op, if one is active. Nothing is recorded under it.
   const char* intercepted_by = nullptr;
   // One such mode, which a program cannot simply leave.

@@ -15,13 +15,13 @@
 // - A group that needs rows gets whole rows in each tile, and its last dimension stays last.
 // - Nothing here knows an address or a number's value, so one loop serves every run, on any thread.
 #include <bit>
-#include <numeric>
 #include <unordered_map>
 
 #include "cpu/kernels.h"
 #include "cpu/select_routines.h"
 #include "cpu/tiled_loop.h"
 #include "cpu/tuning.h"
+#include "plan/dimensions.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -81,43 +81,18 @@ class Tiler {
     for (auto* list : {&loop_.stores, &loop_.loads, &loop_.sums}) {
       for (TiledLoop::Stream& stream : *list) streams.push_back(&stream);
     }
-    // The first stream that moves along the most dimensions decides their order.
-    const c10::DimVector lead = (*std::ranges::min_element(streams, {}, [](const auto* stream) {
-                                  return std::ranges::count(stream->outer_strides, 0);
-                                }))->outer_strides;
-    c10::DimVector order(group_.domain.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(
-        order.begin(), order.end() - (group_.needs_rows ? 1 : 0),
-        [&](int64_t a, int64_t b) { return lead[b] != 0 && (lead[a] == 0 || lead[a] > lead[b]); });
-
-    // Pairs of a size and the dimension that gives its strides, innermost first.
-    std::vector<std::pair<int64_t, int64_t>> merged;
-    for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-      if (group_.domain[*dim] == 1) continue;
-      const auto continues = [&](const TiledLoop::Stream* stream) {
-        const auto [size, inner] = merged.back();
-        return stream->outer_strides[*dim] == stream->outer_strides[inner] * size;
-      };
-      if (merged.size() > (group_.needs_rows ? 1 : 0) && std::ranges::all_of(streams, continues)) {
-        merged.back().first *= group_.domain[*dim];
-      } else {
-        merged.emplace_back(group_.domain[*dim], *dim);
-      }
-    }
-    while (merged.size() < 2) merged.emplace_back(1, -1);
-
-    loop_.columns = merged[0].first;
-    loop_.rows = merged[1].first;
-    for (size_t i = merged.size(); i-- > 2;) loop_.outer.push_back(merged[i].first);
+    std::vector<c10::DimVector*> strides;
+    strides.reserve(streams.size());
+    for (TiledLoop::Stream* stream : streams) strides.push_back(&stream->outer_strides);
+    const c10::DimVector sizes = merge_dimensions(group_.domain, strides, group_.needs_rows, 2);
+    loop_.columns = sizes[0];
+    loop_.rows = sizes[1];
+    loop_.outer.assign(sizes.rbegin(), sizes.rend() - 2);
     for (TiledLoop::Stream* stream : streams) {
-      const c10::DimVector all = std::exchange(stream->outer_strides, {});
-      const auto stride = [&](size_t i) {
-        return merged[i].second < 0 ? 0 : all[merged[i].second];
-      };
-      stream->column_stride = stride(0);
-      stream->row_stride = stride(1);
-      for (size_t i = merged.size(); i-- > 2;) stream->outer_strides.push_back(stride(i));
+      const c10::DimVector all = stream->outer_strides;
+      stream->column_stride = all[0];
+      stream->row_stride = all[1];
+      stream->outer_strides.assign(all.rbegin(), all.rend() - 2);
     }
     for (TiledLoop::Stream& load : loop_.loads) load.per_row = load.column_stride == 0;
     const bool whole_rows = group_.needs_rows || loop_.columns < 2 * kTileFloats;

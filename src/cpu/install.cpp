@@ -15,6 +15,7 @@ class CpuTarget final : public Target {
   [[nodiscard]] c10::ArrayRef<c10::ScalarType> dtypes_for(const OpRow& row) const override {
     static constexpr std::array kFloats = {c10::kFloat, c10::kBFloat16, c10::kHalf, c10::kDouble};
     static constexpr std::array kBools = {c10::kBool};
+    if (row.loop_types == LoopTypes::Lookup) return {};  // A bad index has to raise here.
     if (row.loop != nullptr && row.loop_types == LoopTypes::Logic) return kBools;
     if (row.loop != nullptr || row.product != nullptr) return kFloats;
     const bool has_rule =
@@ -51,9 +52,11 @@ class CpuTarget final : public Target {
 }  // namespace
 
 void install() {
-  if (has_kernels(c10::kCPU)) return;
-  register_target(c10::kCPU, new CpuTarget());
-  make_threads_safe_to_fork();
+  static const Target* const target = [] {
+    make_threads_safe_to_fork();
+    return new CpuTarget();
+  }();
+  register_target(c10::kCPU, target);
 }
 
 }  // namespace firesteel::cpu

@@ -79,7 +79,7 @@ bool convolution(GraphBuilder& b, const Node& node) {
 
 Rewrite lowering_rule(const OpRow& row) {
   if (row.convolution != nullptr) return convolution;
-  if (row.lower == nullptr) return nullptr;
+  if (row.lower == nullptr || row.loop_types == LoopTypes::Lookup) return nullptr;
   return row.attention != nullptr ? attention_without_kernel : by_row;
 }
 

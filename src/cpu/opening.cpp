@@ -2,12 +2,12 @@
 // masks, statistics and indices.
 #include <ATen/Context.h>
 #include <ATen/OpMathType.h>
-#include <ATen/core/Reduction.h>
 
 #include "cpu/kernels.h"
 #include "cpu/rewrites.h"
 #include "cpu/tuning.h"
 #include "ops/attention.h"
+#include "ops/openings.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -30,47 +30,13 @@ bool dropout(GraphBuilder& b, const Node& node) {
 }
 
 bool batch_norm(GraphBuilder& b, const Node& node) {
-  const bool training = node.arguments[5].constant.toBool();
-  const int64_t channels = b.graph.layout(node.results[0]).sizes[1];
-  Layout statistics = b.contiguous({training ? channels : 0});
   // Beside an input in half precision, the parameters may be in float32.
+  c10::ScalarType statistics = b.dtype;
   for (const size_t position : {1, 2, 3, 4}) {
     if (const Layout* parameter = b.graph.layout(node.arguments[position]))
-      statistics.dtype = parameter->dtype;
+      statistics = parameter->dtype;
   }
-  b.define("native_batch_norm", b.first_operands(node, 8),
-           {node.results[0], b.new_result(statistics), b.new_result(statistics)});
-  return true;
-}
-
-bool max_pool(GraphBuilder& b, const Node& node) {
-  Layout indices = b.graph.layout(node.results[0]);
-  indices.dtype = c10::kLong;
-  b.define("max_pool2d_with_indices", b.first_operands(node, 6),
-           {node.results[0], b.new_result(indices)});
-  return true;
-}
-
-template <bool OfLogits>
-bool likelihood_loss(GraphBuilder& b, const Node& node) {
-  std::vector<Expr> arguments = b.first_operands(node, 5);
-  if (arguments[0].layout().rank() != 2 || arguments[1].layout().dtype != c10::kLong ||
-      (OfLogits && node.arguments[5].constant.toDouble() != 0)) {
-    return false;
-  }
-  if (OfLogits) arguments[0] = arguments[0].call("log_softmax.int", {1});
-  b.define("nll_loss_forward", arguments, {node.results[0], b.new_result(b.contiguous({}))});
-  return true;
-}
-
-bool l1_loss(GraphBuilder& b, const Node& node) {
-  const int64_t reduction = node.arguments[2].constant.toInt();
-  const Expr error = b.operand(node, 0) - b.operand(node, 1);
-  if (reduction == at::Reduction::None) {
-    b.define("abs", {error}, node.results);
-  } else {
-    b.define(reduction == at::Reduction::Mean ? "mean" : "sum", {error.call("abs")}, node.results);
-  }
+  open_batch_norm(b, node, statistics);
   return true;
 }
 
@@ -120,19 +86,9 @@ bool attention(GraphBuilder& b, const Node& node) {
 }  // namespace
 
 Rewrite opening_rule(std::string_view op) {
-  constexpr std::pair<std::string_view, Rewrite> kRules[] = {
-      {"dropout", dropout},
-      {"batch_norm", batch_norm},
-      {"max_pool2d", max_pool},
-      {"cross_entropy_loss", likelihood_loss<true>},
-      {"nll_loss", likelihood_loss<false>},
-      {"nll_loss_nd", likelihood_loss<false>},
-      {"l1_loss", l1_loss},
-      {"scaled_dot_product_attention", attention}};
-  for (const auto& [name, rule] : kRules) {
-    if (name == op) return rule;
-  }
-  return nullptr;
+  if (op == "dropout") return dropout;
+  if (op == "batch_norm") return batch_norm;
+  return op == "scaled_dot_product_attention" ? attention : common_opening_of(op);
 }
 
 }  // namespace firesteel::cpu

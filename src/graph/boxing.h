@@ -29,6 +29,13 @@ c10::IValue box(const Graph& graph, const Argument& argument, Source& source) {
         list.push_back(value == kNoValue ? std::nullopt : std::optional(source.tensor(value)));
       return list;
     }
+    case Argument::Kind::NumberList: {
+      c10::impl::GenericList list = argument.constant.toList().copy();
+      for (size_t i = 0; i < list.size(); ++i) {
+        if (argument.values[i] != kNoValue) list.set(i, source.number(argument.values[i]));
+      }
+      return list;
+    }
   }
   return {};
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/acceleration.h"
 #include "graph/layout.h"
 
 namespace firesteel {
@@ -25,6 +26,7 @@ struct GraphValue {
   bool requires_grad = false;  // After the last write to it.
   bool is_weight = false;      // An input that is an nn.Parameter.
   bool reordered = false;      // Its strides are a target's choice, and not eager's.
+  bool is_resized = false;     // The same recording gives it otherwise at other sizes.
   uint16_t site = 0;           // The line that it comes from, among those of its segment.
 };
 
@@ -35,6 +37,7 @@ struct Argument {
     WrappedNumber,  // A number value where the schema wants a tensor.
     TensorList,
     OptionalTensorList,
+    NumberList,  // The constant, with its items replaced where there is a number value.
   };
   Kind kind = Kind::Constant;
   c10::IValue constant;
@@ -96,6 +99,7 @@ struct Graph {
   std::vector<std::vector<ValueId>> exits;
   std::shared_ptr<FrozenWeights> frozen_weights;  // Null unless they are.
   std::shared_ptr<const Backend> backend;
+  Acceleration acceleration;
 
   // Adds a value with memory of its own, unless it names the `storage` that it shares.
   ValueId add_tensor(Layout layout, int32_t producer, ValueId storage = kNoValue);
@@ -130,9 +134,10 @@ struct Graph {
 };
 
 // What a pass asks of a device, which it knows nothing else of: whether it has kernels of ours.
-using HasKernels = bool (*)(c10::Device device);
+using HasKernels = bool (*)(const Graph& graph, c10::Device device);
 
 std::string to_string(const Graph& graph);
+std::string to_string(const Graph& graph, const Node& node);
 
 // Throws std::logic_error if a value is used before it is defined, or a node does not fit its op.
 void verify(const Graph& graph);

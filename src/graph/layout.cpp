@@ -38,6 +38,12 @@ int64_t Layout::numel() const { return c10::multiply_integers(sizes); }
 
 int64_t Layout::item_bytes() const { return static_cast<int64_t>(c10::elementSize(dtype)); }
 
+int64_t Layout::span() const {
+  int64_t last = 0;
+  for (int64_t dim = 0; dim < rank(); ++dim) last += (sizes[dim] - 1) * strides[dim];
+  return numel() == 0 ? 0 : last + 1;
+}
+
 bool Layout::dense() const {
   return !is_sparse() && c10::_compute_non_overlapping_and_dense<int64_t>(sizes, strides);
 }
@@ -74,6 +80,13 @@ at::Tensor tensor_on(c10::Storage storage, int64_t offset, const Layout& layout)
       std::move(storage), keys, c10::scalarTypeToTypeMeta(layout.dtype));
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, offset);
   return tensor;
+}
+
+at::Tensor tensor_at(const void* first, const Layout& layout) {
+  return tensor_on(
+      {c10::Storage::use_byte_size_t(), static_cast<size_t>(layout.span() * layout.item_bytes()),
+       c10::DataPtr(const_cast<void*>(first), layout.device)},
+      0, layout);
 }
 
 }  // namespace firesteel

@@ -41,6 +41,8 @@ struct Layout {
   [[nodiscard]] int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
   [[nodiscard]] int64_t numel() const;
   [[nodiscard]] int64_t item_bytes() const;
+  // The elements from its first in memory to its last, with the gaps between them.
+  [[nodiscard]] int64_t span() const;
   [[nodiscard]] bool is_readable() const { return memory == Memory::Readable; }
   [[nodiscard]] bool is_sparse() const { return memory == Memory::Sparse; }
   // Whether the elements fill their memory with no gap and no overlap, in any order.
@@ -57,5 +59,7 @@ struct Layout {
 
 // A tensor over the given memory, on that memory's device.
 at::Tensor tensor_on(c10::Storage storage, int64_t offset, const Layout& layout);
+// The same for memory that it does not own, from the address of its first element.
+at::Tensor tensor_at(const void* first, const Layout& layout);
 
 }  // namespace firesteel

@@ -42,22 +42,25 @@ void print_argument(std::ostream& out, const Argument& argument) {
 
 }  // namespace
 
+std::string to_string(const Graph& graph, const Node& node) {
+  std::ostringstream out;
+  print_values(out, node.results, &graph);
+  out << (node.results.empty() ? "" : " = ") << node.op.operator_name() << '(';
+  const char* separator = "";
+  for (const Argument& argument : node.arguments) {
+    out << std::exchange(separator, ", ");
+    print_argument(out, argument);
+  }
+  out << ')';
+  return out.str();
+}
+
 std::string to_string(const Graph& graph) {
   std::ostringstream out;
   out << "graph(";
   print_values(out, graph.inputs, &graph);
   out << "):\n";
-  for (const Node& node : graph.nodes) {
-    out << "  ";
-    print_values(out, node.results, &graph);
-    out << (node.results.empty() ? "" : " = ") << node.op.operator_name() << '(';
-    const char* separator = "";
-    for (const Argument& argument : node.arguments) {
-      out << std::exchange(separator, ", ");
-      print_argument(out, argument);
-    }
-    out << ")\n";
-  }
+  for (const Node& node : graph.nodes) out << "  " << to_string(graph, node) << '\n';
   out << "  return ";
   print_values(out, graph.outputs);
   out << '\n';

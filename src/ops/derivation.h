@@ -14,8 +14,8 @@ namespace firesteel {
 
 class Derivation {
  public:
-  Derivation(const Graph& forward, const Node& node, GraphBuilder& builder)
-      : builder(builder), forward(forward), node(node) {
+  Derivation(const Graph& forward, const Node& node, GraphBuilder& builder, Precision precision)
+      : builder(builder), forward(forward), node(node), precision_(precision) {
     builder.work_like(*forward.result_layout(node));
     if (precision_ == Precision::Full) builder.dtype = at::toOpMathType(builder.dtype);
   }
@@ -116,7 +116,7 @@ class Derivation {
   virtual Expr read(const Argument& argument) = 0;
   virtual void note_view(ValueId /*operand*/) {}
 
-  Precision precision_ = op_info(node.op).precision;
+  Precision precision_;
 };
 
 // The layout of a fresh gradient for a tensor, as ATen's backward ops give it.

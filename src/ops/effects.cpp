@@ -129,6 +129,13 @@ bool has_static_results(const Graph& graph, const Node& node) {
   return !node.op.hasTag(at::Tag::dynamic_output_shape);
 }
 
+bool may_pin(const Node& node) {
+  return std::ranges::any_of(std::array{"pin_memory", "non_blocking"}, [&](const char* name) {
+    const c10::IValue flag = constant_of(node, name);
+    return flag.isBool() && flag.toBool();
+  });
+}
+
 bool is_view(const Graph& graph, const Node& node) {
   const OpInfo& info = op_info(node.op);
   if (info.op_class != OpClass::View || node.op.schema().is_mutable()) return false;

@@ -38,6 +38,9 @@ NumberRange number_range(const Graph& graph, const Node& node);
 // are. For an op without a row, each run verifies this.
 bool has_static_results(const Graph& graph, const Node& node);
 
+// Whether a result may lie in pinned host memory, which no new tensor of ours would.
+bool may_pin(const Node& node);
+
 // Whether the node only describes other layouts of its first operand's memory.
 bool is_view(const Graph& graph, const Node& node);
 

@@ -15,6 +15,7 @@ struct Term {
     Invalid,
     Constant,
     Value,     // A tensor of the graph, broadcast to the formula's sizes; or a number.
+    Table,     // A tensor of the formula's rank, of which an index picks along one dimension.
     Local,     // The result of an earlier assignment.
     Incoming,  // What a product has given, in a formula that follows one. Half precision sums in
                // float32.
@@ -70,12 +71,16 @@ struct Formula {
             static_cast<int32_t>(assignments.size() - 1)};
   }
   template <typename Visit>
-  void for_each_value(Visit visit) const {
+  void for_each(Term::Kind kind, Visit visit) const {
     for (const Assignment& assignment : assignments) {
       for (const Term& term : assignment.operands()) {
-        if (term.kind == Term::Kind::Value) visit(term.index);
+        if (term.kind == kind) visit(term.index);
       }
     }
+  }
+  template <typename Visit>
+  void for_each_value(Visit visit) const {
+    for_each(Term::Kind::Value, visit);
   }
 };
 

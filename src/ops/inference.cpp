@@ -1,7 +1,7 @@
 #include "ops/inference.h"
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/empty.h>
 
 #include "graph/boxing.h"
 #include "ops/op_info.h"
@@ -15,8 +15,8 @@ at::Tensor zeros_in(const Layout& layout, bool is_read) {
   const size_t bytes =
       at::detail::computeStorageNbytes(layout.sizes, layout.strides, item_bytes, layout.offset);
   if (!layout.device.is_cpu()) {
-    return at::zeros({static_cast<int64_t>(bytes / item_bytes)},
-                     at::dtype(layout.dtype).device(layout.device))
+    return at::empty({static_cast<int64_t>(bytes / item_bytes)},
+                     at::dtype(layout.dtype).device(c10::kMeta))
         .as_strided_(layout.sizes, layout.strides, layout.offset);
   }
   // The system gives large blocks as pages of zeros that cost nothing until they are written.
@@ -25,6 +25,30 @@ at::Tensor zeros_in(const Layout& layout, bool is_read) {
   return tensor_on(
       {c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, data, std::free, c10::kCPU)},
       layout.offset, layout);
+}
+
+// The first device of the node that is not the CPU.
+std::optional<c10::Device> accelerator_of(const Graph& graph, const Node& node) {
+  std::optional<c10::Device> found;
+  const auto meet = [&](ValueId value) {
+    if (!found && value != kNoValue && !graph.values[value].is_number &&
+        !graph.layout(value).device.is_cpu())
+      found = graph.layout(value).device;
+  };
+  std::ranges::for_each(node.results, meet);
+  node.for_each_operand(meet);
+  return found;
+}
+
+// The same work on the meta device.
+Node without_device(Node node) {
+  for (Argument& argument : node.arguments) {
+    c10::IValue& constant = argument.constant;
+    if (constant.isDevice() && !constant.toDevice().is_cpu()) constant = c10::Device(c10::kMeta);
+    if (constant.isTensor() && constant.toTensor().defined() && !constant.toTensor().is_cpu())
+      constant = zeros_in(Layout::of(constant.toTensor()), false);
+  }
+  return node;
 }
 
 class StandIns {
@@ -47,7 +71,7 @@ class StandIns {
     const bool are_pivots =
         c10::isIntegralType(layout.dtype, false) &&
         (find_argument(node_, "pivots") != nullptr || find_argument(node_, "LU_pivots") != nullptr);
-    if (are_pivots || op_info(node_.op).raises_on_integers) tensor.fill_(1);
+    if (tensor.is_cpu() && (are_pivots || op_info(node_.op).raises_on_integers)) tensor.fill_(1);
     // Some ops choose their kernel by this.
     if (node_.taped && !is_view && graph_.values[value].requires_grad &&
         !node_.op.schema().is_mutable()) {
@@ -99,16 +123,25 @@ std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& nod
   return InferredResults{{graph.layout(target), target, true}};
 }
 
+bool has_exact_trial(const Graph& graph, const Node& node) {
+  const std::optional<c10::Device> device = accelerator_of(graph, node);
+  return !device || device->is_meta();
+}
+
 std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& node) {
-  const KeptRandomState random_state(graph, {&node, 1});
+  const std::optional<c10::Device> device = accelerator_of(graph, node);
+  KeptRandomState random_state;
+  if (op_info(node.op).seeded) random_state.keep(c10::kCPU);
   WarningFlag warning;
   const c10::WarningUtils::WarningHandlerGuard guard(&warning);
   StandIns stand_ins(graph, node);
   std::optional<InferredResults> results = InferredResults();
   try {
-    dispatch(graph, node, stand_ins, [&](size_t /*position*/, const at::Tensor& result) {
-      results->push_back(stand_ins.describe(result));
-    });
+    dispatch(graph, device ? without_device(node) : node, stand_ins,
+             [&](size_t /*position*/, const at::Tensor& result) {
+               Layout& layout = results->emplace_back(stand_ins.describe(result)).layout;
+               if (device && result.defined() && result.is_meta()) layout.device = *device;
+             });
   } catch (const std::exception&) {
     results.reset();
   }

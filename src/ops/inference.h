@@ -19,6 +19,10 @@ std::optional<InferredResults> infer_by_rule(const Graph& graph, const Node& nod
                                              c10::ScalarType dtype, c10::Device device);
 
 // From running the op on zeros, which nothing outside can notice. Empty if it raises or warns.
+// An accelerator would notice, so the meta device stands in for it.
 std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& node);
+
+// Whether a trial runs the node's own kernel. The meta device need not give another's strides.
+bool has_exact_trial(const Graph& graph, const Node& node);
 
 }  // namespace firesteel

@@ -29,6 +29,7 @@ c10::ScalarType precision_of(const Graph& graph, const Node& node) {
     return graph.layout(argument) != nullptr && graph.layout(argument)->dtype == c10::kBool;
   };
   switch (op_info(node.op).loop_types) {
+    case LoopTypes::Lookup:
     case LoopTypes::Floats: return has_arithmetic(result) ? at::toOpMathType(result) : kNoDtype;
     case LoopTypes::Comparison:
       return result == c10::kBool ? compared_dtype(graph, node) : kNoDtype;
@@ -105,6 +106,18 @@ Term LoopBuilder::emit(Primitive primitive, Term a, Term b, Term c) {
   return form_.formula.add(assignment);
 }
 
+Term LoopBuilder::take(int64_t dim, Term index) {
+  const ValueId table = node.arguments[0].value();
+  if (index.kind != Term::Kind::Value || result().rank() == 0 ||
+      !suits_form(graph, table, result().device) || graph.layout(table).rank() != result().rank())
+    return {};
+  const auto along = static_cast<double>(c10::maybe_wrap_dim(dim, result().rank()));
+  return form_.formula.add(
+      {Primitive::Take,
+       result().dtype,
+       {Term(Term::Kind::Table, result().dtype, table), index, constant_in(c10::kLong, along)}});
+}
+
 const Argument* LoopBuilder::argument(std::string_view name) const {
   const Argument* found = find_argument(node, name);
   if (found == nullptr || found->is_none()) return nullptr;
@@ -113,7 +126,9 @@ const Argument* LoopBuilder::argument(std::string_view name) const {
 
 bool LoopBuilder::over_rows(int64_t dim) {
   const Layout* input = layout(0);
-  if (input == nullptr || input->dtype != result().dtype || input->rank() == 0) return false;
+  if (input == nullptr || input->rank() == 0) return false;
+  const bool widens = c10::isReducedFloatingType(input->dtype) && result().dtype == c10::kFloat;
+  if (input->dtype != result().dtype && !widens) return false;
   form_.domain = input->sizes;
   return form_.needs_rows = (dim == -1 || dim == input->rank() - 1) && input->sizes.back() > 1;
 }

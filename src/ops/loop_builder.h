@@ -14,6 +14,8 @@ class LoopBuilder {
   Term operand(size_t position);
   Term operand(std::string_view name, Term absent = {});
   Term emit(Primitive primitive, Term a, Term b = {}, Term c = {});
+  // The elements of the first operand at `index` along `dim`.
+  Term take(int64_t dim, Term index);
   // To that dtype, or else to the result's.
   Term rounded(Term term, c10::ScalarType dtype) {
     return term.dtype == dtype ? term : converted(converted(term, form_.precision), dtype);
@@ -32,8 +34,8 @@ class LoopBuilder {
     return c10::isReducedFloatingType(result().dtype);
   }
 
-  // Runs over the rows of the first operand, if it has the result's dtype and `dim` is its last
-  // dimension.
+  // Runs over the rows of the first operand, if `dim` is its last dimension and it has the
+  // result's dtype, or is widened to that.
   bool over_rows(int64_t dim);
   // The whole formula of a sum or a mean, which leaves those sizes of its operand.
   Term sum_across(const c10::DimVector& kept, bool is_mean);

@@ -20,6 +20,7 @@ enum class LoopTypes : uint8_t {
   Floats,      // Those that give floats, from operands of any dtype.
   Comparison,  // Those that give bools from floats.
   Logic,       // Those that have only bools.
+  Lookup,      // Those that pick floats by index. A bad index is an assertion on the device.
 };
 
 // The dtype in which an op's derivative rule works.
@@ -68,6 +69,8 @@ struct OpRow {
 
   // Its derivative.
   DerivativeRule derive = nullptr;
+  // Where no loop would fuse that rule's ops: eager's one op, on tensors that the rule reads too.
+  DerivativeRule derive_unfused = nullptr;
   bool is_composite = false;  // Devices differ in what it saves, so the rule waits for a target.
   Precision precision = Precision::OfResult;
 

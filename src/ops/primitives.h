@@ -25,7 +25,8 @@ namespace firesteel {
 
 #define FIRESTEEL_PRIMITIVES(X)                                                                    \
   FIRESTEEL_ARITHMETIC_PRIMITIVES(X) FIRESTEEL_ROW_PRIMITIVES(X)                                   \
-  X(And, 2, Logic) X(Or, 2, Logic) X(Xor, 2, Logic) X(Not, 1, Logic) X(Cast, 1, Conversion)
+  X(And, 2, Logic) X(Or, 2, Logic) X(Xor, 2, Logic) X(Not, 1, Logic) X(Cast, 1, Conversion)     \
+  X(Take, 3, Lookup)
 // clang-format on
 
 enum class Primitive : uint8_t {
@@ -43,6 +44,7 @@ enum class Typing : uint8_t {
   RowToNumber,
   RowToRow,
   Conversion,  // From any dtype to another, rounding as torch does.
+  Lookup,      // From a table, an index and a constant dimension to the element there.
 };
 
 struct PrimitiveInfo {

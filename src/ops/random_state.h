@@ -12,6 +12,7 @@ namespace firesteel {
 // Puts back the default generators that the nodes draw from, so that running them leaves no trace.
 class KeptRandomState {
  public:
+  KeptRandomState() = default;
   KeptRandomState(const Graph& graph, std::span<const Node> nodes) {
     for (const Node& node : nodes) {
       if (!op_info(node.op).seeded || !effects_of(graph, node).draws_random) continue;
@@ -25,7 +26,6 @@ class KeptRandomState {
   KeptRandomState(const KeptRandomState&) = delete;
   KeptRandomState& operator=(const KeptRandomState&) = delete;
 
- private:
   void keep(c10::Device device) {
     // The meta device has no generator, and its ops may draw from the host's.
     at::Generator generator =
@@ -34,6 +34,7 @@ class KeptRandomState {
       kept_.emplace_back(generator, generator.get_state());
   }
 
+ private:
   std::vector<std::pair<at::Generator, at::Tensor>> kept_;
 };
 

@@ -79,7 +79,7 @@ class Folder {
     const ValueId storage = graph_.storage(node.results[0]);
     const bool is_small =
         storage != node.results[0] || layout.numel() * layout.item_bytes() <= kMostBytes;
-    return layout.is_readable() && has_kernels_(layout.device) && is_small &&
+    return layout.is_readable() && has_kernels_(graph_, layout.device) && is_small &&
            !node.op.schema().is_mutable() && !usage_.reachable[storage] &&
            !usage_.opaque[storage] && usage_.last_write[storage] < 0 && ++count_ <= kMostNodes;
   }

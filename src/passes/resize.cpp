@@ -42,15 +42,26 @@ bool keeps_order(const Layout& now, const Layout& then) {
   return true;
 }
 
-// A rule is trusted for a node only if it gives what the real run showed.
+// Whether they are what the node's real run showed.
+bool were_seen(const Graph& graph, const Node& node,
+               const std::optional<InferredResults>& results) {
+  if (!results || results->size() != node.results.size()) return false;
+  for (size_t i = 0; i < node.results.size(); ++i) {
+    const ValueId result = node.results[i];
+    const Layout& inferred = (*results)[i].layout;
+    if (!fits(graph, static_cast<int32_t>(&node - graph.nodes.data()), result, (*results)[i]) ||
+        (result != kNoValue && !graph.layout(result).matches(inferred.sizes, inferred.strides)))
+      return false;
+  }
+  return true;
+}
+
+// A rule is trusted for a node only if it gives what the real run showed. So is the meta device.
 bool rule_holds(const Graph& graph, const Node& node) {
   if (node.results.size() != 1 || node.results[0] == kNoValue) return false;
   const Layout& seen = graph.layout(node.results[0]);
-  const auto results = infer_by_rule(graph, node, seen.dtype, seen.device);
-  return results && seen.is_readable() &&
-         seen.matches((*results)[0].layout.sizes, (*results)[0].layout.strides) &&
-         fits(graph, static_cast<int32_t>(&node - graph.nodes.data()), node.results[0],
-              (*results)[0]);
+  return seen.is_readable() &&
+         were_seen(graph, node, infer_by_rule(graph, node, seen.dtype, seen.device));
 }
 
 }  // namespace
@@ -62,6 +73,8 @@ bool is_floating(const Graph& graph, const Freedoms::Variable& number) {
 }
 
 bool can_resize(const Graph& graph, const Node& node) {
+  if (!has_exact_trial(graph, node))
+    return rule_holds(graph, node) || were_seen(graph, node, infer_by_trial(graph, node));
   const OpClass op_class = op_info(node.op).op_class;
   bool readable = true;
   node.for_each_operand(
@@ -88,6 +101,7 @@ void Resizer::set(const Freedoms::Variable& variable, std::span<const int64_t> f
     std::ranges::copy(facts.first(rank), layout.sizes.begin());
     std::ranges::copy(facts.subspan(rank, rank), layout.strides.begin());
     changed_[variable.input] = layout != recorded_.layout(variable.input);
+    graph_.values[variable.input].is_resized = changed_[variable.input];
     facts_used_ += 2 * rank;
     return;
   }
@@ -123,13 +137,17 @@ bool Resizer::infer(size_t index) {
     const Layout& seen = graph_.layout(node.results[0]);
     results = infer_by_rule(graph_, node, seen.dtype, seen.device);
   }
-  if (!results) results = infer_by_trial(graph_, node);
+  if (!results && (has_exact_trial(graph_, node) ||
+                   were_seen(recorded_, recorded_.nodes[index],
+                             infer_by_trial(recorded_, recorded_.nodes[index]))))
+    results = infer_by_trial(graph_, node);
   if (!results || results->size() != node.results.size()) return false;
   for (size_t i = 0; i < node.results.size(); ++i) {
     const ValueId result = node.results[i];
     if (!fits(graph_, static_cast<int32_t>(index), result, (*results)[i])) return false;
     if (result == kNoValue || (*results)[i].is_operand) continue;
     changed_[result] = (*results)[i].layout != recorded_.layout(result);
+    graph_.values[result].is_resized = changed_[result];
     graph_.values[result].layout = std::move((*results)[i].layout);
   }
   return true;

@@ -34,8 +34,9 @@ bool is_blank(const Graph& graph, size_t index) {
   if (name_of(node) != "empty_strided" || index + 1 == graph.nodes.size()) return false;
   const Layout& layout = graph.layout(node.results[0]);
   const auto& next = graph.nodes[index + 1].arguments;
-  return layout.is_readable() && has_kernels(layout.device) && layout.dense() &&
-         layout.numel() > 0 && !next.empty() && next[0].value() == node.results[0];
+  return layout.is_readable() && has_kernels(graph, layout.device) && !may_pin(node) &&
+         layout.dense() && layout.numel() > 0 && !next.empty() &&
+         next[0].value() == node.results[0];
 }
 
 }  // namespace
@@ -60,7 +61,8 @@ KernelChoice choose_kernels(const Graph& graph) {
         choice.base[result] = choice.base[node.arguments[0].value()];
     } else if (is_blank(graph, index)) {
       chosen = Blank{};
-    } else if (const Target* target = target_for(graph, node)) {
+    } else if (const Target* target = target_for(graph, node);
+               target != nullptr && target->has_kernels(graph)) {
       if (std::optional<Form> form = accepted_form(graph, node, *target))
         chosen = ByKernel{target, std::move(*form), {static_cast<int32_t>(index)}};
     }

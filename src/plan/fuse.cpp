@@ -19,6 +19,7 @@
 #include <list>
 
 #include "ops/effects.h"
+#include "plan/batch.h"
 
 namespace firesteel {
 namespace {
@@ -47,9 +48,15 @@ class Scheduler {
       if (const auto* kernel = std::get_if<ByKernel>(&chosen)) {
         std::visit([&](const auto& form) { add(*kernel, form); }, kernel->form);
       } else if (std::holds_alternative<ByDispatcher>(chosen)) {
+        if (can_wait(graph_.nodes[index])) {
+          waiting_.push_back(index);
+          continue;
+        }
+        add_waiting();
         add_dispatched(index);
       }
     }
+    add_waiting();
     while (!open_.empty()) close(open_.begin());
     build_loops();
     for (size_t position = 0; position < steps_.size(); ++position) {
@@ -64,6 +71,7 @@ class Scheduler {
                                    node.results.empty() ? kNoValue : node.results[0],
                                    static_cast<int32_t>(plan.steps.size())});
       }
+      steps_[position].reads_sum = reads_sum(position);
       plan.steps.push_back(std::move(steps_[position]));
     }
   }
@@ -83,12 +91,16 @@ class Scheduler {
       meet(definition.value);
       if (definition.value == value && !definition.reshaped.empty()) found = Contact::Overlap;
     }
-    if (writes) std::ranges::for_each(group.loads, meet);
+    if (!writes) return found;
+    std::ranges::for_each(group.loads, meet);
+    for (const ValueId table : group.tables) {
+      if (graph_.storage(table) == graph_.storage(value)) found = Contact::Overlap;
+    }
     return found;
   }
 
   OpenGroup close(OpenGroup group) {
-    nodes_.push_back(std::move(group->nodes));
+    nodes_.push_back(group->nodes);
     closed_.emplace_back(steps_.size(), std::move(*group));
     steps_.emplace_back();
     return open_.erase(group);
@@ -101,7 +113,7 @@ class Scheduler {
     for (const ValueId value : launch.values) {
       for (auto group = open_.begin(); group != open_.end();)
         group = contact(*group, value, false) != Contact::None ? close(group) : std::next(group);
-      in_memory_[choice_.base[value]] = true;
+      is_read_[choice_.base[value]] = true;
     }
     steps_.push_back({std::move(launch)});
     nodes_.emplace_back(kernel.nodes.begin(), kernel.nodes.end());
@@ -109,6 +121,33 @@ class Scheduler {
 
   void add(const ByKernel& kernel, const LoopForm& form) {
     group_for(graph_.nodes[kernel.nodes[0]], form).add(graph_, kernel.nodes[0], form);
+  }
+
+  [[nodiscard]] bool reads_sum(size_t position) const {
+    if (summed_at_.empty()) return false;
+    bool reads = false;
+    const auto meet = [&](ValueId value) {
+      const auto sum = summed_at_.find(choice_.base[value]);
+      reads |= sum != summed_at_.end() && sum->second != position;
+    };
+    if (const auto* launch = std::get_if<KernelLaunch>(&steps_[position].work)) {
+      std::ranges::for_each(launch->values, meet);
+    } else if (const Node& node = graph_.nodes[nodes_[position][0]]; !is_view(graph_, node)) {
+      node.for_each_operand(meet);
+    }
+    return reads;
+  }
+
+  // These need tensors and none of their data, so loops can go on past them. A view with a history
+  // notes the version of its base.
+  [[nodiscard]] bool can_wait(const Node& node) const {
+    const auto has_history = [&](ValueId value) { return graph_.values[value].requires_grad; };
+    return node.region ||
+           (is_view(graph_, node) && std::ranges::none_of(node.results, has_history));
+  }
+
+  void add_waiting() {
+    for (const int32_t index : std::exchange(waiting_, {})) add_dispatched(index);
   }
 
   void add_dispatched(int32_t index) {
@@ -127,7 +166,9 @@ class Scheduler {
       });
       group = needed ? close(group) : std::next(group);
     }
-    node.for_each_operand([&](ValueId value) { in_memory_[choice_.base[value]] = true; });
+    const bool reads = !is_view(graph_, node);
+    node.for_each_operand(
+        [&](ValueId value) { (reads ? is_read_ : is_held_)[choice_.base[value]] = true; });
     steps_.push_back({DispatchedNode{index}});
     nodes_.push_back({index});
   }
@@ -156,6 +197,9 @@ class Scheduler {
       Contact found = in_place ? contact(*group, node.results[0], true) : Contact::None;
       form.formula.for_each_value(
           [&](ValueId value) { found = std::max(found, contact(*group, value, false)); });
+      form.formula.for_each(Term::Kind::Table, [&](ValueId table) {
+        if (contact(*group, table, false) != Contact::None) found = Contact::Overlap;
+      });
       const bool has_home = home != open_.end();
       const bool fits =
           group->precision == form.precision &&
@@ -190,17 +234,21 @@ class Scheduler {
   // Only now is it known which values anything outside their group reads.
   void build_loops() {
     for (const auto& [position, group] : closed_) {
-      for (const ValueId value : group.loads) in_memory_[choice_.base[value]] = true;
+      for (const auto* list : {&group.loads, &group.tables}) {
+        for (const ValueId value : *list) is_read_[choice_.base[value]] = true;
+      }
       for (const Group::Definition& definition : group.definitions) {
-        if (!definition.fresh) in_memory_[choice_.base[definition.value]] = true;
+        if (!definition.fresh) is_read_[choice_.base[definition.value]] = true;
       }
     }
     for (auto& [position, group] : closed_) {
       std::erase_if(group.definitions, [&](const Group::Definition& definition) {
-        return !in_memory_[choice_.base[definition.value]];
+        const ValueId base = choice_.base[definition.value];
+        return !is_read_[base] && !is_held_[base];
       });
       for (const Group::Definition& definition : group.definitions) {
         const ValueId base = choice_.base[definition.value];
+        if (definition.sum_factor) summed_at_[base] = position;
         const int32_t producer = graph_.values[base].producer;
         const bool fills_blank =
             producer >= 0 && name_of(graph_.nodes[producer]) == "empty_strided";
@@ -212,13 +260,53 @@ class Scheduler {
       }
       group.prune();
       const Target& target = *target_for(group.device);
-      steps_[position].work = launch_of(graph_, target, std::move(group));
+      if (target.can_batch(group)) {
+        add_to_batch(position, std::move(group));
+      } else {
+        steps_[position].work = launch_of(graph_, target, std::move(group));
+      }
     }
+    finish_batch();
+  }
+
+  // A group joins the last batch if only views lie between them.
+  void add_to_batch(size_t position, Group group) {
+    bool is_next = batch_ && batch_->admits(group);
+    for (; is_next && batch_end_ < position; ++batch_end_) {
+      is_next = std::ranges::all_of(
+          nodes_[batch_end_], [&](int32_t node) { return is_view(graph_, graph_.nodes[node]); });
+    }
+    if (is_next) {
+      std::vector<int32_t>& nodes = nodes_[batch_step_];
+      nodes.insert(nodes.end(), nodes_[position].begin(), nodes_[position].end());
+      nodes_[position].clear();
+      steps_[batch_step_].modified.append(steps_[position].modified);
+    } else {
+      finish_batch();
+      batch_.emplace(graph_);
+      batch_step_ = position;
+    }
+    batch_->add(std::move(group));
+    batch_end_ = position + 1;
+  }
+
+  void finish_batch() {
+    if (!batch_) return;
+    const std::vector<Group>& groups = batch_->groups();
+    KernelLaunch launch = {kKinds[0], target_for(groups[0].device)->build_batch(graph_, groups)};
+    for (const Group& group : groups) launch.values.append(values_of(group));
+    steps_[batch_step_].work = std::move(launch);
   }
 
   const Graph& graph_;
   const KernelChoice& choice_;
-  std::vector<bool> in_memory_ = choice_.needs_tensor;
+  // By base: a step reads its memory; or that has to exist for the sake of a tensor.
+  std::vector<bool> is_read_ = std::vector<bool>(graph_.values.size());
+  std::vector<bool> is_held_ = choice_.needs_tensor;
+  std::unordered_map<ValueId, size_t> summed_at_;  // From a base to a step.
+  std::vector<int32_t> waiting_;                   // Dispatched nodes.
+  std::optional<Batch> batch_;
+  size_t batch_step_ = 0, batch_end_ = 0;
   std::list<Group> open_;
   std::vector<std::pair<size_t, Group>> closed_;
   std::vector<PlanStep> steps_;

@@ -21,6 +21,8 @@ void Group::add(const Graph& graph, int32_t node, const LoopForm& form) {
     for (Term& term : assignment.operands()) {
       if (term.kind == Term::Kind::Local) {
         term.index += shift;
+      } else if (term.kind == Term::Kind::Table) {
+        tables.push_back(term.index);
       } else if (term.kind == Term::Kind::Value && !graph.values[term.index].is_number) {
         if (const Definition* definition = find_definition(term.index)) {
           term = {Term::Kind::Local, term.dtype, definition->entry};
@@ -59,6 +61,7 @@ void Group::merge(Group other) {
     definitions.push_back(std::move(definition));
   }
   for (const ValueId value : other.loads) add_load(value);
+  tables.insert(tables.end(), other.tables.begin(), other.tables.end());
   nodes.insert(nodes.end(), other.nodes.begin(), other.nodes.end());
   needs_rows |= other.needs_rows;
 }
@@ -71,10 +74,11 @@ void Group::prune() {
     if (!needed[index]) continue;
     for (const Term& term : entries[index].operands()) {
       if (term.kind == Term::Kind::Local) needed[term.index] = true;
-      if (term.kind == Term::Kind::Value) read.insert(term.index);
+      if (term.kind == Term::Kind::Value || term.kind == Term::Kind::Table) read.insert(term.index);
     }
   }
-  std::erase_if(loads, [&](ValueId value) { return !read.contains(value); });
+  for (std::vector<ValueId>* list : {&loads, &tables})
+    std::erase_if(*list, [&](ValueId value) { return !read.contains(value); });
 
   std::vector<int32_t> moved_to(entries.size());
   int32_t kept = 0;
@@ -92,6 +96,7 @@ void Group::prune() {
 
 Values values_of(const Group& group) {
   Values values(group.loads.begin(), group.loads.end());
+  values.append(group.tables.begin(), group.tables.end());
   for (const Group::Definition& definition : group.definitions) values.push_back(definition.value);
   return values;
 }

@@ -27,7 +27,8 @@ struct Group {
   bool needs_rows = false;
   std::vector<Entry> entries;
   std::vector<Definition> definitions;
-  std::vector<ValueId> loads;  // The tensors among its terms.
+  std::vector<ValueId> loads;   // The tensors among its terms.
+  std::vector<ValueId> tables;  // Those that it reads at any position.
   std::vector<int32_t> nodes;
 
   // Appends a node's form. Its result is then known to later ones without going through memory.

@@ -9,11 +9,13 @@
 #include "autodiff/differentiate.h"
 #include "graph/faults.h"
 #include "passes/common_subexpressions.h"
+#include "passes/cross_reshapes.h"
 #include "passes/dead_code.h"
 #include "passes/fold_constants.h"
 #include "passes/mark_exits.h"
 #include "passes/outline.h"
 #include "passes/rewrite.h"
+#include "passes/unzip_lists.h"
 #include "passes/usage.h"
 #include "plan/choose_kernels.h"
 #include "plan/diagnostics.h"
@@ -105,8 +107,7 @@ bool needs_eager_ops(const Graph& graph) {
 }
 
 Graph choose_layouts(Graph graph) {
-  for (const c10::DeviceType type : device_types_with_kernels())
-    graph = target_for(type)->choose_layouts(std::move(graph));
+  for (const Target* target : targets_of(graph)) graph = target->choose_layouts(std::move(graph));
   return graph;
 }
 
@@ -123,7 +124,16 @@ Rewrite opening_of(const Graph& graph, const Node& node) {
 
 Rewrite lowering_of(const Graph& graph, const Node& node) {
   const Target* target = node.taped ? nullptr : rewriter_of(graph, node);
-  return target == nullptr ? nullptr : target->lowering_of(op_info(node.op));
+  if (target == nullptr || !target->has_kernels(graph)) return nullptr;
+  return target->lowering_of(op_info(node.op));
+}
+
+bool queues_kernels(const Graph& graph, c10::Device device) {
+  return has_kernels(graph, device) && target_for(device)->has_streams();
+}
+
+bool keeps_constants(const Graph& graph, c10::Device device) {
+  return has_kernels(graph, device) && !target_for(device)->has_streams();
 }
 
 KernelChoice optimize(Plan& plan, Pipeline& passes, Direction direction) {
@@ -132,16 +142,22 @@ KernelChoice optimize(Plan& plan, Pipeline& passes, Direction direction) {
   // A backward graph repeats cheap work on purpose, and takes its layouts from the forward one.
   if (direction == Direction::Forward) {
     passes.run("common_subexpressions", merge_common_subexpressions);
-    if (!plan.graph.backend) passes.run("choose_layouts", choose_layouts);
+    if (!plan.graph.backend) {
+      passes.run("unzip_lists",
+                 [](Graph graph) { return unzip_lists(std::move(graph), has_kernels); });
+      passes.run("choose_layouts", choose_layouts);
+    }
   }
   passes.run("differentiate", [](Graph graph) {
-    return differentiate(rewrite(std::move(graph), opening_of), has_kernels);
+    return differentiate(rewrite(std::move(graph), opening_of), has_kernels, queues_kernels);
   });
   if (!plan.graph.backend) {
     passes.run("fold_constants",
-               [](Graph graph) { return fold_constants(std::move(graph), has_kernels); });
+               [](Graph graph) { return fold_constants(std::move(graph), keeps_constants); });
     // Only now, because the two passes above cannot see through the writes that this brings in.
     passes.run("lower", [](Graph graph) { return rewrite(std::move(graph), lowering_of); });
+    passes.run("cross_reshapes",
+               [](Graph graph) { return cross_reshapes(std::move(graph), has_kernels); });
   }
   passes.run("dead_code", remove_dead_code);
   // A rule that has lost a value would otherwise show as a crash.
@@ -165,11 +181,16 @@ Plan make_plan(Graph graph, Direction direction) {
 
   if (!plan.graph.exits.empty()) passes.run("mark_exits", mark_exits);
   const bool as_recorded = direction == Direction::Forward && needs_eager_ops(plan.graph);
+  if (as_recorded)
+    plan.graph.acceleration = {.held_back = "a mode of torch asks for eager's own ops"};
   const KernelChoice choice =
       as_recorded ? dispatch_all(plan.graph) : optimize(plan, passes, direction);
   passes.run("fuse", [&] { fuse(plan, choice); });
   // Last, because lifetimes are counted in steps.
   passes.run("plan_memory", [&] { plan_memory(plan, choice); });
+  for (const Target* target : targets_of(plan.graph)) {
+    if (!plan.conductor) plan.conductor = target->conductor_for(plan);
+  }
 
   plan.steps.shrink_to_fit();
   plan.notes->ops.shrink_to_fit();

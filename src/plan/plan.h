@@ -42,6 +42,7 @@ struct PlanStep {
   c10::SmallVector<ValueId, 2> allocate;  // Before the work.
   c10::SmallVector<ValueId, 2> modified;  // Tensors whose version the work has to raise.
   c10::SmallVector<int32_t, 2> release;   // Slots, after the work.
+  bool reads_sum = false;                 // Its kernel may have postponed the last part of that.
 };
 
 // What reports tell of a plan, and running it does not need.
@@ -76,6 +77,7 @@ struct Plan {
   int64_t cost = 0;  // Roughly, the elements touched; dispatching counts as some.
   uint32_t fused_ops = 0, dispatched_ops = 0;  // Without views.
   bool dispatches = false;
+  std::unique_ptr<const Conductor> conductor;
   std::unique_ptr<PlanNotes> notes = std::make_unique<PlanNotes>();
 
   [[nodiscard]] int64_t arena_bytes() const;
@@ -105,6 +107,9 @@ inline std::span<const PlanNotes::Op> ops_of_step(const Plan& plan, size_t step)
 const char* kind_of(const Plan& plan, const PlanStep& step);
 // The kind and the ATen ops of a step.
 std::string label_of(const Plan& plan, size_t step);
+
+// What its targets say of how it runs, such as the tier on CUDA. Mostly empty.
+std::string status_of(const Plan& plan);
 
 std::string to_string(const Plan& plan);
 

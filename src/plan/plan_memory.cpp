@@ -89,7 +89,7 @@ void plan_memory(Plan& plan, const KernelChoice& choice) {
       plan.cost += layout.numel();
       if (placed[value]) continue;
       placed[value] = true;
-      if (choice.needs_tensor[value]) {
+      if (choice.needs_tensor[value] || !target_for(layout.device)->wants_arena(graph)) {
         plan.places[value].slot = plan.slots[value] = plan.slot_count++;
         if (!dispatched ||
             std::holds_alternative<Blank>(choice.by_node[graph.values[value].producer]))

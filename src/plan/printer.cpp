@@ -38,9 +38,16 @@ std::string label_of(const Plan& plan, size_t step) {
   return label;
 }
 
+std::string status_of(const Plan& plan) {
+  std::string status;
+  for (const Target* target : targets_of(plan.graph)) status += target->status_of(plan);
+  return status;
+}
+
 std::string to_string(const Plan& plan) {
   std::ostringstream out;
   out << "plan, with an arena of " << plan.arena_bytes() << " bytes:\n";
+  if (const std::string status = status_of(plan); !status.empty()) out << "  " << status << '\n';
   for (const PlanStep& step : plan.steps) {
     const Node* node = plan.dispatched_by(step);
     if (node == nullptr) {

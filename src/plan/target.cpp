@@ -31,6 +31,16 @@ const Target* target_for(const Graph& graph, const Node& node) {
   return result == nullptr ? nullptr : target_for(result->device);
 }
 
+c10::SmallVector<const Target*, 2> targets_of(const Graph& graph) {
+  c10::SmallVector<const Target*, 2> found;
+  for (const GraphValue& value : graph.values) {
+    const Target* target = value.is_number ? nullptr : target_for(value.layout.device);
+    if (target != nullptr && std::ranges::find(found, target) == found.end())
+      found.push_back(target);
+  }
+  return found;
+}
+
 std::vector<c10::DeviceType> device_types_with_kernels() {
   std::vector<c10::DeviceType> types;
   for (size_t i = 0; i < targets.size(); ++i) {

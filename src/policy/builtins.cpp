@@ -77,7 +77,8 @@ constexpr Row kRows[] = {
      "autocast_increment_nesting autocast_decrement_nesting"},
     {Direct, "torch._C:",
      "_InferenceMode _InferenceMode.__enter__ _InferenceMode.__exit__ ScriptFunction.__call__ "
-     "ScriptMethod.__call__ _group_tensors_by_device_and_dtype"},
+     "ScriptMethod.__call__ _group_tensors_by_device_and_dtype _accelerator_getDeviceIndex "
+     "_accelerator_getStream Stream.is_capturing"},
     {Direct, "collections:", "deque"},
     {Direct, "_weakref:", "ref"},
 

@@ -42,7 +42,9 @@ constexpr Row kRows[] = {
     {Inlined, "torch.cuda torch.xpu torch.mps",
      "is_available _is_compiled _nvml_based_avail is_initialized device_count "
      "is_current_stream_capturing"},
-    {Direct, "torch.cuda", "_device_count_nvml _device_count_amdsmi"},
+    {Direct, "torch.cuda",
+     "_device_count_nvml _device_count_amdsmi current_device get_device_capability get_device_name "
+     "get_device_properties is_bf16_supported"},
     {Inlined, "torch.distributed",
      "is_available is_initialized get_rank get_world_size _get_default_group _get_group_size "
      "_rank_not_in_group _WorldMeta.WORLD _World.default_pg"},

@@ -15,13 +15,26 @@ bool can_be_counter(PyObject* tensor) {
          !THPVariable_Unpack(tensor).requires_grad();
 }
 
-std::optional<int64_t> increment_by(const Node& node, int32_t value) {
-  if (node.op.schema().name() != "aten::add_" || node.arguments[0].value() != value)
+std::optional<int64_t> increment_by(const Graph& graph, const Node& node, int32_t value) {
+  const std::string& name = node.op.schema().name();
+  if ((name != "aten::add_" && name != "aten::_foreach_add_") ||
+      std::ranges::count(node.arguments[0].values, value) != 1)
     return std::nullopt;
-  const c10::IValue &step = node.arguments[1].constant, &alpha = node.arguments[2].constant;
-  const c10::IValue amount = step.isTensor() ? step.toTensor().item() : step;
-  const bool is_plain = amount.isInt() && alpha.isInt() && alpha.toInt() == 1;
-  return is_plain ? std::optional(amount.toInt()) : std::nullopt;
+  c10::IValue step = node.arguments[1].constant;
+  // What `torch.tensor(1.0)` has just made.
+  if (const ValueId made = node.arguments[1].value(); made != kNoValue) {
+    const int32_t producer = graph.values[made].producer;
+    if (producer < 0 || &graph.nodes[producer] + 1 != &node ||
+        graph.nodes[producer].op.schema().name() != "aten::clone")
+      return std::nullopt;
+    step = graph.nodes[producer].arguments[0].constant;
+  }
+  if (step.isTensor() && step.toTensor().is_cpu() && step.toTensor().numel() == 1)
+    step = step.toTensor().item();
+  const c10::IValue alpha = node.arguments.size() > 2 ? node.arguments[2].constant : 1;
+  if (!alpha.isScalar() || !alpha.toScalar().equal(1)) return std::nullopt;
+  if (step.isDouble() && step.toDouble() == 1) return 1;
+  return step.isInt() ? std::optional(step.toInt()) : std::nullopt;
 }
 
 PyObject* item_reader() {

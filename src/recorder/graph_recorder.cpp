@@ -203,7 +203,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     const auto [first, end] = writers_.equal_range(graph_.storage(value));
     if (first == end) return 0;
     if (std::next(first) != end || first->second >= graph_.nodes.size()) return std::nullopt;
-    return increment_by(graph_.nodes[first->second], value);
+    return increment_by(graph_, graph_.nodes[first->second], value);
   }
 
   void add_output(PyObject* tensor, int32_t to_register) {
@@ -230,6 +230,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     if (graph_.nodes.empty()) return nullptr;
     graph_.frozen_weights = settings.frozen_weights;
     graph_.backend = settings.backend;
+    graph_.acceleration = settings.acceleration;
     static uint64_t graphs = 0;
     graph_.name = "graph " + std::to_string(++graphs);
     graph_.origin = sites[graph_.values.empty() ? 0 : graph_.values[0].site].text();
@@ -457,9 +458,15 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       Argument& slot = nodes.back().arguments[link.argument];
       const ValueId value =
           graph_.add_number_input(PyFloat_Check(number.object) ? c10::kDouble : c10::kLong);
-      slot = {slot.constant.isTensor() ? Argument::Kind::WrappedNumber : Argument::Kind::Value,
-              {},
-              {value}};
+      if (link.item >= 0) {
+        slot.kind = Argument::Kind::NumberList;
+        slot.values.resize(slot.constant.toListRef().size(), kNoValue);
+        slot.values[link.item] = value;
+      } else {
+        slot = {slot.constant.isTensor() ? Argument::Kind::WrappedNumber : Argument::Kind::Value,
+                {},
+                {value}};
+      }
       homes_.inputs.push_back(number.in_register);
     }
   }

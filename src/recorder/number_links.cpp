@@ -104,9 +104,11 @@ std::optional<std::vector<NumberLink>> link_numbers(const GraphRecorder::Call& c
         is_graph_number(number.object) ? slots_of(number, call, node) : std::vector<Slot>();
     if (slots.empty()) return std::nullopt;
     for (const Slot& slot : slots) {
-      const c10::TypeKind kind = kind_of(node.op.schema().arguments()[slot.argument]);
-      const bool is_operand = op_info(node.op).pointwise && (kind == c10::TypeKind::TensorType ||
-                                                             kind == c10::TypeKind::NumberType);
+      const c10::Argument& declared = node.op.schema().arguments()[slot.argument];
+      const bool is_operand =
+          op_info(node.op).pointwise && (kind_of(declared) == c10::TypeKind::TensorType ||
+                                         kind_of(declared) == c10::TypeKind::NumberType ||
+                                         *declared.real_type() == *c10::ListType::ofNumbers());
       links.push_back({&number, slot.argument, slot.item, is_operand});
     }
   }

@@ -13,6 +13,7 @@ struct Recent {
   uint64_t epoch;
   bool fullgraph;
   Dynamic dynamic;
+  Acceleration acceleration;
   std::weak_ptr<Trace> trace;
   // Set from the second time on. The trace of what is compiled only once goes when that does.
   std::shared_ptr<Trace> kept;
@@ -48,12 +49,15 @@ Ref subject_of(PyObject* original) {
 std::shared_ptr<Trace> trace_for(PyObject* original, const Options& options) {
   auto fresh = std::make_shared<Trace>(options);
   const Ref subject = subject_of(original);
-  // Packed weights and a back end's code are too much to keep on the chance.
-  if (options.freeze || options.backend || Py_TYPE(subject.get())->tp_weaklistoffset == 0)
+  // Packed weights, a back end's code and CUDA graphs are too much to keep on the chance.
+  if (options.freeze || options.backend ||
+      options.acceleration.tier == Acceleration::Tier::Graphs ||
+      Py_TYPE(subject.get())->tp_weaklistoffset == 0)
     return fresh;
   const auto found = std::ranges::find_if(recent(), [&](const Recent& each) {
     return referent_of(each.subject.get()) == subject.get() && each.epoch == policy_epoch() &&
            each.fullgraph == options.fullgraph && each.dynamic == options.dynamic &&
+           each.acceleration == options.acceleration &&
            (each.original == original || each.trace.use_count() == (each.kept ? 1 : 0));
   });
   if (found == recent().end()) {
@@ -62,6 +66,7 @@ std::shared_ptr<Trace> trace_for(PyObject* original, const Options& options) {
                     policy_epoch(),
                     options.fullgraph,
                     options.dynamic,
+                    options.acceleration,
                     fresh};
     recent().push_back(std::move(first));
     if (recent().size() > limits::kRecentTraces) {

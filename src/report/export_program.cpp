@@ -23,6 +23,16 @@ Ref export_value(const Graph& graph, ValueId value) {
                   graph.values[value].is_number ? Ref() : list_of(layout.sizes));
 }
 
+int64_t bytes_of(const Graph& graph, const Values& values) {
+  int64_t bytes = 0;
+  for (const ValueId value : values) {
+    const Layout& layout = graph.layout(value);
+    if (layout.is_readable())
+      bytes += std::min(layout.numel(), layout.span()) * layout.item_bytes();
+  }
+  return bytes;
+}
+
 // What stays allocated for backward only because of these regions.
 int64_t saved_bytes(const Plan& plan) {
   std::unordered_set<ValueId> storages;
@@ -88,7 +98,8 @@ Ref export_plan(const Plan& plan, const char* phase, bool sizes_change) {
                       op.result == kNoValue ? 0 : graph.values[op.result].site);
     };
     return dict_of("kind", kind_of(plan, step), "ops", list_of(ops_of_step(plan, index), export_op),
-                   "uses", list_of(used, storage), "gives", list_of(results, storage), "seconds",
+                   "uses", list_of(used, storage), "gives", list_of(results, storage), "bytes",
+                   bytes_of(graph, used) + bytes_of(graph, results), "seconds",
                    seconds.empty() ? Ref() : to_python(seconds[index]));
   };
   const auto export_values = [&](const std::vector<ValueId>& values) {
@@ -97,9 +108,10 @@ Ref export_plan(const Plan& plan, const char* phase, bool sizes_change) {
   return dict_of("name", graph.name, "phase", phase, "sizes_change", sizes_change, "inputs",
                  export_values(graph.inputs), "outputs", export_values(graph.outputs), "steps",
                  list_of(shown, export_step), "arena_bytes", plan.arena_bytes(), "saved_bytes",
-                 saved_bytes(plan), "runs", plan.notes->runs.load(), "passes",
-                 list_of(plan.notes->pass_seconds,
-                         [](const auto& pass) { return tuple_of(pass.first, pass.second); }));
+                 saved_bytes(plan), "runs", plan.notes->runs.load(), "status", status_of(plan),
+                 "passes", list_of(plan.notes->pass_seconds, [](const auto& pass) {
+                   return tuple_of(pass.first, pass.second);
+                 }));
 }
 
 }  // namespace

@@ -113,8 +113,7 @@ void check_for_nan(const Graph& forward, std::span<const int32_t> nodes,
 // With the same strides, even if elements overlap or lie apart.
 at::Tensor copy_of(const at::Tensor& tensor, const Layout& layout) {
   at::Tensor copy = at::empty_strided(layout.sizes, layout.strides, tensor.options());
-  const Layout flat =
-      layout.contiguous({static_cast<int64_t>(copy.storage().nbytes()) / layout.item_bytes()});
+  const Layout flat = layout.contiguous({layout.span()});
   tensor_on(copy.storage(), 0, flat)
       .copy_(tensor_on(tensor.storage(), tensor.storage_offset(), flat));
   return copy;
@@ -278,8 +277,9 @@ void join_autograd(const std::shared_ptr<const Region>& region, Workspace& works
   autograd::edge_list edges;
   edges.reserve(region->inputs.size());
   for (const Region::Input& input : region->inputs) {
-    edges.push_back(input.region < 0 ? autograd::impl::gradient_edge(workspace.tensor(input.value))
-                                     : joined.roots[input.region]);
+    edges.push_back(input.region < 0
+                        ? autograd::impl::gradient_edge(workspace.tensor(input.receiver))
+                        : joined.roots[input.region]);
   }
   auto node = make_autograd_node<RegionNode>(region, std::move(edges), true);
   const Graph& graph = *region->forward;

@@ -73,7 +73,7 @@ CrossCheck::CrossCheck(const Graph& graph, std::span<const PlanInput> inputs) : 
   // A collective cannot be run twice.
   if (std::ranges::any_of(graph.nodes, [](const Node& node) { return op_info(node.op).foreign; }) ||
       std::ranges::any_of(graph.values, [](const GraphValue& v) {
-        return !v.is_number && !has_kernels(v.layout.device);
+        return !v.is_number && v.layout.device.is_meta();
       }))
     return;
   const Usage usage(graph);

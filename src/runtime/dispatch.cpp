@@ -92,10 +92,17 @@ void run_unfused(const Graph& graph, std::span<const PlanInput> inputs,
     values.all[graph.inputs[i]] =
         inputs[i].tensor != nullptr ? c10::IValue(*inputs[i].tensor) : inputs[i].number;
   }
+  std::vector<const Node*> last_reader(graph.values.size());
+  for (const Node& node : graph.nodes)
+    node.for_each_operand([&](ValueId value) { last_reader[value] = &node; });
+  for (const ValueId output : graph.outputs) last_reader[output] = nullptr;
   for (const Node& node : graph.nodes) {
     dispatch(graph, node, values, [&](size_t position, at::Tensor result) {
       if (position < node.results.size() && node.results[position] != kNoValue)
         values.all[node.results[position]] = std::move(result);
+    });
+    node.for_each_operand([&](ValueId value) {
+      if (last_reader[value] == &node) values.all[value] = {};
     });
   }
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = values.tensor(graph.outputs[i]);

@@ -10,10 +10,10 @@
 #include "runtime/workspace.h"
 
 namespace firesteel {
-namespace {
 
-[[gnu::always_inline]] inline void run_step(const PlanStep& step, Workspace& workspace) {
+void do_work(const PlanStep& step, Workspace& workspace) {
   const Plan& plan = workspace.plan();
+  if (step.reads_sum) workspace.finish_postponed();
   for (const ValueId value : step.allocate) {
     const Layout& layout = plan.graph.layout(value);
     workspace.owned_slot(plan.slots[value]) = target_for(layout.device)->allocate(layout);
@@ -27,6 +27,12 @@ namespace {
     if (plan.slots[value] < 0 || workspace.tensor(value).is_inference()) continue;
     workspace.tensor(value).unsafeGetTensorImpl()->bump_version();
   }
+}
+
+namespace {
+
+[[gnu::always_inline]] inline void run_step(const PlanStep& step, Workspace& workspace) {
+  do_work(step, workspace);
   for (const int32_t slot : step.release) workspace.release(slot);
 }
 
@@ -64,7 +70,10 @@ void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at
   // Threads may lose a count, which only moves the next timed run.
   const uint64_t runs = plan.notes->runs.load(std::memory_order_relaxed) + 1;
   plan.notes->runs.store(runs, std::memory_order_relaxed);
-  if (std::has_single_bit(runs) || at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
+  if (plan.conductor) {
+    plan.conductor->run(workspace);
+  } else if (std::has_single_bit(runs) ||
+             at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
     run_observed(workspace, overseer);
   } else {
     for (const PlanStep& step : plan.steps) {
@@ -72,8 +81,9 @@ void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at
       run_step(step, workspace);
     }
   }
+  workspace.finish_postponed();
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = workspace.tensor(plan.graph.outputs[i]);
-  count_ops(plan.fused_ops, plan.dispatched_ops);
+  count_ops(plan.fused_ops - workspace.unfused_ops, plan.dispatched_ops + workspace.unfused_ops);
 }
 
 }  // namespace

@@ -6,6 +6,13 @@ namespace firesteel {
 
 struct JoinedRegions;
 
+// The last part of sums, which kernels may leave until a step reads one, or to the end of the run.
+class Postponed {
+ public:
+  virtual ~Postponed() = default;
+  virtual void finish() = 0;
+};
+
 // The values of one run of a plan.
 class Workspace {
  public:
@@ -44,6 +51,12 @@ class Workspace {
 
   std::shared_ptr<JoinedRegions> joined;
   Overseer* overseer = nullptr;
+  std::unique_ptr<Postponed> postponed;
+  uint32_t unfused_ops = 0;  // Those of kernels that had the dispatcher stand in for them.
+
+  void finish_postponed() {
+    if (const auto work = std::move(postponed)) work->finish();
+  }
 
  private:
   [[nodiscard]] const at::Tensor& in_slot(int32_t slot) const {
@@ -58,5 +71,7 @@ class Workspace {
 
 void join_autograd(const std::shared_ptr<const Region>& region, Workspace& workspace);
 void run(const DispatchedNode& step, Workspace& workspace);
+// All of a step but its releases.
+void do_work(const PlanStep& step, Workspace& workspace);
 
 }  // namespace firesteel

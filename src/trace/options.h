@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "graph/acceleration.h"
 #include "python/ref.h"
 
 namespace firesteel {
@@ -14,6 +15,7 @@ struct Options {
   Dynamic dynamic = Dynamic::OnChange;
   bool freeze = false;
   Ref backend;  // Null, or what compiles a graph.
+  Acceleration acceleration;
 };
 
 }  // namespace firesteel

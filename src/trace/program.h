@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "graph/acceleration.h"
 #include "trace/blueprint.h"
 
 namespace firesteel {
@@ -93,10 +94,11 @@ class Program {
   bool calls_python_ = false;
 };
 
-// What all graphs of one trace share. Either may be null.
+// What all graphs of one trace share. The pointers may be null.
 struct GraphSettings {
   std::shared_ptr<FrozenWeights> frozen_weights;
   std::shared_ptr<const Backend> backend;
+  Acceleration acceleration;
 };
 
 // Whether a graph can take the Python number as an input.

@@ -57,7 +57,9 @@ class Trace {
       : dynamic(options.dynamic),
         fullgraph(options.fullgraph),
         settings{options.freeze ? std::make_shared<FrozenWeights>() : nullptr,
-                 options.backend ? make_backend(options.backend) : nullptr} {}
+                 options.backend ? make_backend(options.backend) : nullptr,
+                 options.backend ? Acceleration{.held_back = "a back end has its ops"}
+                                 : options.acceleration} {}
 
   const Dynamic dynamic;
   const bool fullgraph;

@@ -16,6 +16,8 @@ def in_this_process(name, case):
     def test_case():
         if ("deberta" in name or "onnx" in name) and not hasattr(torch.jit, "script"):
             pytest.skip("it needs torch.jit, which this torch does not have")
+        if name.startswith("cases_on_device") and not torch.cuda.is_available():
+            pytest.skip("it needs a GPU")
         if "strict_export" in name:
             calling.skip_if_dynamo_refuses_modules()
         assert run.judge(case, "firesteel", results_only=False) == ""

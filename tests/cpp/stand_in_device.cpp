@@ -18,6 +18,7 @@ namespace {
 class Allocator : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
+    ++calls_of_stand_in;
     void* data = c10::alloc_cpu(bytes);
     return {data, data, c10::free_cpu, stand_in()};
   }
@@ -77,6 +78,7 @@ void on_the_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                     !argument.toTensor().is_cpu() || argument.toTensor().dim() == 0,
                 op.operator_name(), " got tensors on two devices");
   }
+  ++calls_of_stand_in;
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
 

@@ -8,4 +8,7 @@ namespace firesteel {
 // torch it is another device, so an op that mixes it with the CPU raises.
 inline c10::Device stand_in() { return {c10::DeviceType::PrivateUse1, 0}; }
 
+// The calls that have reached it, allocations included.
+inline int calls_of_stand_in = 0;
+
 }  // namespace firesteel

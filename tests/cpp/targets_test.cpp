@@ -3,6 +3,10 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 
+#include "autodiff/functionalize.h"
+#include "cuda/install.h"
+#include "passes/resize.h"
+#include "plan/diagnostics.h"
 #include "running_graph.h"
 #include "stand_in_device.h"
 #include "tiny_target.h"
@@ -118,6 +122,63 @@ TEST_F(Targets, ACompositeOpStaysOnTheTapeUnlessItsTargetOpensIt) {
   EXPECT_EQ(taped_steps_on(stand_in()),
             (Labels{"taped scaled_dot_product_attention", "taped dropout"}));
   EXPECT_EQ(taped_steps_on(c10::kCPU), Labels{});
+}
+
+TEST_F(Targets, NewSizesAreInferredWithoutTheDevice) {
+  const ValueId x = input({4, 6}, stand_in());
+  const ValueId output = apply("cumsum", {apply("t", {apply("exp", {x})})}, {0});
+  const Freedoms freedoms = {{{x}}};
+  const int before = calls_of_stand_in;
+  for (const Node& node : graph_.nodes) EXPECT_TRUE(can_resize(graph_, node));
+  Resizer resizer(graph_, freedoms);
+  const int64_t sizes_and_strides[] = {9, 5, 5, 1};
+  ASSERT_TRUE(resizer.advance({1, graph_.nodes.size()}, sizes_and_strides));
+  EXPECT_EQ(resizer.graph().layout(output), Layout::contiguous({5, 9}, c10::kFloat, stand_in()));
+  EXPECT_EQ(calls_of_stand_in, before);
+
+  // The meta device is not believed where the real run has shown other strides.
+  graph_.values[output].layout.strides = {1, 6};
+  EXPECT_FALSE(can_resize(graph_, graph_.nodes.back()));
+}
+
+TEST_F(Targets, StridesOfDispatchedResultsAreVerified) {
+  const ValueId output = apply("exp", {input({4, 6}, stand_in())});
+  graph_.values[output].layout.strides = {1, 4};
+  plan_and_check(output);
+  EXPECT_EQ(result_.strides(), (c10::IntArrayRef{1, 4}));
+}
+
+TEST_F(Targets, RunsAreCheckedOnAnyDevice) {
+  std::vector<std::string> verdicts;
+  diagnostics().on_check = [&](const std::string& text) { verdicts.push_back(text); };
+  register_target(stand_in().type(), nullptr);
+  plan_and_check(apply("exp", {input({4, 6}, stand_in())}));
+  diagnostics().on_check = nullptr;
+  EXPECT_EQ(verdicts, Labels{""});
+}
+
+TEST_F(Targets, CudaOpensDropoutAsOneOp) {
+  cuda::install(stand_in().type());
+  const ValueId x = apply("tanh", {parameter({8, 8})});
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const at::Tensor state = generator.get_state();
+  const ValueId output = apply("dropout", {x}, {0.3, true});
+  generator.set_state(state);
+  EXPECT_EQ(steps_of(plan_and_check(output)),
+            (Labels{"dispatch tanh", "dispatch native_dropout", "autograd join_autograd"}));
+  expect_eagers_gradients(output);
+}
+
+// Nothing can be pinned without a device, so the flag is set after the run.
+TEST_F(Targets, APinnedTensorIsNeverReplaced) {
+  const ValueId x = input({4});
+  graph_.outputs = {apply("add_.Tensor", {apply("zeros_like", {x}), x})};
+  for (const bool pins : {false, true}) {
+    Graph graph = graph_;
+    graph.nodes[0].arguments[4].constant = pins;
+    functionalize(graph, has_kernels);
+    EXPECT_EQ(graph.outputs == graph_.outputs, pins);
+  }
 }
 
 }  // namespace

@@ -56,6 +56,7 @@ HINTS = {
     "adaptive_avg_pool3d": {"output_size": [2, 2, 2]},
     "im2col": POOL,
     "slice_backward": {"input_sizes": [4, 4], "start": 0, "end": 4},
+    "_softmax_backward_data _log_softmax_backward_data": {"input_dtype": torch.float32},
     "mv": {"vec": ROW},
     "einsum": {"equation": "ij,jk"},
     "bilinear": {"weight": (4, 4, 4)},

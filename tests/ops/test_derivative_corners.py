@@ -70,6 +70,10 @@ ELEMENTWISE = {
     "where": [sample(torch.where, MASK, M, M)],
     "masked_fill": [sample(torch.masked_fill, M, MASK, 2), sample(torch.masked_fill, M, MASK, ())],
     "dropout": [sample(F.dropout, M, 0.3)],
+    "native_dropout": [
+        sample(lambda x, *rest: torch.native_dropout(x, *rest)[0], M, *rest)
+        for rest in ((0.3, True), (1.0, None), (0.3, False))
+    ],
     "mse_loss": [sample(F.mse_loss, M, M, reduction=each) for each in ("none", "mean")],
     "l1_loss": [sample(F.l1_loss, M, M, reduction=each) for each in ("none", "mean")],
     "binary_cross_entropy_with_logits": [

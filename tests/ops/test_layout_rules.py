@@ -25,8 +25,10 @@ def elementwise_overloads():
 
 @pytest.mark.parametrize("op", list(elementwise_overloads()))
 @pytest.mark.parametrize("transposed", [0, 1])
-def test_layout_rules_follow_the_operand_that_eager_follows(op, transposed):
+def test_layout_rules_follow_the_operand_that_eager_follows(op, transposed, monkeypatch):
     """The recording at new sizes has a single row, so it cannot tell which operand leads."""
+    # Its gelu_backward does not broadcast.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", "gelu" not in op._schema.name)
     is_logical = re.search("and|or", op._schema.name) and "ward" not in op._schema.name
 
     def arguments(rows, columns, is_thin):

@@ -58,7 +58,7 @@ def test_nothing_above_the_cpu_declares_anything_of_it(folder):
     assert not words_of_the_cpu("".join(map(code_of, files_of(folder))))
 
 
-@pytest.mark.parametrize("folder", [*FOR_ANY_DEVICE, "cpu"])
+@pytest.mark.parametrize("folder", [*FOR_ANY_DEVICE, "cpu", "cuda"])
 def test_the_tensor_half_knows_no_python(folder):
     assert not re.findall(r"Python\.h|PyObject|pybind", "".join(map(code_of, files_of(folder))))
 

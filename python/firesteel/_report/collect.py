@@ -43,14 +43,22 @@ def _graph(raw: Raw, sites: list[Site | None]) -> Graph:
             for name, result, site in step["ops"]
             if not is_join
         ]
-        steps.append(Step(step["kind"], ops, sorted(after), step["seconds"]))
+        steps.append(Step(step["kind"], ops, sorted(after), step["seconds"], step["bytes"]))
     return Graph(
         inputs=[_type_of(value) for value in raw["inputs"]],
         outputs=[_type_of(value) for value in raw["outputs"]],
         steps=steps,
         **{
             key: raw[key]
-            for key in ("name", "phase", "sizes_change", "arena_bytes", "saved_bytes", "runs")
+            for key in (
+                "name",
+                "phase",
+                "sizes_change",
+                "arena_bytes",
+                "saved_bytes",
+                "runs",
+                "status",
+            )
         },
     )
 

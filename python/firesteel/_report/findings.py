@@ -34,6 +34,8 @@ class Step:
     after: list[int]
     """The steps whose results it reads."""
     seconds: float | None
+    bytes: int
+    """Of the tensors that it reads and writes."""
 
     @property
     def is_fused(self) -> bool:
@@ -55,6 +57,8 @@ class Graph:
     arena_bytes: int
     saved_bytes: int
     runs: int
+    status: str
+    """On CUDA, the tier that serves it and why no higher one does."""
 
     @property
     def op_count(self) -> int:

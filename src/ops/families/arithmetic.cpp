@@ -26,7 +26,7 @@ Term sum_with_alpha(LoopBuilder& b) {
     return b.emit(Which, b.operand(Left), scaled(b, b.operand(1 - Left), "alpha"));
   // On the host, ATen rounds a number that is added, though not one that multiplies.
   const auto side = [&](size_t i) {
-    if (b.layout(i) != nullptr) return b.operand(i);
+    if (b.layout(i) != nullptr || b.result().device.is_cuda()) return b.operand(i);
     return b.result().device.is_cpu() ? b.rounded(b.operand(i)) : Term();
   };
   const Term left = side(Left), right = side(1 - Left);
@@ -53,7 +53,11 @@ bool multiply(Derivation& d) {
 }
 
 Term divide(LoopBuilder& b) {
-  return b.argument("rounding_mode") == nullptr ? binary<Div>(b) : Term();
+  if (b.argument("rounding_mode") != nullptr) return {};
+  // On CUDA, ATen multiplies by the reciprocal of a number.
+  if (b.result().device.is_cuda() && b.layout(1) == nullptr)
+    return b.emit(Mul, b.operand(0), b.emit(Div, 1, b.operand(1)));
+  return binary<Div>(b);
 }
 
 bool divide(Derivation& d) {

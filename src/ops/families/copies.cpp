@@ -85,6 +85,19 @@ bool join(GraphBuilder& b, const Node& node) {
   return true;
 }
 
+bool dropout_with_mask(Derivation& d) {
+  const c10::IValue train = d.constant("train");
+  const double dropped = train.isBool() && !train.toBool() ? 0 : d.constant("p").toDouble();
+  return d.give(0, [&] {
+    return d.gradient().call("native_dropout_backward",
+                             {d.result(1), dropped == 1 ? 0 : 1 / (1 - dropped)});
+  });
+}
+
+Term masked_scale(LoopBuilder& b) {
+  return b.emit(Mul, b.emit(Mul, b.operand(0), b.operand(1)), b.operand(2));
+}
+
 // For ops that are their own inverse, or their own adjoint.
 bool repeat_op(Derivation& d) {
   return d.give(0, [&] {
@@ -121,6 +134,11 @@ Rows copies_rows() {
        .loop = copy<0>},
       {.names = "type_as", .op_class = View, .loop = copy<0>},
       {.names = "dropout feature_dropout alpha_dropout", .op_class = View},
+      {.names = "native_dropout", .op_class = Total, .derive = dropout_with_mask},
+      {.names = "native_dropout_backward",
+       .op_class = Total,
+       .layout = like_operands,
+       .loop = masked_scale},
       {.names = "clone",
        .op_class = Total,
        .keeps_order = true,

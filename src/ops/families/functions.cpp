@@ -26,6 +26,7 @@ Rows functions_rows() {
       {.names = "cos", .derive = FIRESTEEL_OF_X(g * -x.call("sin")), .loop = unary<Cos>},
       {.names = "tanh",
        .derive = FIRESTEEL_OF_Y(g * (1 - y * y)),
+       .derive_unfused = FIRESTEEL_OF_Y(g.call("tanh_backward", {y})),
        .precision = Precision::Full,
        .loop = unary<Tanh>},
       {.names = "erf", .derive = FIRESTEEL_OF_X(erf_slope(x) * g), .loop = unary<Erf>},

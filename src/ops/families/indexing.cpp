@@ -28,6 +28,23 @@ bool embedding(Derivation& d) {
   });
 }
 
+// Each table of the result's rank is the same one.
+bool embedding(GraphBuilder& b, const Node& node) {
+  const c10::DimVector sizes = b.graph.layout(node.results[0]).sizes;
+  const Expr table = b.operand(node, 0);
+  if (sizes.size() < 2 || table.layout().rank() != 2) return false;
+  c10::DimVector tables = sizes;
+  tables[sizes.size() - 2] = table.sizes()[0];
+  const Expr rows = b.operand(node, 1).call("unsqueeze", {-1}).expand(sizes);
+  b.define("gather", {table.expand(tables), -2, rows}, node.results);
+  return true;
+}
+
+Term gather(LoopBuilder& b) {
+  const c10::IValue dim = constant_of(b.node, "dim");
+  return dim.isInt() ? b.take(dim.toInt(), b.operand(2)) : Term();
+}
+
 bool gather(Derivation& d) {
   if (!d.constant("dim").isInt() || d.constant("sparse_grad").toBool()) return false;
   d.keep(0);
@@ -44,6 +61,17 @@ bool index_select(Derivation& d) {
   return d.constant("dim").isInt() && d.give(0, [&] {
     return into_zeros(d, "index_add", {d.operand(1), d.operand(2), d.gradient()});
   });
+}
+
+bool index_select(GraphBuilder& b, const Node& node) {
+  const c10::DimVector sizes = b.graph.layout(node.results[0]).sizes;
+  if (sizes.empty() || !node.arguments[1].constant.isInt()) return false;
+  const int64_t dim = c10::maybe_wrap_dim(node.arguments[1].constant.toInt(), std::ssize(sizes));
+  c10::DimVector along(sizes.size(), 1);
+  along[dim] = sizes[dim];
+  b.define("gather", {b.operand(node, 0), dim, b.operand(node, 2).reshape(along).expand(sizes)},
+           node.results);
+  return true;
 }
 
 bool has_mask(const Graph& graph, const Node& node) {
@@ -63,9 +91,22 @@ bool always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
 
 Rows indexing_rows() {
   return {
-      {.names = "embedding", .op_class = Checked, .layout = embedding, .derive = embedding},
-      {.names = "gather", .op_class = Checked, .derive = gather},
-      {.names = "index_select", .op_class = Checked, .derive = index_select},
+      {.names = "embedding",
+       .op_class = Checked,
+       .layout = embedding,
+       .derive = embedding,
+       .loop_types = LoopTypes::Lookup,
+       .lower = embedding},
+      {.names = "gather",
+       .op_class = Checked,
+       .derive = gather,
+       .loop = gather,
+       .loop_types = LoopTypes::Lookup},
+      {.names = "index_select",
+       .op_class = Checked,
+       .derive = index_select,
+       .loop_types = LoopTypes::Lookup,
+       .lower = index_select},
       {.names = "index", .op_class = Checked, .data_decides_if = has_mask, .derive = index},
       {.names = "topk", .op_class = Total, .derive = top_k},
       {.names = "sort argsort", .op_class = Total},

@@ -58,8 +58,10 @@ bool normalize(Derivation& d) {
                                                           : std::numeric_limits<double>::epsilon();
   const Expr g = d.gradient(), input = d.operand(0), weight = d.operand(2);
   Expr x = Centers ? input - input.mean(dims) : input;
-  // Only along one row is the mean of equal numbers exact.
-  if (Centers && (dims.size() > 1 || input.layout().strides.back() != 1)) x = x - x.mean(dims);
+  // Only along one row, on the CPU, is the mean of equal numbers exact.
+  if (Centers &&
+      (dims.size() > 1 || input.layout().strides.back() != 1 || !d.builder.device.is_cpu()))
+    x = x - x.mean(dims);
   const Expr scale = ((x * x).mean(dims) + epsilon).call("rsqrt");
   const Expr unit = x * scale;
   d.give(0, [&] {

@@ -79,6 +79,16 @@ bool softmax(Derivation& d) {
   });
 }
 
+template <bool Log>
+bool softmax_unfused(Derivation& d) {
+  return d.give(0, [&] {
+    const Expr dtype = Expr::of_constant(d.result_layout().dtype);
+    return d.builder.call_giving(Log ? "_log_softmax_backward_data" : "_softmax_backward_data",
+                                 {d.gradient(), d.result(), d.operand("dim"), dtype},
+                                 {d.result_layout().contiguous()})[0];
+  });
+}
+
 // The spectral and nuclear norms of a matrix take singular values, which NaN has none of.
 bool may_decompose(const Graph& graph, const Node& node) {
   const c10::IValue order = constant_of(node, "ord"), dims = constant_of(node, "dim");
@@ -109,23 +119,27 @@ Rows reductions_rows() {
        .op_class = Total,
        .layout = broadcast_contiguous,
        .derive = softmax<false>,
+       .derive_unfused = softmax_unfused<false>,
        .precision = Precision::Full,
        .loop = along_rows<Softmax>},
       {.names = "_safe_softmax",
        .op_class = Total,
        .layout = broadcast_contiguous,
        .derive = softmax<false>,
+       .derive_unfused = softmax_unfused<false>,
        .precision = Precision::Full,
        .loop = along_rows<SafeSoftmax>},
       {.names = "log_softmax _log_softmax",
        .op_class = Total,
        .layout = broadcast_contiguous,
        .derive = softmax<true>,
+       .derive_unfused = softmax_unfused<true>,
        .precision = Precision::Full,
        .loop = along_rows<LogSoftmax>},
       {.names = "linalg_norm", .op_class = Total, .raises_if = may_decompose},
-      {.names = "max min amin argmax argmin all any prod nansum var std var_mean logsumexp cumsum "
-                "cumprod norm linalg_vector_norm glu",
+      {.names =
+           "max min amin argmax argmin all any prod nansum var std var_mean logsumexp cumsum "
+           "cumprod norm linalg_vector_norm glu _softmax_backward_data _log_softmax_backward_data",
        .op_class = Total},
   };
 }
