@@ -46,6 +46,8 @@ inline constexpr int64_t kMostRowsForPanels = 200;
 inline constexpr int64_t kDeepestBlock = 576;
 // A transposed left operand is copied this many rows at a time.
 inline constexpr int64_t kGroupRows = 48;
+// That is done anew for each block, so those are then wider and less deep.
+inline constexpr int64_t kDeepestBlockForCopies = 288, kFloatsOfBlockForCopies = 73'728;
 // What it costs a thread to pack the right operand and to read the left, in rows and in columns.
 inline constexpr int64_t kRowsPerPacking = 16, kColumnsPerReading = 8;
 
@@ -75,7 +77,7 @@ inline constexpr int64_t kMostThinWideWork = 1 << 10;
 inline constexpr int64_t kMostKeys = 4096, kBlockScores = 65'536;
 // Enough to repay packing the keys. A sum over a block's queries has to fit one pass of a product.
 inline constexpr int64_t kFewestBlockQueries = 96, kMostBlockQueries = 288;
-static_assert(kMostBlockQueries <= kDeepestBlock);
+static_assert(kMostBlockQueries <= kDeepestBlockForCopies);
 // Without our kernel the backward holds all scores at once, where torch's own would not.
 inline constexpr int64_t kMostHeldScores = 1 << 22;
 

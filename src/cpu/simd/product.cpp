@@ -10,8 +10,8 @@
 namespace firesteel::simd::FIRESTEEL_ISA {
 namespace {
 
-using cpu::kCacheLineFloats, cpu::kDeepestBlock, cpu::kGroupRows, cpu::kMostRowsForDots,
-    cpu::kMostRowsForPanels;
+using cpu::kCacheLineFloats, cpu::kDeepestBlock, cpu::kDeepestBlockForCopies,
+    cpu::kFloatsOfBlockForCopies, cpu::kGroupRows, cpu::kMostRowsForDots, cpu::kMostRowsForPanels;
 
 // These follow from the registers.
 constexpr int kPanelVectors = kRegisters / 8;
@@ -19,8 +19,9 @@ constexpr int64_t kPanelWidth = int64_t{kPanelVectors} * kLanes;
 constexpr int64_t kBlockFloats = kDeepestBlock * 2 * kPanelWidth;
 constexpr int kStripRows = 6;
 constexpr int64_t kStripPitch = 8;  // In the copy of a transposed left operand.
-static_assert(kBlockFloats + kGroupRows / kStripRows * kStripPitch * kDeepestBlock <=
-              kProductScratch);
+static_assert(kBlockFloats <= kFloatsOfBlockForCopies &&
+              kFloatsOfBlockForCopies + kGroupRows / kStripRows * kStripPitch * kDeepestBlock <=
+                  kProductScratch);
 
 // Columns of the right operand, for `depth` values of k from `start`.
 struct Block {
@@ -246,11 +247,14 @@ void pack_strips(const Product& p, const Block& block, int64_t row, int64_t rows
   }
 }
 
+bool copies_left(const Product& p) {
+  return p.left_rows == nullptr && p.left_m == 1 && p.left_k > 2 * kCacheLineFloats;
+}
+
 template <bool Listed>
 void multiply_block(const Product& p, const Block& block, float* strips) {
   Lookahead lookahead = after(p, block);
-  const bool packs =
-      !Listed && p.left_m == 1 && p.left_k > 2 * kCacheLineFloats && block.width > kPanelWidth;
+  const bool packs = !Listed && copies_left(p) && block.width > kPanelWidth;
   for (int64_t row = 0; row < p.m;) {
     const int64_t rest = p.m - row, within = row % kGroupRows;
     // Two short strips are quicker than a full one and a very short one.
@@ -270,11 +274,12 @@ void multiply_block(const Product& p, const Block& block, float* strips) {
 
 void multiply_by_panels(const Product& p, float* scratch) {
   const int64_t unit = p.taps != nullptr ? p.used_taps : kCacheLineFloats,
-                most = kDeepestBlock / unit * unit;
+                most = (copies_left(p) ? kDeepestBlockForCopies : kDeepestBlock) / unit * unit;
   const int64_t chunks = (p.k + most - 1) / most;
   const int64_t depth = ((p.k + chunks - 1) / chunks + unit - 1) / unit * unit;
   const bool is_narrow = p.m <= kMostRowsForPanels && p.left_m != 1;
-  const int64_t width = is_narrow ? kPanelWidth : kBlockFloats / depth / kPanelWidth * kPanelWidth;
+  const int64_t floats = copies_left(p) ? kFloatsOfBlockForCopies : kBlockFloats;
+  const int64_t width = is_narrow ? kPanelWidth : floats / depth / kPanelWidth * kPanelWidth;
   for (int64_t column = 0; column < p.n; column += width) {
     for (int64_t start = 0; start < p.k; start += depth) {
       Block block = {start, smaller(depth, p.k - start), column, smaller(width, p.n - column)};
@@ -294,7 +299,7 @@ void multiply_by_panels(const Product& p, float* scratch) {
       if (p.left_rows != nullptr) {
         multiply_block<true>(p, block, nullptr);
       } else {
-        multiply_block<false>(p, block, scratch + kBlockFloats);
+        multiply_block<false>(p, block, scratch + kFloatsOfBlockForCopies);
       }
     }
   }
