@@ -126,6 +126,7 @@ class BackwardBuilder {
     const bool is_unfused = is_final && !region_.has_kernels && info.derive_unfused != nullptr;
     Rule rule(*this, node, is_unfused ? Precision::Own : info.precision);
     rule.is_final = is_final;
+    rule.is_stale = request_.is_stale;
     rule.autocast = request_.autocast;
     TORCH_INTERNAL_ASSERT((is_unfused ? info.derive_unfused : info.derive)(rule));
     // The next loop computes these for itself. Sharing them would send them through memory.

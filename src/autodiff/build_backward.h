@@ -19,6 +19,7 @@ struct BackwardRequest {
   bool create_graph = false;
   bool unfused = false;          // Each node will go through the dispatcher.
   bool shows_gradients = false;  // Those on the way are outputs too, for anomaly mode.
+  bool is_stale = false;         // As in Derivation.
   std::optional<c10::ScalarType> autocast;
 
   bool operator==(const BackwardRequest&) const = default;

@@ -22,7 +22,6 @@ class Chooser {
     std::vector<ValueId> private_reads;
     for (const int32_t index : region_.nodes) {
       const RuleReads& reads = tape_.reads[index].value();
-      region_.eager_saves |= reads.eager_saves;
       for (const ValueId read : reads.values) {
         const ValueId value = behind_views(read);
         // Saving these is how their versions get checked, and they are alive anyway.
@@ -68,7 +67,8 @@ class Chooser {
   [[nodiscard]] const Node* repeatable_producer(ValueId value) const {
     const int32_t producer = graph_.values[value].producer;
     if (producer < 0) return nullptr;
-    bool has_history = false;
+    // A leaf that is made again is another leaf.
+    bool has_history = graph_.values[value].requires_grad;
     graph_.nodes[producer].for_each_operand(
         [&](ValueId operand) { has_history |= graph_.values[operand].requires_grad; });
     return is_inside(value) || !has_history ? &graph_.nodes[producer] : nullptr;

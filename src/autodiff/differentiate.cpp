@@ -22,6 +22,7 @@
 
 #include "autodiff/choose_saved.h"
 #include "autodiff/functionalize.h"
+#include "ops/autograd_ops.h"
 #include "ops/effects.h"
 #include "ops/op_info.h"
 
@@ -35,8 +36,10 @@ constexpr int32_t kNobody = -1, kSeveral = -2;
 
 class Differentiator {
  public:
-  Differentiator(Graph graph, HasKernels has_kernels, HasKernels queues_kernels)
+  Differentiator(Graph graph, const std::vector<bool>& spent, HasKernels has_kernels,
+                 HasKernels queues_kernels)
       : graph_(std::move(graph)),
+        spent_(spent),
         tape_{functionalize(graph_, has_kernels), std::vector(graph_.nodes.size(), kNobody),
               Usage(graph_), has_kernels, queues_kernels},
         user_(graph_.values.size(), kNobody),
@@ -95,14 +98,17 @@ class Differentiator {
     }
     // A view's history is tied to its base's, which only ATen can arrange.
     const bool can_be_root = graph_.storage(node.results[0]) == node.results[0];
-    const bool must_be_root = is_named || region == kSeveral;
-    if (is_overwritten || (must_be_root && !can_be_root)) return false;
+    const bool is_spent = node.results[0] < std::ssize(spent_) && spent_[node.results[0]];
+    const bool must_be_root =
+        is_named || region == kSeveral || (region >= 0 && regions_[region]->is_spent != is_spent);
+    if ((is_overwritten && !is_spent) || (must_be_root && !can_be_root)) return false;
     if (region == kNobody && !is_named) return can_be_root;
     if (must_be_root || (can_be_root && leaf_bytes_[region] > kLeafBytesInRegion)) {
       region = static_cast<int32_t>(regions_.size());
       regions_.push_back(std::make_shared<Region>());
       regions_.back()->index = region;
       regions_.back()->root = node.results[0];
+      regions_.back()->is_spent = is_spent;
       leaf_bytes_.push_back(0);
     }
     tape_.region_of[index] = region;
@@ -157,6 +163,10 @@ class Differentiator {
     std::ranges::reverse(region.nodes);
     std::unordered_set<ValueId> seen;
     for (const int32_t index : region.nodes) {
+      const CustomDerivative* custom = CustomDerivative::of(graph_.nodes[index]);
+      if (custom != nullptr && std::ranges::count(region.custom_derivatives, custom) == 0)
+        region.custom_derivatives.push_back(custom);
+      region.eager_saves |= tape_.reads[index].value().eager_saves;
       graph_.nodes[index].for_each_operand([&](ValueId operand) {
         const GraphValue& value = graph_.values[operand];
         const int32_t source = value.producer < 0 ? kNobody : tape_.region_of[value.producer];
@@ -164,7 +174,7 @@ class Differentiator {
           region.inputs.push_back({operand, source, receiver_for(operand)});
       });
     }
-    choose_saved(region, tape_);
+    if (!region.is_spent || !region.eager_saves) choose_saved(region, tape_);
     for (const ValueId value : region.saved) needs_history_[value] = true;
   }
 
@@ -182,6 +192,7 @@ class Differentiator {
   }
 
   Graph graph_;
+  const std::vector<bool>& spent_;
   Tape tape_;
   std::vector<int32_t> user_;        // By value: the region that gives it a gradient.
   std::vector<bool> needs_history_;  // By value: torch or the program gets its tensor.
@@ -191,12 +202,13 @@ class Differentiator {
 
 }  // namespace
 
-Graph differentiate(Graph graph, HasKernels has_kernels, HasKernels queues_kernels) {
+Graph differentiate(Graph graph, const std::vector<bool>& spent, HasKernels has_kernels,
+                    HasKernels queues_kernels) {
   if (std::ranges::none_of(graph.nodes, &Node::taped)) {
     functionalize(graph, has_kernels);
     return graph;
   }
-  return Differentiator(std::move(graph), has_kernels, queues_kernels).run();
+  return Differentiator(std::move(graph), spent, has_kernels, queues_kernels).run();
 }
 
 }  // namespace firesteel

@@ -13,6 +13,7 @@
 namespace firesteel {
 
 struct CompiledBackward;
+class CustomDerivative;
 
 struct Region {
   struct Input {
@@ -34,8 +35,10 @@ struct Region {
   std::vector<Hold> holds;     // By saved value.
   // Positions in `saved` of values from inside, other than the root, that depend on an input.
   std::vector<size_t> saved_inside;
-  bool has_kernels = false;  // On the device of its root.
-  bool eager_saves = false;  // So a second backward is an error.
+  bool has_kernels = false;                                 // On the device of its root.
+  bool eager_saves = false;                                 // So a second backward is an error.
+  bool is_spent = false;                                    // The graph itself has run the first.
+  std::vector<const CustomDerivative*> custom_derivatives;  // Those of its nodes, once each.
 
   // The region of the same graph whose backward mostly runs next, and how many follow in all.
   std::weak_ptr<const Region> next;

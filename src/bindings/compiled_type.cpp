@@ -5,6 +5,7 @@
 
 #include "bytecode/internals.h"
 #include "python/building.h"
+#include "replay/walk.h"
 
 namespace firesteel {
 namespace {
@@ -94,8 +95,9 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/
   PyObject* options = nullptr;
   if (PyArg_ParseTuple(arguments, "OO", &original, &options) == 0) return nullptr;
   return at_boundary([&] {
-    auto function = std::make_unique<CompiledFunction>(options_from(options));
+    Options settled = options_from(options);
     Ref object = checked(type->tp_alloc(type, 0));
+    auto function = std::make_unique<CompiledFunction>(object.get(), std::move(settled));
     self_of(object.get())->entry = call;
     self_of(object.get())->original = Py_NewRef(original);
     self_of(object.get())->options = Py_NewRef(options);
@@ -114,11 +116,11 @@ int traverse(PyObject* object, visitproc visit, void* arg) {
 
 int clear(PyObject* object) {
   Py_CLEAR(self_of(object)->attributes);
-  self_of(object)->function->clear();
+  if (self_of(object)->function != nullptr) self_of(object)->function->clear();
   return 0;
 }
 
-void destroy(PyObject* object) {
+void deallocate(PyObject* object) {
   const Ref type = Ref::steal(as_object(Py_TYPE(object)));
   PyObject_GC_UnTrack(object);
   PyObject_ClearWeakRefs(object);
@@ -189,7 +191,7 @@ Ref make_compiled_type() {
                          slot(Py_tp_call, PyVectorcall_Call),
                          slot(Py_tp_traverse, traverse),
                          slot(Py_tp_clear, clear),
-                         slot(Py_tp_dealloc, destroy),
+                         slot(Py_tp_dealloc, deallocate),
                          slot(Py_tp_repr, represent),
                          slot(Py_tp_descr_get, bind),
                          slot(Py_tp_members, members),
@@ -206,6 +208,26 @@ Ref make_compiled_type() {
   checked(PyDict_SetItem(dict_of_type(compiled_type), "__class__"_id, as_object(&PyFunction_Type)));
   PyType_Modified(compiled_type);
   return type;
+}
+
+PyObject* call_back(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count,
+                    PyObject* keywords) {
+  if (Py_EnterRecursiveCall("") != 0) return nullptr;
+  PyObject* result = at_boundary([&] {
+    const Ref owner = Ref::borrow(arguments[0] == Py_None ? Py_None : referent_of(arguments[0]));
+    if (owner.get() == Py_None || callable_for_tracer(owner.get()))
+      return checked(call_python(arguments[1], arguments + 2, count - 2, keywords).release());
+    return function_of(owner.get())
+        .call_back(self_of(owner.get())->original, arguments[1], arguments + 2, count - 2,
+                   keywords);
+  });
+  Py_LeaveRecursiveCall();
+  return result;
+}
+
+PyObject* calling_function(PyObject* /*module*/, PyObject* /*unused*/) {
+  const CompiledFunction* function = Walk::calling_function();
+  return function == nullptr ? Py_NewRef(Py_None) : PyWeakref_NewRef(function->owner, nullptr);
 }
 
 CompiledFunction& function_of(PyObject* compiled) {

@@ -10,6 +10,12 @@ Ref make_compiled_type();
 // Throws a TypeError for any other object.
 CompiledFunction& function_of(PyObject* compiled);
 
+// (weak reference to a compiled function or None, callback, *arguments, **keywords)
+PyObject* call_back(PyObject* module, PyObject* const* arguments, Py_ssize_t count,
+                    PyObject* keywords);
+// The first of those, for the function whose real call this thread is in.
+PyObject* calling_function(PyObject* module, PyObject* unused);
+
 // Runs `body`, and turns a C++ exception into a Python error and a null result.
 template <typename Body>
 PyObject* at_boundary(const Body& body) noexcept {

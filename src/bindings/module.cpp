@@ -65,6 +65,13 @@ PyObject* mark_dimension(PyObject* /*module*/, PyObject* arguments) {
   });
 }
 
+PyObject* set_overrides(PyObject* /*module*/, PyObject* state) {
+  const long number = PyLong_AsLong(state);
+  if (number < 0 || number > static_cast<long>(Overrides::None))
+    return PyErr_Format(PyExc_ValueError, "no state of overrides");
+  return PyLong_FromLong(static_cast<long>(exchange_overrides(Overrides(number))));
+}
+
 PyObject* write_unraisable(PyObject* /*module*/, PyObject* exception) {
   restore_exception(Ref::borrow(exception));
   PyErr_WriteUnraisable(nullptr);
@@ -72,18 +79,23 @@ PyObject* write_unraisable(PyObject* /*module*/, PyObject* exception) {
 }
 
 Ref make_module() {
-  static PyMethodDef functions[] = {{"stats", stats, METH_O},
-                                    {"describe", describe, METH_O},
-                                    {"export", export_trace, METH_O},
-                                    {"seconds_in_checks", seconds_in_checks, METH_NOARGS},
-                                    {"reset", reset, METH_NOARGS},
-                                    {"mark_residual", mark<CallKind::Residual>, METH_O},
-                                    {"mark_direct", mark<CallKind::Direct>, METH_O},
-                                    {"mark_constant", mark<CallKind::ConstantResult>, METH_O},
-                                    {"mark_forbidden", mark<CallKind::Forbidden>, METH_O},
-                                    {"mark_dimension", mark_dimension, METH_VARARGS},
-                                    {"write_unraisable", write_unraisable, METH_O},
-                                    {}};
+  static PyMethodDef functions[] = {
+      {"stats", stats, METH_O},
+      {"describe", describe, METH_O},
+      {"export", export_trace, METH_O},
+      {"seconds_in_checks", seconds_in_checks, METH_NOARGS},
+      {"reset", reset, METH_NOARGS},
+      {"mark_residual", mark<CallKind::Residual>, METH_O},
+      {"mark_direct", mark<CallKind::Direct>, METH_O},
+      {"mark_constant", mark<CallKind::ConstantResult>, METH_O},
+      {"mark_forbidden", mark<CallKind::Forbidden>, METH_O},
+      {"mark_dimension", mark_dimension, METH_VARARGS},
+      {"write_unraisable", write_unraisable, METH_O},
+      {"call_back", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_back)),
+       METH_FASTCALL | METH_KEYWORDS},
+      {"calling_function", calling_function, METH_NOARGS},
+      {"exchange_overrides", set_overrides, METH_O},
+      {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "firesteel._native", nullptr, -1,
                                    functions};
   Ref module = checked(PyModule_Create(&definition));

@@ -15,6 +15,7 @@
 
 #include "cuda/flags.h"
 #include "cuda/platform.h"
+#include "policy/policy.h"
 #include "policy/python_kernels.h"
 #include "python/ref.h"
 
@@ -46,13 +47,30 @@ int8_t current_cuda_device() {
   return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
 }
 
-const char* intercepting_mode(c10::DispatchKeySet included, bool has_function_mode) {
+// `redispatch_function` sets this, from torch 2.13 on.
+template <typename Stack>
+bool skips_an_override() {
+  if constexpr (requires { Stack::peek_skip_next(); }) return Stack::peek_skip_next();
+  return false;
+}
+
+bool is_hook_of_checkpoint(PyObject* unpack) {
+  if (!PyFunction_Check(unpack)) return false;
+  PyObject* module = PyDict_GetItem(PyFunction_GET_GLOBALS(unpack), "__name__"_id);
+  return module != nullptr && PyUnicode_Check(module) &&
+         text_of(module) == "torch.utils.checkpoint" &&
+         is_one_of(name_of_code(PyFunction_GET_CODE(unpack)),
+                   "_checkpoint_hook.__init__.<locals>.unpack_hook "
+                   "_recomputation_hook.__init__.<locals>.unpack_hook");
+}
+
+const char* intercepting_mode(c10::DispatchKeySet included, bool has_foreign_hooks) {
   static const c10::DispatchKeySet kOrdinary = c10::default_included_set;
-  if (has_function_mode) return "a torch function mode";
+  if (skips_an_override<at::impl::PythonTorchFunctionTLS>()) return "redispatch_function";
   if (replaces_builtin_kernel()) return Modes::kReplacedKernel;
   if (included.has(c10::DispatchKey::Python)) return "a torch dispatch mode";
   if ((included | kOrdinary) != kOrdinary) return "a function transform or a tracer";
-  if (at::SavedTensorDefaultHooks::get_hooks().has_value()) return "a saved-tensor hook";
+  if (has_foreign_hooks) return "a saved-tensor hook";
   return torch::autograd::ForwardADLevel::try_get_by_idx(0) ? "forward-mode differentiation"
                                                             : nullptr;
 }
@@ -86,12 +104,30 @@ Facts Modes::facts() const {
                {"torch.backends.mkldnn.enabled", spell_truth(mkldnn)},
                {"torch.backends.cuda.flash_sdp_enabled()", spell_truth(flash_attention)},
                {"torch.backends.cuda.math_sdp_enabled()", spell_truth(math_attention)}};
+  all.emplace_back("torch._C._len_torch_function_stack()",
+                   std::to_string(function_modes + (default_device_type < 0 ? 0 : 1)));
+  all.emplace_back("torch._C._is_torch_function_enabled()",
+                   spell_truth(overrides == Overrides::All));
+  all.emplace_back("(torch._C._autograd._top_saved_tensors_default_hooks(False) is not None)",
+                   spell_truth(under_checkpoint));
   if (cuda_device < 0) return all;
   all.emplace_back("(torch.cuda.current_device() if torch.cuda.is_initialized() else 0)",
                    std::to_string(cuda_device));
   for (size_t bit = 0; bit < cuda::flags().size(); ++bit)
     all.emplace_back(cuda::flags()[bit].spelling, spell_truth((cuda_flags >> bit & 1) != 0));
   return all;
+}
+
+bool Modes::has_autocast() const {
+  return !c10::DispatchKeySet(c10::DispatchKeySet::RAW, excluded_keys)
+              .isSupersetOf(c10::autocast_dispatch_keyset);
+}
+
+Overrides exchange_overrides(Overrides overrides) {
+  using Stack = at::impl::PythonTorchFunctionTLS;
+  const auto before = Overrides(Stack::get_disabled_state());
+  Stack::set_disabled_state(at::impl::TorchFunctionDisabledState(overrides));
+  return before;
 }
 
 void set_grad_mode(bool enabled) { c10::GradMode::set_enabled(enabled); }
@@ -115,14 +151,18 @@ Modes Modes::current() {
     modes.cuda_device = current_cuda_device();
     modes.cuda_flags = cuda::flag_bits();
   }
-  bool has_function_mode = at::impl::PythonTorchFunctionTLS::stack_len() > 0;
-  if (const auto device = has_function_mode ? device_of_only_function_mode() : std::nullopt) {
-    has_function_mode = false;
+  modes.function_modes = static_cast<int16_t>(at::impl::PythonTorchFunctionTLS::stack_len());
+  modes.overrides = Overrides(at::impl::PythonTorchFunctionTLS::get_disabled_state());
+  if (const auto device =
+          modes.function_modes > 0 ? device_of_only_function_mode() : std::nullopt) {
+    modes.function_modes = 0;
     modes.default_device_type = static_cast<int8_t>(device->type());
     modes.default_device_index = device->index();
   }
-  modes.intercepted_by = intercepting_mode(keys.included_, has_function_mode);
-  if (!keys.excluded_.isSupersetOf(c10::autocast_dispatch_keyset)) {
+  const auto hooks = at::SavedTensorDefaultHooks::get_hooks();
+  modes.under_checkpoint = hooks && is_hook_of_checkpoint(hooks->second.ptr(getPyInterpreter()));
+  modes.intercepted_by = intercepting_mode(keys.included_, hooks && !modes.under_checkpoint);
+  if (modes.has_autocast()) {
     modes.cpu_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCPU));
     modes.cuda_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCUDA));
   }

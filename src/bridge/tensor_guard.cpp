@@ -4,11 +4,18 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "bytecode/internals.h"
+#include "policy/policy.h"
 
 namespace firesteel {
 namespace {
 
 bool is_strided(const c10::TensorImpl& tensor) { return tensor.layout() == c10::kStrided; }
+
+struct Policies : c10::TensorImpl {
+  static bool has_own_sizes(const c10::TensorImpl& tensor) {
+    return (tensor.*&Policies::matches_policy)(SizesStridesPolicy::CustomStrides);
+  }
+};
 
 std::string spell(const std::vector<int64_t>& sizes) {
   std::string text;
@@ -30,8 +37,6 @@ std::string spell_dtype(int8_t dtype) {
 bool is_tensor_class(PyTypeObject* type) {
   return THPVariable_CheckTypeExact(type) ||
          (PyType_IsSubtype(type, as_type(THPVariableClass)) != 0 &&
-          find_in_type(type, "__torch_function__"_id) ==
-              "torch._C:_disabled_torch_function_impl"_object &&
           find_in_type(type, "__torch_dispatch__"_id) ==
               "torch._C:_disabled_torch_dispatch_impl"_object);
 }
@@ -47,9 +52,38 @@ bool is_graph_tensor(PyObject* object) {
          !tensor.key_set().has_any(kWrappers);
 }
 
+bool is_wrapper_class(PyTypeObject* type) {
+  if (PyType_IsSubtype(type, as_type(THPVariableClass)) == 0 ||
+      find_in_type(type, "__tensor_flatten__"_id) == nullptr)
+    return false;
+  PyObject* method = find_in_type(type, "__torch_dispatch__"_id);
+  if (Py_TYPE(method) != &PyClassMethod_Type) return false;
+  const Ref function = checked(PyObject_GetAttr(method, "__func__"_id));
+  return PyFunction_Check(function.get()) && is_users(PyFunction_GET_CODE(function.get()));
+}
+
+bool is_wrapper_tensor(PyObject* object) {
+  if (!is_wrapper_class(Py_TYPE(object))) return false;
+  const c10::TensorImpl& impl = *THPVariable_Unpack(object).unsafeGetTensorImpl();
+  // With other policies, to ask for its sizes would run Python.
+  return impl.is_python_dispatch() && !impl.key_set().has(c10::DispatchKey::NestedTensor) &&
+         !Policies::has_own_sizes(impl);
+}
+
+bool is_transformed_tensor(PyObject* object) {
+  constexpr c10::DispatchKeySet kKeys(
+      {c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper});
+  return THPVariable_CheckExact(object) && THPVariable_Unpack(object).key_set().has_any(kKeys);
+}
+
+bool requires_grad(PyObject* tensor) { return THPVariable_Unpack(tensor).requires_grad(); }
+
 bool is_leaf(PyObject* tensor) { return THPVariable_Unpack(tensor).is_leaf(); }
 
-bool is_parameter(PyObject* tensor) { return as_object(Py_TYPE(tensor)) != THPVariableClass; }
+bool is_parameter(PyObject* tensor) {
+  return find_in_type(Py_TYPE(tensor), "__torch_function__"_id) ==
+         "torch._C:_disabled_torch_function_impl"_object;
+}
 
 int64_t bytes_of(PyObject* tensor) {
   const c10::TensorImpl& impl = *THPVariable_Unpack(tensor).unsafeGetTensorImpl();

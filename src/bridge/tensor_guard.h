@@ -12,10 +12,18 @@
 
 namespace firesteel {
 
-// Tensor, Parameter, or a subclass for which ops call no `__torch_function__`.
+// Tensor, or a subclass that has no `__torch_dispatch__`.
 bool is_tensor_class(PyTypeObject* type);
 // An instance of those, of a kind that graphs can hold.
 bool is_graph_tensor(PyObject* object);
+// A subclass that stands for the tensors in its attributes, by a `__torch_dispatch__` that is not
+// torch's own. No graph holds an instance, but it has a layout like any tensor.
+bool is_wrapper_class(PyTypeObject* type);
+bool is_wrapper_tensor(PyObject* object);
+// What a transform of torch.func has made of a tensor.
+bool is_transformed_tensor(PyObject* object);
+
+bool requires_grad(PyObject* tensor);
 
 bool is_leaf(PyObject* tensor);
 bool is_parameter(PyObject* tensor);

@@ -302,6 +302,8 @@ void AttentionKernel::run(Workspace& workspace) const {
 }  // namespace
 
 bool has_kernel(const AttentionForm& form) {
+  if (form.seen != kNoValue)
+    return form.query.dtype == c10::kFloat && form.out.dtype == c10::kFloat;
   const auto fits = [](const MatrixView& view, int64_t columns) {
     return computes_in_float32(view.dtype) && (view.column_stride == 1 || columns == 1);
   };
@@ -317,6 +319,7 @@ bool has_kernel(const AttentionForm& form) {
 }
 
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, AttentionForm form) {
+  if (form.seen != kNoValue) return flex_kernel_for(graph, std::move(form));
   return std::make_unique<AttentionKernel>(graph, std::move(form));
 }
 

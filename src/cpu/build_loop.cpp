@@ -207,8 +207,12 @@ class Tiler {
 
 }  // namespace
 
+TiledLoop tiled_loop_for(const Graph& graph, Group group) {
+  return Tiler(graph, std::move(group)).build();
+}
+
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, Group group) {
-  return std::make_unique<TiledLoop>(Tiler(graph, std::move(group)).build());
+  return std::make_unique<TiledLoop>(tiled_loop_for(graph, std::move(group)));
 }
 
 }  // namespace firesteel::cpu

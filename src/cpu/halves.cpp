@@ -11,7 +11,7 @@ std::optional<simd::Element> element_of(c10::ScalarType dtype) {
   constexpr std::pair<c10::ScalarType, simd::Element> kElements[] = {
       {c10::kFloat, Float32}, {c10::kDouble, Float64}, {c10::kBFloat16, BFloat16},
       {c10::kHalf, Float16},  {c10::kBool, Bool},      {c10::kByte, UInt8},
-      {c10::kInt, Int32},     {c10::kLong, Int64}};
+      {c10::kInt, Int32},     {c10::kLong, Int64},     {c10::kChar, Int8}};
   for (const auto& [known, element] : kElements) {
     if (known == dtype) return element;
   }

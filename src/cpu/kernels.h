@@ -14,6 +14,8 @@ std::unique_ptr<const Kernel> kernel_for(const Graph& graph, Group group);
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ProductForm form);
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, AttentionForm form);
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ConvolutionForm form);
+// For a form that says which keys are seen.
+std::unique_ptr<const Kernel> flex_kernel_for(const Graph& graph, AttentionForm form);
 
 // Whether there would be one if the images had their channels last.
 bool has_kernel_once_reordered(const Graph& graph, const ConvolutionForm& form);

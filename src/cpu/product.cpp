@@ -101,6 +101,7 @@ class Float32Product final : public ProductKernel {
                            form_.n,
                            form_.k,
                            epilogue_.bound_to(workspace)};
+    whole.right_type = element_of(form_.right.dtype).value();
     if (form_.batch.empty()) {
       const at::Tensor packed = use_packed(whole, form_.right.value, workspace);
       return multiply(whole);
@@ -150,6 +151,7 @@ class HalfProduct final : public ProductKernel {
     auto* out = static_cast<char*>(workspace.write(form_.out.value));
     // Asked at each run, because a backward may find oneDNN switched off.
     const bool has_units =
+        form_.right.dtype == form_.out.dtype &&
         is_for_matrix_units(form_.out.dtype, form_.m, form_.m * form_.n * form_.k) &&
         can_drive_units(form_.out.dtype);
     for_each_part([&](Offsets at, Part part) {
@@ -210,7 +212,7 @@ class HalfProduct final : public ProductKernel {
     simd::Product block = {
         left,  k, 1,     nullptr, form_.right.row_stride, form_.right.column_stride, sums,
         width, m, width, k};
-    block.right_type = element_of(dtype).value();
+    block.right_type = element_of(form_.right.dtype).value();
     const MatrixView& from = form_.left;
     if (from.row_stride == 1 && from.column_stride > 1) {
       widen(dtype, address(from.value, left_offset), from.column_stride, 1, {left, m}, k, m);
@@ -222,7 +224,8 @@ class HalfProduct final : public ProductKernel {
     }
     for (int64_t column = 0; column < part.columns; column += width) {
       block.n = std::min(width, part.columns - column);
-      block.right = address(form_.right.value, right_offset + column * block.right_n);
+      block.right = address(form_.right.value, 0);
+      block.right = block.right_at(right_offset + column * block.right_n);
       if (epilogue_.bias != kNoValue) {
         widen(dtype, address(epilogue_.bias, part.column + column), 0, 1, {bias, 0}, 1, block.n);
         block.epilogue.bias = bias;
@@ -238,6 +241,7 @@ class HalfProduct final : public ProductKernel {
 }  // namespace
 
 bool has_kernel(const Graph& graph, const ProductForm& form) {
+  if (form.out.dtype == c10::kDouble && form.right.dtype != c10::kDouble) return false;
   return !is_for_blas(form) && (form.n == 1 || form.out.column_stride == 1) &&
          Epilogue::of(graph, form);
 }

@@ -60,6 +60,11 @@ class TileRunner {
     }
   }
 
+  void run_at(c10::ArrayRef<char*> addresses, int64_t columns) {
+    planes_.assign(addresses.begin(), addresses.end());
+    run_tile(1, columns);
+  }
+
  private:
   void move_to(int64_t outer) {
     planes_.clear();
@@ -186,6 +191,12 @@ class Totals {
 };
 
 }  // namespace
+
+void with_tile_runner(const TiledLoop& loop, const Workspace& workspace,
+                      c10::function_ref<void(RunTile)> use) {
+  TileRunner runner(loop, workspace, {});
+  use([&](c10::ArrayRef<char*> addresses, int64_t columns) { runner.run_at(addresses, columns); });
+}
 
 void TiledLoop::run(Workspace& workspace) const {
   Addresses bases;

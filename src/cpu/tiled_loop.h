@@ -47,4 +47,12 @@ struct TiledLoop final : Kernel {
   std::vector<Instruction> instructions;
 };
 
+TiledLoop tiled_loop_for(const Graph& graph, Group group);
+
+// For a loop that is one tile of one row. It is run over so many columns, with the addresses of its
+// stores and then of its loads.
+using RunTile = c10::function_ref<void(c10::ArrayRef<char*> addresses, int64_t columns)>;
+void with_tile_runner(const TiledLoop& loop, const Workspace& workspace,
+                      c10::function_ref<void(RunTile)> use);
+
 }  // namespace firesteel::cpu

@@ -78,6 +78,8 @@ inline constexpr int64_t kMostKeys = 4096, kBlockScores = 65'536;
 // Enough to repay packing the keys. A sum over a block's queries has to fit one pass of a product.
 inline constexpr int64_t kFewestBlockQueries = 96, kMostBlockQueries = 288;
 static_assert(kMostBlockQueries <= kDeepestBlockForCopies);
+// Flex attention skips by blocks of this size. More queries repay packing; fewer skip more keys.
+inline constexpr int64_t kFlexQueries = 72, kFlexKeys = 16;
 // Without our kernel the backward holds all scores at once, where torch's own would not.
 inline constexpr int64_t kMostHeldScores = 1 << 22;
 

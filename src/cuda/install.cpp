@@ -54,6 +54,7 @@ class CudaTarget final : public Target {
 
   [[nodiscard]] bool accepts(const Graph& graph, const Node& node,
                              const Form& form) const override {
+    if (!std::holds_alternative<LoopForm>(form)) return false;
     const auto& loop = std::get<LoopForm>(form);
     bool is_readable = true;
     loop.formula.for_each_value(

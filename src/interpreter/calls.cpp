@@ -90,7 +90,16 @@ bool Interpreter::call_function(const Call& call) {
     return exit_with_call(call, Stop("inspects_frames"_reason, {name_of_code(code->object.get())}),
                           true);
   if (kind == CallKind::Direct) return call_directly(call);
+  if (kind == CallKind::Checkpoint) return call_checkpoint(call);
+  if (kind == CallKind::Transform) return call_transform(call, code);
+  if (kind == CallKind::Restated && call_restated(*this, call, code->object.get())) return true;
+  // It only loads what is needed, once.
+  if (kind == CallKind::OfTransform && call.takes(0) && !function->is_virtual()) {
+    checked(Peek(recording).call(call));
+    return give(recording.none());
+  }
   if (kind == CallKind::Residual && skip_dynamo_patch(*this, call, code->object.get())) return true;
+  if (kind == CallKind::Residual && call_on_arrays(*this, call)) return true;
   const Code& decoded = decode(code->object.get());
   if (decoded.is_coroutine) return call_for_real(call, "coroutine"_reason);
   if (!decoded.is_supported())
@@ -139,6 +148,10 @@ bool Interpreter::call_builtin(const Call& call) {
                                       : PyType_IsSubtype(call[0]->type, as_type(owner)) != 0);
     if (!fits) return call_directly(call);
   }
+  if (recording.functions && can_be_overridden(callee) &&
+      may_be_overridden(recording, call.arguments))
+    return call_overridden(*this, call);
+  if (call_on_arrays(*this, call)) return true;
   if (reads_whole_containers(callee) && std::ranges::none_of(call.arguments, can_run_code) &&
       std::ranges::any_of(call.arguments, [&](const Val& v) { return is_bulk(recording, v); }))
     return call_on_bulk(call);
@@ -150,7 +163,14 @@ bool Interpreter::call_builtin(const Call& call) {
     case CallKind::LayoutQuery: return query_layout(*this, call);
     case CallKind::TensorQuery: return query_tensor(*this, call);
     case CallKind::Pure: return call_pure(*this, call);
+    case CallKind::OfTransform:
+      return is_within_transform() ? call_tensor_op(call) : call_residual(call);
     case CallKind::StateQuery: {
+      // A replay enters no transform, and so could not ask again.
+      if (is_within_transform() &&
+          is_one_of(name_of(callee),
+                    "_are_functorch_transforms_active _is_fwd_grad_enabled peek_interpreter_stack"))
+        return call_tensor_op(call);
       const bool exists = std::ranges::none_of(
           call.arguments, [](const Val& v) { return v->is_virtual() || v->is_produced(); });
       const Val state = exists ? recording.compute(call) : Val();
@@ -161,7 +181,7 @@ bool Interpreter::call_builtin(const Call& call) {
                                                                : call_directly(call);
     case CallKind::ReadsFrames:
       return exit_with_call(call, Stop("inspects_frames"_reason, {name_of(callee)}), true);
-    default: return call_residual(call);
+    default: return construct_named_results(*this, call) || call_residual(call);
   }
 }
 
@@ -172,7 +192,8 @@ bool Interpreter::call_object(Call call) {
     Call unbound = {method, call.arguments, call.keywords};
     unbound.arguments.insert(unbound.arguments.begin(), call.callee);
     const Substitute substitute = method->fixed ? find_substitute(method->object.get()) : nullptr;
-    if ((substitute != nullptr && substitute(*this, unbound)) || call_numpy(*this, call))
+    if ((substitute != nullptr && substitute(*this, unbound)) || call_on_arrays(*this, call) ||
+        call_numpy(*this, call))
       return true;
     const bool direct = as_class(call.callee) != nullptr &&
                         kind_of_builtin(call.callee->object.get()) == CallKind::Direct;

@@ -39,6 +39,7 @@ Val Recording::compute(const Call& call, uint64_t route, bool varying) {
         combine_hashes(route, by_value ? PyObject_Hash(argument->object.get()) : argument->route);
     PyErr_Clear();
   }
+  varying_tests += varying && PyBool_Check(result.get()) ? 1 : 0;
   if (varying && is_value_type(Py_TYPE(result.get()))) history_.mark_varying(route);
   Val value =
       load({Compute, -1, -1, static_cast<int32_t>(computations.size() - 1)}, result.get(), route);

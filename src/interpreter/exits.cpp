@@ -1,9 +1,11 @@
 // The ends of a segment: what it builds and writes, and the snapshot from which the next one
 // starts.
 #include "bytecode/frames.h"
+#include "interpreter/callees.h"
 #include "interpreter/fields.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/open_iterators.h"
+#include "interpreter/overwritten.h"
 #include "interpreter/serializer.h"
 #include "policy/policy.h"
 #include "trace/limits.h"
@@ -30,8 +32,8 @@ Exit::Count count_of(const Stop& stop) {
 
 }  // namespace
 
-std::vector<Effect> Interpreter::effects_so_far(Serializer& serializer) {
-  std::vector<Effect> effects;
+void Interpreter::add_effects_so_far(Serializer& serializer, Ending& ending) {
+  std::vector<Effect>& effects = ending.effects;
   const auto add = [&](const Recording::PendingEffect& effect) {
     const bool is_call = effect.kind == Effect::Kind::Call;
     Invocation operands = {
@@ -39,18 +41,27 @@ std::vector<Effect> Interpreter::effects_so_far(Serializer& serializer) {
     operands.arguments = serializer.operands(std::span(effect.operands).subspan(is_call ? 1 : 0));
     effects.push_back({effect.kind, std::move(operands)});
   };
-  std::ranges::for_each(recording.effects(), add);
+  std::ranges::for_each(without_overwritten(recording), add);
+  if (const auto& functions = recording.functions) {
+    ending.overrides = functions->overrides;
+    if (functions->modes != functions->modes_at_start) {
+      add({Effect::Kind::Call,
+           {recording.constant(FIRESTEEL_PRELUDE "set_function_modes"_object),
+            recording.tuple(functions->modes)}});
+    }
+  }
   if (const bool grad = Modes::current().grad; grad != recording.segment().checks.modes.grad) {
     add({Effect::Kind::Call,
          {recording.constant("torch._C:_set_grad_enabled"_object), recording.boolean(grad)}});
   }
-  return effects;
 }
 
-void Interpreter::add_effects(Serializer& serializer) {
+void Interpreter::add_effects(Serializer& serializer, bool returns) {
   done_ = true;
   recording.place = 0;
-  recording.segment().effects = effects_so_far(serializer);
+  if (is_within_transform()) spoil_transforms(true);
+  check_for_effects_after_saves(returns);
+  add_effects_so_far(serializer, recording.segment());
 }
 
 void Interpreter::exit_with_value(Exit::Kind kind, const Val& value) {
@@ -58,7 +69,7 @@ void Interpreter::exit_with_value(Exit::Kind kind, const Val& value) {
   for (const Val& generator : open_generators_)
     recording.add_effect(Effect::Kind::Build, {generator});
   Serializer serializer(recording);
-  add_effects(serializer);
+  add_effects(serializer, kind == Exit::Kind::Return);
   Exit& exit = recording.segment().exit;
   exit.kind = kind;
   exit.value = serializer.operand(value);
@@ -74,6 +85,14 @@ void Interpreter::exit_before_instruction(int32_t raises_at) {
 
 bool Interpreter::exit_with_call(const Call& call, Stop stop, bool reads_frames,
                                  const Val& handled) {
+  if (is_within_transform() && stop) {
+    const Exit::Count own = count_of(stop);
+    // What fullgraph refuses has to be met again, and not hidden in a call of the transform.
+    if (own == Exit::Count::FillsCache || (own == Exit::Count::Residual && needs_whole_graph()))
+      spoil_transforms(false);
+    if (own == Exit::Count::None)
+      stop = Stop("transform_ends_graph"_reason, {describe_callee(call)});
+  }
   const Exit::Count count = count_of(stop);
   if (count == Exit::Count::None) recording.note_direct_call(call);
   Serializer serializer(recording);
@@ -172,7 +191,9 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
     if (trace_ == nullptr) held = state.entered();
     return snapshot;
   };
-  Snapshot snapshot = take_snapshot(false);
+  const bool is_cycle = is_in_cycle();
+  if (is_cycle) build_what_cycles_fill(serializer);
+  Snapshot snapshot = take_snapshot(is_cycle);
   if (trace_ == nullptr) {
     // Generators and the prelude's frames are never handed over. Data that they pile up would be
     // copied at every exit, so it becomes real.

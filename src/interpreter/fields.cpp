@@ -3,6 +3,7 @@
 #include <structmember.h>
 
 #include "bytecode/internals.h"
+#include "bytecode/version.h"
 #include "interpreter/containers.h"
 #include "policy/policy.h"
 
@@ -40,7 +41,8 @@ bool is_exception_field(const Val& descriptor) {
 bool has_quiet_getters(PyTypeObject* type) {
   return type == &PyType_Type || type == &PyFunction_Type || type == &PyCFunction_Type ||
          type == &PyMethod_Type || type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
-         type == &PyProperty_Type || as_object(type) == "collections:deque"_object;
+         type == &PyProperty_Type || as_object(type) == "collections:deque"_object ||
+         as_object(type) == "types:MethodWrapperType"_object;
 }
 
 std::optional<Val> read_exception_default(Recording& recording, const Val& owner,
@@ -50,6 +52,42 @@ std::optional<Val> read_exception_default(Recording& recording, const Val& owner
   if (name == "value" && !owner->items().empty()) return owner->items()[0];
   if (name == "value" || name.starts_with("__")) return recording.none();
   return std::nullopt;
+}
+
+// Those that `functools.wraps` copies, and the code.
+std::optional<Val> read_function_default(Recording& recording, const Val& function,
+                                         const Val& descriptor) {
+  const std::string_view name = name_of_field(descriptor);
+  const Vals& parts = function->items();
+  if (name == "__code__") return parts[kCode];
+  if (is_one_of(name, "__name__ __qualname__ __doc__ __type_params__")) {
+    const Ref bare =
+        checked(PyFunction_New(parts[kCode]->object.get(), checked(PyDict_New()).get()));
+    return recording.constant(
+        checked(PyObject_GetAttr(bare.get(), PyDescr_NAME(descriptor->object.get()))));
+  }
+  if (name == "__module__") {
+    const Val module = find_entry(recording, parts[kGlobals], name_key(recording, "__name__"_id));
+    return module ? module : recording.none();
+  }
+  const Val& pairs = parts[kAnnotations];
+  if (name != "__annotations__" || since_python(14) || (pairs && pairs->type != &PyTuple_Type))
+    return std::nullopt;
+  Val annotations = new_dict(recording);
+  for (size_t i = 0; pairs && complete(recording, pairs) && i < pairs->items().size(); i += 2) {
+    set_entry(recording, annotations, name_key(recording, recording.fix(pairs->items()[i])),
+              pairs->items()[i + 1]);
+  }
+  function->keep_field({key_of_field(recording, descriptor), descriptor, annotations});
+  return annotations;
+}
+
+bool is_part_of_function(const Val& descriptor, const Val& value) {
+  const std::string_view name = name_of_field(descriptor);
+  return value &&
+         (is_one_of(name, "__name__ __qualname__") ? value->type == &PyUnicode_Type
+          : name == "__annotations__" ? value->type == &PyDict_Type
+                                      : name == "__type_params__" && value->type == &PyTuple_Type);
 }
 
 // A field of a virtual object that was never written.
@@ -70,12 +108,8 @@ std::optional<Val> read_default(Recording& recording, const Val& owner, const Va
   if (owner->type == &PyMethod_Type && name == "__func__") return owner->items()[0];
   if (owner->type == &PySlice_Type)
     return owner->items()[name == "start" ? 1 : name == "stop" ? 2 : 3];
-  if (owner->is_virtual(ObjectKind::Function)) {
-    const auto* code = reinterpret_cast<PyCodeObject*>(owner->items()[kCode]->object.get());
-    if (name == "__name__") return recording.constant(code->co_name);
-    if (name == "__qualname__") return recording.constant(code->co_qualname);
-    if (name == "__code__") return owner->items()[kCode];
-  }
+  if (owner->is_virtual(ObjectKind::Function))
+    return read_function_default(recording, owner, descriptor);
   return std::nullopt;
 }
 
@@ -136,7 +170,8 @@ Val read_field(Recording& recording, const Val& owner, PyObject* descriptor) {
 bool write_field(Recording& recording, const Val& owner, const Val& descriptor, const Val& value) {
   if (owner->is_produced() ||
       PyType_IsSubtype(owner->type, PyDescr_TYPE(descriptor->object.get())) == 0 ||
-      !accepts(descriptor, value))
+      !(accepts(descriptor, value) ||
+        (owner->is_virtual(ObjectKind::Function) && is_part_of_function(descriptor, value))))
     return false;
   if (!value && !read_field(recording, owner, descriptor).value_or(Val())) return false;
   set_field(recording, owner, {key_of_field(recording, descriptor), descriptor, value});
@@ -192,8 +227,10 @@ Val function_part(Recording& recording, const Val& function, FunctionPart part) 
 Val instance_dict(Recording& recording, const Val& owner) {
   if (owner->category == Category::Scalar) return {};
   Val& attributes = owner->as<ObjectValue>().attributes;
-  if (attributes || owner->is_produced() || !can_have_instance_dict(owner->type)) return attributes;
-  if (owner->is_virtual()) return attributes = new_dict(recording);
+  const bool is_made = owner->is_produced() && owner->as<TensorValue>().recipe;
+  if (attributes || (owner->is_produced() && !is_made) || !can_have_instance_dict(owner->type))
+    return attributes;
+  if (owner->is_virtual() || is_made) return attributes = new_dict(recording);
   if (auto* tensor = owner->if_is<TensorValue>();
       tensor != nullptr && !has_instance_dict(tensor->object.get())) {
     if (!std::exchange(tensor->has_guarded_lack_of_dict, true))

@@ -29,7 +29,8 @@ bool is_class_or_member(PyObject* object) {
 
 bool is_constant_expression(PyTypeObject* type) {
   return type == &PySlice_Type || type == &Py_GenericAliasType ||
-         as_object(type) == "types:UnionType"_object;
+         as_object(type) == "types:UnionType"_object ||
+         as_object(type) == "_collections_abc:_CallableGenericAlias"_object;
 }
 
 void inspect_scalar(Recording& recording, const Val& value, Foldability& found) {
@@ -133,6 +134,8 @@ Ref Peek::copy(const Val& value) {
     }
     return keys_only ? checked(PyObject_CallMethodNoArgs(dict.get(), "keys"_id)) : dict;
   }
+  // Only its class is asked for.
+  if (value->is_virtual(ObjectKind::Instance)) return checked(PyType_GenericAlloc(value->type, 0));
   const std::vector<Ref> parts = objects(value->items());
   if (value->category != Category::Set)
     return checked(
@@ -178,7 +181,7 @@ Val Peek::adopt(PyObject* result) {
     }
     return dict;
   }
-  if (!is_foldable_container(type) || type == &PySet_Type) return {};
+  if (!(is_foldable_container(type) || is_named_results(type)) || type == &PySet_Type) return {};
   Vals items;
   for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i) {
     if (!items.emplace_back(adopt(PySequence_Fast_GET_ITEM(result, i)))) return {};

@@ -65,4 +65,9 @@ Call strictly(Recording& recording, Call call);
 // The dict of which `value` is a virtual view of keys, values or items; else null.
 Val viewed_dict(const Val& value);
 
+// Such as the class of what `sort` gives.
+inline bool is_named_results(const PyTypeObject* type) {
+  return std::string_view(type->tp_name).starts_with("torch.return_types.");
+}
+
 }  // namespace firesteel

@@ -15,6 +15,7 @@ struct Frame {
   bool hidden = false;  // The prelude's.
   bool is_users = false;
   const Reason* left_to_cpython = nullptr;  // If set, why CPython is to finish it.
+  size_t tensor_calls = 0;                  // Of the segment, when the present turn began.
   int32_t turns = 0;                        // Of its loops, in this segment.
 
   Val& variable(size_t index) { return slots[kFrameHeader + index]; }

@@ -177,9 +177,8 @@ void Interpreter::jump(const Instruction& instruction) {
   Frame& frame = frames_.back();
   if (frame.is_users && instruction.op != Op::Jump && instruction.op != Op::JumpIfExhausted)
     recording.note_branch();
-  if (!taken) return;
-  if (instruction.argument < frame.next_instruction) ++frame.turns;
-  frame.next_instruction = instruction.argument;
+  note_jump(instruction, taken);
+  if (taken) frame.next_instruction = instruction.argument;
 }
 
 void Interpreter::build(const Instruction& instruction) {

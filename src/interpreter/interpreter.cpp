@@ -33,15 +33,19 @@ Recorded Interpreter::run(bool raised) {
   recording.segment().notes.inputs = input_count_;
   recording.locate = [this] { return site_index(); };
   try {
+    if (recording.segment().checks.modes.function_modes > 0) recording.take_over_functions();
     restore(raised);
     while (!done_) run_instruction();
   } catch (const std::exception& error) {
+    recording.show_overrides();
     const bool has_done_nothing = junction_.snapshot.frames.empty() && tensor_calls_ == 0 &&
                                   !interruption_ &&
                                   Modes::current() == recording.segment().checks.modes;
     if (!has_done_nothing) throw;
     return {.gives_up = describe_failure(error), .site = site()};
   }
+  recording.show_overrides();
+  if (recording.lets_transformed_escape) spoil_transforms(true);
   recording.segment().notes.recording_seconds =
       std::chrono::duration<float>(Clock::now() - start).count();
   if (!has_handled_op_) recording.segment().timing.moments = {};
@@ -118,10 +122,13 @@ void Interpreter::restore(bool raised) {
 void Interpreter::run_instruction() {
   consumed_.clear();
   recording.place = 0;
+  if (!is_within_transform()) transform_frame_ = SIZE_MAX;
+  recording.is_atomic = is_within_transform();
+  if (ends_at_save_) return exit_before_instruction(frames_.back().next_instruction - 1);
   if (++instructions_ >= next_poll_ && interrupted()) return;
   if (!open_generators_.empty() && close_dropped_generator()) return;
   if (!shields_.empty() && ends_at_shield()) return;
-  if (has_let_go()) return exit_before_instruction();
+  if (ends_turn_ || has_let_go()) return exit_before_instruction();
   Frame& frame = frames_.back();
   const Instruction& instruction = frame.code->instructions[frame.next_instruction];
   if ((leaves_to_cpython() || frame.left_to_cpython != nullptr) && !frame.hidden &&
@@ -177,7 +184,8 @@ void Interpreter::push_frame(Vals slots, int32_t next_instruction) {
   const bool users = !hidden && is_users(slots[kFrameCode]->object.get());
   const Reason* slow =
       is_slow(slots[kFrameCode]->object.get()) ? &"quicker_in_python"_reason : nullptr;
-  frames_.push_back({code, std::move(slots), next_instruction, false, hidden, users, slow});
+  frames_.push_back(
+      {code, std::move(slots), next_instruction, false, hidden, users, slow, tensor_calls_});
 }
 
 void Interpreter::leave_frame(const Val& result) {

@@ -13,6 +13,7 @@
 
 namespace firesteel {
 
+class ArgumentScan;
 class Serializer;
 
 struct Recorded {
@@ -82,6 +83,9 @@ class Interpreter {
                       const Reason& reason = "ends_graph"_reason);
   bool call_tensor_op(const Call& call);
   bool call_tensor_op_directly(const Call& call);
+  // Records a call of an op of ours that has no effects, and lets its result be `tensor` from now
+  // on. False, with nothing changed, if the graph cannot hold it.
+  bool replace_tensor(const Val& tensor, const Call& call);
   bool call_collective(const Call& call, const Vals& tensors);
   // A virtual generator in the state of this one: itself, if it is virtual. Null if only CPython is
   // to run it.
@@ -94,6 +98,30 @@ class Interpreter {
   // frame that is about to loop over it.
   bool leaves_loop_to_cpython(const Val& container);
 
+  // Guards the sizes and numbers that would change. False if too many recordings have done so.
+  bool pin(std::span<const Val> values);
+  [[nodiscard]] bool is_within_transform() const { return transform_frame_ < frames_.size(); }
+  // Whether ops are as plain as can be: no mode, no transform and no `__torch_function__` of these
+  // values would see one that the program does not make.
+  bool has_plain_ops(std::span<const Val> values = {});
+
+  // Whether the loop that is about to start has had another length before.
+  bool has_other_length(PyObject* length);
+  // Whether it is a list or tuple of tensors from outside, which has had several lengths.
+  bool is_changing_batch(const Val& sequence);
+  // If a `for` statement is asking for its next item, lets each of its turns start at one junction.
+  void make_loop_a_cycle();
+
+  // Null if nothing is being kept.
+  [[nodiscard]] Trace* trace() const { return trace_; }
+  size_t gradients_in_graph = 0;
+  bool has_fused_backward = false;  // Of a custom autograd function.
+
+  // Whether the program is about to discard what the present call gives.
+  [[nodiscard]] bool drops_result() const {
+    const Frame& frame = frames_.back();
+    return !frame.hidden && frame.code->instructions[frame.next_instruction].op == Op::Pop;
+  }
   [[nodiscard]] bool needs_whole_graph() const { return trace_ != nullptr && trace_->fullgraph; }
 
   // The exception being handled, or None.
@@ -134,6 +162,23 @@ class Interpreter {
   [[nodiscard]] bool has_let_go() const;
   [[nodiscard]] bool holds_much_in_vain() const;
 
+  // transforms.cpp
+  bool call_transform(const Call& call, const Val& code);
+  void spoil_transforms(bool for_good);
+
+  // checkpoints.cpp
+  bool call_checkpoint(const Call& call);
+  [[nodiscard]] int64_t saved_for_checkpoint() const;
+  void note_saves(int64_t saved_before, bool writes_outside);
+  void check_for_effects_after_saves(bool returns);
+
+  // cycles.cpp
+  void note_jump(const Instruction& instruction, bool is_taken);
+  void add_cycle(const Loop& loop);
+  [[nodiscard]] bool is_in_cycle(const Frame& frame) const;
+  [[nodiscard]] bool is_in_cycle() const;
+  void build_what_cycles_fill(Serializer& serializer);
+
   // worth.cpp
   [[nodiscard]] bool is_slow(PyObject* code) const;
   void weigh_segment();
@@ -154,6 +199,7 @@ class Interpreter {
   // tensor_calls.cpp
   GraphRecorder::Call call_on(const Vals& tensors, const Call& call,
                               std::span<const Ref> arguments);
+  GraphRecorder::Outcome record_op(const Call& call, ArgumentScan& scan);
   void take_result(const Val& result, ResultSizes sizes);
 
   // calls.cpp
@@ -183,8 +229,8 @@ class Interpreter {
   void exit_with_value(Exit::Kind kind, const Val& value);
   void exit_before_instruction(int32_t raises_at = -1);
   void hand_over_frame();
-  void add_effects(Serializer& serializer);
-  std::vector<Effect> effects_so_far(Serializer& serializer);
+  void add_effects(Serializer& serializer, bool returns = false);
+  void add_effects_so_far(Serializer& serializer, Ending& ending);
   std::vector<VisibleFrame> visible_frames(Serializer& serializer);
   void link_next_junction(Serializer& serializer, bool awaits_result, int32_t raises_at = -1);
 
@@ -226,6 +272,17 @@ class Interpreter {
   size_t size_of_node_exits_ = 0;
   std::map<std::pair<const PyObject*, int32_t>, uint16_t> site_indices_;
   std::pair<const Code*, int32_t> last_line_;
+  size_t transform_frame_ = SIZE_MAX;  // The outermost, if it is still open.
+  std::vector<uint64_t> transform_places_;
+  // The last op that has saved for a checkpoint, and whether anything shows after it.
+  struct LastSave {
+    uint64_t place;
+    size_t effects;
+    bool has_sequel = false;  // A write follows it, or a handler covers it.
+  };
+  std::optional<LastSave> last_save_;
+  size_t varying_tests_ = 0;  // As in Recording, at the last jump.
+  bool ends_at_save_ = false, ends_turn_ = false, has_turned_ = false;
   bool has_handled_op_ = false;
   bool is_provisional_ = false;  // The next recording will do better, so this one is not kept.
   bool has_failed_ = false;

@@ -23,6 +23,7 @@ bool Interpreter::is_interrupted_at(const Call& call) {
 }
 
 void Interpreter::prepare_for_op() {
+  if (is_within_transform()) return;
   if (holds_much_in_vain()) throw NeedsCut();
   recording.prepare_for_op();
   if (trace_ == nullptr) return;

@@ -76,7 +76,8 @@ std::optional<Key> key_of(Recording& recording, const Val& value) {
   if (value->fixed && !value->weak) {
     const bool is_enum = PyType_IsSubtype(value->type, as_type("enum:Enum"_object)) != 0;
     if (is_enum && compares_with_users_code(recording, value)) return std::nullopt;
-    if (is_enum || value->type == &PyFrozenSet_Type || value->type == &PyCFunction_Type)
+    if (is_enum || value->type == &PyFrozenSet_Type || value->type == &PyCFunction_Type ||
+        as_object(value->type) == "types:MethodWrapperType"_object)
       return Key{value, value->object};
   }
   const bool by_identity =

@@ -23,6 +23,7 @@ uint64_t Interpreter::place_in_all_frames() const {
 bool Interpreter::may_have_node_exit() {
   // A back end runs all of a graph or none of it, and has errors of its own.
   if (trace_ == nullptr || trace_->settings.backend ||
+      recording.segment().checks.modes.under_checkpoint ||
       size_of_node_exits_ > limits::kSizeOfNodeExits)
     return false;
   if (turns_with_exits_.empty() && trace_->cuts.empty()) return true;
@@ -47,7 +48,7 @@ void Interpreter::add_node_exit(const Call& call, GraphRecorder::ExitKind kind) 
   const uint64_t place = std::exchange(recording.place, 0);
   NodeExit& node_exit = recording.segment().node_exits.emplace_back();
   Serializer serializer(recording, node_exit);
-  node_exit.effects = effects_so_far(serializer);
+  add_effects_so_far(serializer, node_exit);
   Exit& exit = node_exit.exit;
   exit.kind = Exit::Kind::Continue;
   exit.site = site();

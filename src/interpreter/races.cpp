@@ -2,6 +2,7 @@
 // so a read and a write with no op between them must have no tensor work between them here either.
 #include "bytecode/eval_loop.h"
 #include "interpreter/recording.h"
+#include "trace/limits.h"
 
 namespace firesteel {
 namespace {
@@ -12,7 +13,7 @@ uint64_t address_of(const Val& owner, uint64_t part) {
   return combine_hashes(reinterpret_cast<uintptr_t>(owner->object.get()), part);
 }
 
-// A gradient is only ever cleared, and a context variable has a value for each thread.
+// A gradient belongs to the thread that trains, and a context variable has a value for each thread.
 bool can_race(const Val& owner) {
   return owner->category != Category::Tensor && owner->type != &PyContextVar_Type;
 }
@@ -20,7 +21,7 @@ bool can_race(const Val& owner) {
 }  // namespace
 
 void Recording::note_shared_read(const Val& owner, uint64_t part) {
-  if (place == 0 || !can_race(owner)) return;
+  if (place == 0 || is_atomic || !can_race(owner)) return;
   const uint64_t here = combine_hashes(place, part);
   if (trace_ != nullptr && graph_.size() > 0 && trace_->cuts.contains(here)) throw NeedsCut();
   if (first_read_of_line_ == 0) first_read_of_line_ = here;
@@ -36,6 +37,7 @@ void Recording::note_direct_call(const Call& call) {
 }
 
 void Recording::note_shared_write(const Val& owner, uint64_t part) {
+  if (is_atomic) return;
   const auto read = reads_since_op_.find(address_of(owner, part));
   std::vector<uint64_t>& updates = segment_->timing.updates;
   // Models set attributes behind a check in every layer, as a cache does when it first fills.
@@ -54,7 +56,12 @@ void Recording::expect_unchanged(const Val& loaded, PyObject* now) {
 }
 
 void Recording::prepare_for_op() {
-  if (frees_gradients || (!segment_->timing.updates.empty() && has_other_threads()))
+  // A backward that follows could not join a graph that ended here, which is worth some memory.
+  if (bytes_of_freed_gradients > 0 &&
+      std::cmp_less_equal(bytes_of_freed_gradients, limits::kBytesLetGo) &&
+      !graph_.inputs_with_gradients().empty())
+    bytes_of_freed_gradients = 0;
+  if (bytes_of_freed_gradients > 0 || (!segment_->timing.updates.empty() && has_other_threads()))
     throw NeedsCut();
   bound_lingering_memory();
   reads_since_op_ = {};

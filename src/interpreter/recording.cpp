@@ -109,8 +109,12 @@ Val Recording::enlist(Value* value, PyTypeObject* type, PyObject* object, Catego
 
 Val Recording::new_value(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
-  const Category category = is_graph_tensor(object) ? Category::Tensor : category_of(type);
-  return enlist(allocate_value(category, object), type, object, category);
+  const bool is_plain = is_graph_tensor(object),
+             is_wrapper = !is_plain && is_wrapper_tensor(object);
+  const Category category = is_plain || is_wrapper ? Category::Tensor : category_of(type);
+  Val value = enlist(allocate_value(category, object), type, object, category);
+  if (is_wrapper) value->as<TensorValue>().is_wrapper = true;
+  return value;
 }
 
 Val Recording::constant(PyObject* object) {
@@ -142,7 +146,9 @@ Val Recording::make(ObjectKind kind, PyTypeObject* type, Vals items) {
 }
 
 Val Recording::produced(PyObject* tensor, bool flexible) {
-  Val value = new_value(tensor);
+  Val value = is_transformed_tensor(tensor)
+                  ? enlist(new TensorValue(), Py_TYPE(tensor), tensor, Category::Tensor)
+                  : new_value(tensor);
   if (flexible) make_flexible(value);
   auto& result = value->as<TensorValue>();
   result.produced = result.has_guarded_layout = true;
@@ -182,6 +188,7 @@ int32_t Recording::register_of(const Val& value) {
   if (value->in_register >= 0) return value->in_register;
   value->in_register = new_register(value->object.get());
   if (value->is_produced()) {
+    lets_transformed_escape |= is_transformed_tensor(value->object.get());
     graph_.add_output(value->object.get(), value->in_register);
   } else {
     emit_for_object(LoadConstant, LoadWeak, value->in_register, value);
@@ -235,13 +242,27 @@ Val Recording::admit(int32_t in_register, uint64_t route) {
   value->route = route;
   // Whether two tuples are one object matters only to `is`, which asks for itself.
   if (value->category != Category::Tuple) known_.insert_or_assign(object, value);
-  // A subclass counts as a tensor only for as long as it overrides neither of these.
+  // What kind of tensor an instance of a subclass is depends on these two.
   if (value->category == Category::Tensor && as_object(value->type) != "torch:Tensor"_object &&
       as_object(value->type) != "torch.nn:Parameter"_object) {
-    for (PyObject* name : {"__torch_function__"_id, "__torch_dispatch__"_id})
-      lookup(value->type, name);
+    lookup(value->type, "__torch_dispatch__"_id);
+    if (!lookup(value->type, "__torch_function__"_id)
+             ->is("torch._C:_disabled_torch_function_impl"_object))
+      take_over_functions();
   }
   return value;
+}
+
+Recording::FunctionState& Recording::take_over_functions() {
+  if (functions) return *functions;
+  const Modes& modes = segment_->checks.modes;
+  segment_->checks.hides_overrides = true;
+  hidden_overrides_.emplace();
+  functions.emplace().overrides = modes.overrides;
+  for (int i = 0; i < modes.function_modes + (modes.default_device_type < 0 ? 0 : 1); ++i)
+    functions->modes.push_back(compute("torch._C:_get_function_stack_at"_object, {integer(i)}));
+  functions->modes_at_start = functions->modes;
+  return *functions;
 }
 
 Val Recording::input(int32_t index) { return admit(index, route_of_input(index)); }

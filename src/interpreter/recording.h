@@ -46,6 +46,13 @@ class Recording {
     Ref keywords;
   };
 
+  // torch's function modes and its switch for overrides, as the program has them. The real ones
+  // stay as they were until the exit, and see nothing meanwhile.
+  struct FunctionState {
+    Vals modes, modes_at_start;
+    Overrides overrides;
+  };
+
   // `registers` holds the inputs, and gains whatever is loaded.
   Recording(Registers& registers, Junction& junction, Trace* trace);
   ~Recording();
@@ -65,6 +72,9 @@ class Recording {
   Val tuple(Vals items) { return make(ObjectKind::Tuple, &PyTuple_Type, std::move(items)); }
   Val list(Vals items) { return make(ObjectKind::List, &PyList_Type, std::move(items)); }
   Val produced(PyObject* tensor, bool flexible);
+
+  // The value that an input of the graph is.
+  Val value_in(int32_t in_register) { return known_.at(registers_[in_register].get()); }
 
   // Loads. Each gives null where there is nothing, and guards that as well.
   Val input(int32_t index);
@@ -95,6 +105,8 @@ class Recording {
   void make_flexible(const Val& value);
   // Guards a scalar's value, or another object's identity, and gives the object.
   PyObject* fix(const Val& value);
+  // Guards the sizes and numbers that would change in a value.
+  void pin(const Val& value);
   void guard_apart(const Val& value);
   bool is_subtype(PyTypeObject* type, PyTypeObject* base);
   bool varies(uint64_t route, PyObject* value) { return history_.varies(route, value); }
@@ -135,8 +147,18 @@ class Recording {
   int32_t new_register(PyObject* object = nullptr);
   Operand hold(PyObject* constant);
 
-  // The effects let go of memory, so they should not wait for more tensor work.
-  bool frees_gradients = false;
+  // From the first call on, each `__torch_function__` is for the interpreter to call.
+  FunctionState& take_over_functions();
+  std::optional<FunctionState> functions;
+  void show_overrides() { hidden_overrides_.reset(); }
+
+  // The effects let go of so much memory, so they should not wait for more tensor work.
+  int64_t bytes_of_freed_gradients = 0;
+  Vals own_leaves;  // Tensors of the graph that the program has made to require grad.
+  // Within a transform no segment can end, so other threads are not provided for.
+  bool is_atomic = false;
+  bool lets_transformed_escape = false;
+  size_t varying_tests = 0;  // Computations so far that have given a bool.
   // They let go of an object whose death would show, so they cannot wait at all.
   bool must_end = false;
   // The virtual iterators over dicts, sets and deques.
@@ -148,6 +170,7 @@ class Recording {
   std::function<uint16_t()> locate;
 
   Segment& segment() { return *segment_; }
+  [[nodiscard]] const Segment& segment() const { return *segment_; }
   GraphRecorder& graph() { return graph_; }
   // Makes the segment fit to be replayed.
   void compile(const Trace& trace);
@@ -197,6 +220,7 @@ class Recording {
   size_t bytes_let_go_ = 0;
   uint64_t first_read_of_line_ = 0, deciding_read_ = 0;  // Places, since the last op.
   Val missing_;
+  std::optional<HiddenOverrides> hidden_overrides_;
 };
 
 // The method descriptor from which a built-in method was bound, or null for a function of a module.

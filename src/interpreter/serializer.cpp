@@ -28,6 +28,13 @@ Invocation Serializer::invocation(const Call& call) {
 Operand Serializer::enter(const Val& value) {
   if (!value) return {};
   if (const auto found = done_.find(value.get()); found != done_.end()) return found->second;
+  if (const auto* tensor = value->if_is<TensorValue>();
+      tensor != nullptr && tensor->recipe && built_ == nullptr) {
+    tensor->recipe->as<VirtualValue>().attributes = tensor->attributes;
+    const Operand made = enter(tensor->recipe);
+    entered_.push_back(value);
+    return done_[value.get()] = made;
+  }
   Operand result = {Operand::Kind::Object, static_cast<int32_t>(blueprint_.objects.size())};
   if (value->is_virtual() && (built_ == nullptr || !built_->has(value))) {
     blueprint_.objects.emplace_back();
@@ -46,6 +53,7 @@ Operand Serializer::add_constant(Ref object) {
 
 Operand Serializer::leaf_of_node_exit(const Val& value) {
   if (value->is_produced()) {
+    recording_.lets_transformed_escape |= is_transformed_tensor(value->object.get());
     recording_.graph().keep_for_exit(value->object.get());
     return Operand::in_register(node_exit_->kept.emplace_back(node_exit_->register_count++));
   }

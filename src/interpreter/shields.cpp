@@ -65,7 +65,8 @@ std::optional<Shield::Kind> kind_of_with(const Frame& frame, const firesteel::Ha
   // These catch nothing, and are left without a real call.
   for (PyObject* quiet :
        {"contextlib:nullcontext"_object, "torch:no_grad"_object, "torch:enable_grad"_object,
-        "torch:set_grad_enabled"_object, "torch.autograd.profiler:record_function"_object}) {
+        "torch:set_grad_enabled"_object, "torch.autograd.profiler:record_function"_object,
+        FIRESTEEL_PRELUDE "WithoutOverrides"_object}) {
     if (manager == quiet) return std::nullopt;
   }
   return Shield::Kind::Handler;

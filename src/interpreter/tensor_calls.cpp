@@ -1,76 +1,16 @@
 // Calls of torch's bindings. They run at once; the graph recorder watches.
 #include "bytecode/frames.h"
-#include "interpreter/containers.h"
-#include "interpreter/fields.h"
+#include "interpreter/argument_scan.h"
 #include "interpreter/folding.h"
 #include "interpreter/interpreter.h"
-#include "interpreter/protocols.h"
-#include "interpreter/purity.h"
 #include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
 
 namespace firesteel {
 namespace {
 
-// Finds the tensors and numbers among a call's arguments, and guards all else.
-class ArgumentScan {
- public:
-  enum class Verdict : uint8_t { Recordable, Direct, Residual };
-
-  ArgumentScan(Recording& recording, const Call& call) : recording_(recording) {
-    for (size_t i = 0; i < call.arguments.size(); ++i) {
-      if (i >= call.positional())
-        keyword_ = text_of(tuple_items(call.keywords.get())[i - call.positional()]);
-      position_ = static_cast<int32_t>(i);
-      scan(call[i], 0);
-    }
-  }
-
-  Verdict verdict = Verdict::Recordable;
-  Vals tensors;
-  std::vector<GraphRecorder::Number> numbers;
-
- private:
-  void scan(const Val& value, int depth) {
-    constexpr int kDeepest = 16;
-    if (value->category == Category::Tensor) {
-      tensors.push_back(value);
-    } else if (value->category == Category::Scalar) {
-      scan_scalar(value, depth);
-    } else if (is_tensor_class(value->type) || as_object(value->type) == "torch:Generator"_object ||
-               (value->is_sequence() && is_bulk(recording_, value))) {
-      verdict = std::max(verdict, Verdict::Direct);
-    } else if (value->is_sequence() && depth < kDeepest &&
-               value->type->tp_iter == builtin_base(value->type)->tp_iter) {
-      complete(recording_, value);
-      for (const Val& item : value->items()) scan(item, depth + 1);
-    } else if (value->type == &PySlice_Type) {
-      for (const Val& part : slice_parts(recording_, value)) scan(part, depth + 1);
-    } else if (!is_enum_with_builtin_value(value) &&
-               !foldability_of(recording_, {&value, 1}).foldable) {
-      verdict = Verdict::Residual;
-    }
-  }
-
-  void scan_scalar(const Val& value, int depth) {
-    PyObject* object = value->object.get();
-    if (PyLong_Check(object) || PyFloat_Check(object)) {
-      numbers.push_back({object, value->is_varying() ? value->in_register : -1,
-                         value->is_flexible(), keyword_, position_, depth > 0});
-    } else if (value->is_varying() && PyNumber_Check(object) != 0) {
-      verdict = std::max(verdict, Verdict::Direct);
-    } else {
-      recording_.fix(value);
-    }
-  }
-
-  Recording& recording_;
-  std::string_view keyword_;
-  int32_t position_ = 0;
-};
-
 Val adopt_result(Recording& recording, PyObject* result, Vals& tensors, bool flexible) {
-  if (result == Py_None || result == Py_NotImplemented) return recording.constant(result);
+  if (is_value_type(Py_TYPE(result))) return recording.constant(result);
   if (PyTuple_Check(result) || PyList_Check(result)) {
     Vals items;
     for (Py_ssize_t i = 0; i < Py_SIZE(result); ++i)
@@ -102,14 +42,18 @@ void Interpreter::take_result(const Val& result, ResultSizes sizes) {
     const bool varies =
         recording.varies(~result->route, make_tuple(&PyTuple_Type, std::move(all_sizes)).get());
     if (has_tensors && (varies || sizes == ResultSizes::Vary)) recording.make_flexible(result);
+    if (auto* pieces = result->if_is<ContainerValue>();
+        pieces != nullptr && sizes == ResultSizes::VaryInCount)
+      pieces->changes_length = true;
   }
   give(result);
 }
 
 bool Interpreter::call_tensor_op_directly(const Call& call) {
   const ArgumentScan scan(recording, call);
-  if (scan.verdict == ArgumentScan::Verdict::Residual)
+  if (scan.verdict >= ArgumentScan::Verdict::Overridden)
     return call_for_real(call, "unsupported_argument"_reason);
+  if (scan.has_wrapper()) return call_for_real(call, "not_restated"_reason);
   const bool flexible =
       std::ranges::any_of(scan.tensors, [](const Val& v) { return v->is_flexible(); }) ||
       std::ranges::any_of(scan.numbers, &GraphRecorder::Number::is_size);
@@ -151,28 +95,75 @@ bool Interpreter::call_collective(const Call& call, const Vals& tensors) {
   return call_has_ended(call, outcome.result, false, *outcome.left_out);
 }
 
-bool Interpreter::call_tensor_op(const Call& call) {
-  const char* mode = recording.segment().checks.modes.intercepted_by;
-  if (mode == Modes::kReplacedKernel) return call_for_real(call, "op_under_replaced_kernel"_reason);
-  if (mode != nullptr) return call_for_real(call, "op_under_mode"_reason, mode);
-  ArgumentScan scan(recording, call);
-  if (scan.verdict != ArgumentScan::Verdict::Recordable) return call_tensor_op_directly(call);
-  if (is_interrupted_at(call)) return true;
-  prepare_for_op();
-
+GraphRecorder::Outcome Interpreter::record_op(const Call& call, ArgumentScan& scan) {
   const std::vector<Ref> arguments =
       Peek(recording, Peek::Externals::Copied).objects(call.arguments);
   GraphRecorder::Call recorded = call_on(scan.tensors, call, arguments);
-  recorded.numbers = std::move(scan.numbers);
-  recorded.may_have_exit = may_have_node_exit();
   recorded.shows_casts = trace_ != nullptr && !trace_->settings.backend;
   recorded.may_do_nothing = may_do_nothing;
-
+  recorded.is_trial = trace_ != nullptr && trace_->settings.is_trial;
+  recorded.is_transformed = is_within_transform();
+  if (!recorded.is_transformed) {
+    recorded.numbers = std::move(scan.numbers);
+    recorded.may_have_exit = may_have_node_exit();
+    recorded.is_in_cycle = !scan.varying.empty() && is_in_cycle();
+    recorded.count_varies = [&](size_t count) {
+      return recording.varies(combine_hashes(place_in_all_frames(), tensor_calls_),
+                              recording.integer(static_cast<int64_t>(count))->object.get());
+    };
+  }
+  const int64_t saved = saved_for_checkpoint();
+  const auto first_has_history = [&] {
+    return !scan.tensors.empty() && requires_grad(scan.tensors[0]->object.get());
+  };
+  const bool had_history = first_has_history();
   GraphRecorder::Outcome outcome;
   {
     const LinkedFrames frames = innermost_frame();
     outcome = recording.graph().record(recorded);
   }
+  outcome.flexible &= !recorded.is_transformed;
+  // A checkpoint's second run will find that history, and so save other tensors than a plan did.
+  is_provisional_ |= recording.segment().checks.modes.under_checkpoint && outcome.writes_outside &&
+                     first_has_history() != had_history;
+  if (outcome.left_out == nullptr) note_saves(saved, outcome.writes_outside);
+  return outcome;
+}
+
+bool Interpreter::replace_tensor(const Val& tensor, const Call& call) {
+  ArgumentScan scan(recording, call);
+  prepare_for_op();
+  const GraphRecorder::Outcome outcome = record_op(call, scan);
+  PyErr_Clear();
+  if (outcome.left_out == nullptr) tensor->object = outcome.result;
+  return outcome.left_out == nullptr;
+}
+
+bool Interpreter::call_tensor_op(const Call& call) {
+  const char* mode = recording.segment().checks.modes.intercepted_by;
+  if (mode == Modes::kReplacedKernel) return call_for_real(call, "op_under_replaced_kernel"_reason);
+  if (mode != nullptr) return call_for_real(call, "op_under_mode"_reason, mode);
+  ArgumentScan scan(recording, call);
+  // These are no bindings, and ask no override.
+  const bool is_binding = call.callee->type != &PyFunction_Type &&
+                          kind_of_builtin(call.callee->object.get()) != CallKind::OfTransform;
+  if (scan.verdict == ArgumentScan::Verdict::Overridden && !is_within_transform() &&
+      can_be_overridden(call.callee->object.get()) &&
+      recording.take_over_functions().overrides == Overrides::All)
+    return call_overridden(*this, call);
+  if (is_binding && may_be_overridden(recording, scan.tensors)) return call_overridden(*this, call);
+  const bool has_stray =
+      !is_within_transform() && std::ranges::any_of(scan.tensors, [](const Val& v) {
+        return is_transformed_tensor(v->object.get());
+      });
+  if (scan.verdict != ArgumentScan::Verdict::Recordable || has_stray)
+    return call_tensor_op_directly(call);
+  if (scan.has_wrapper()) return call_on_wrappers(*this, call);
+  if (is_interrupted_at(call)) return true;
+  prepare_for_op();
+  if (is_within_transform() && !(pin(scan.tensors) && pin(scan.varying))) throw NeedsCut();
+
+  const GraphRecorder::Outcome outcome = record_op(call, scan);
   next_poll_ = instructions_;  // An op may take long.
   if (outcome.left_out == nullptr) {
     if (outcome.exit != GraphRecorder::ExitKind::None) add_node_exit(call, outcome.exit);
@@ -180,6 +171,7 @@ bool Interpreter::call_tensor_op(const Call& call) {
   }
   if (outcome.sizes_may_vary) result_sizes_ = ResultSizes::MayVary;
   if (outcome.flexible) result_sizes_ = ResultSizes::Vary;
+  if (outcome.left_out == &"count_changes"_reason) result_sizes_ = ResultSizes::VaryInCount;
   const bool raised = !outcome.result;
   return call_has_ended(call, raised ? take_exception() : outcome.result, raised,
                         *outcome.left_out);

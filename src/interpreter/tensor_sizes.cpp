@@ -28,12 +28,28 @@ void Recording::guard_tensor(const Val& value) {
   auto& tensor = value->as<TensorValue>();
   if (std::exchange(tensor.has_guarded_layout, true)) return;
   const std::optional<DimSet> changing =
-      tensor.flexible ? kAllDims
-                      : sizes_.changing_dims(tensor.route, tensor.object.get(), dynamic_);
+      tensor.is_wrapper ? std::nullopt
+      : tensor.flexible ? kAllDims
+                        : sizes_.changing_dims(tensor.route, tensor.object.get(), dynamic_);
   tensor.flexible = changing.has_value();
   tensor.changing_dims = changing.value_or(0);
   segment_->checks.tensors.emplace_back(tensor.object.get(), changing);
   guard(TensorMatches, value, std::ssize(segment_->checks.tensors) - 1);
+}
+
+void Recording::pin(const Val& value) {
+  if (value->is_varying()) fix(value);
+  if (value->is_sequence() && value->is_complete()) {
+    for (const Val& item : value->items()) pin(item);
+  }
+  if (value->category != Category::Tensor) return;
+  guard_tensor(value);
+  if (!value->is_flexible()) return;
+  const auto rank = PyTuple_GET_SIZE(sizes_of(value->object.get()).get());
+  for (int64_t dim = 0; dim < rank; ++dim) {
+    fix(load_size(value, dim));
+    if (!value->is_produced()) fix(compute("torch:Tensor.stride"_object, {value, integer(dim)}));
+  }
 }
 
 void Recording::make_flexible(const Val& value) {
@@ -41,7 +57,7 @@ void Recording::make_flexible(const Val& value) {
     scalar->flexible = scalar->varying;
   } else if (auto* container = value->if_is<ContainerValue>()) {
     container->flexible = container->is_sequence() && !container->fixed;
-  } else if (auto* tensor = value->if_is<TensorValue>(); tensor != nullptr &&
+  } else if (auto* tensor = value->if_is<TensorValue>(); tensor != nullptr && !tensor->is_wrapper &&
                                                          !tensor->has_guarded_layout &&
                                                          can_change_size(tensor->object.get())) {
     tensor->flexible = true;

@@ -24,6 +24,11 @@ void ObjectValue::clear() {
   attributes = {};
 }
 
+void TensorValue::clear() {
+  recipe = {};
+  ObjectValue::clear();
+}
+
 void AggregateValue::clear() {
   items.clear();
   table.reset();

@@ -127,6 +127,7 @@ struct Value {
   bool is_varying();
   bool is_flexible();
   bool is_produced();
+  bool is_wrapper();
   bool is_unread();
   bool is_complete();
   bool is_dirty();
@@ -162,11 +163,15 @@ struct TensorValue final : ObjectValue {
   bool produced = false;
   bool has_guarded_layout = false;
   bool has_guarded_lack_of_dict = false;
-  bool flexible = false;  // Its sizes may change.
+  bool flexible = false;    // Its sizes may change.
+  bool is_wrapper = false;  // As in `is_wrapper_tensor`.
   DimSet changing_dims = 0;
+  // If set, it is an instance of a subclass, and this virtual call makes it where it escapes.
+  Val recipe;
 
   TensorValue() : ObjectValue(Tag::Tensor) {}
   static bool includes(Tag tag) { return tag == Tag::Tensor; }
+  void clear() override;
 };
 
 enum class Behaviour : uint8_t;
@@ -199,9 +204,10 @@ struct AggregateValue : ObjectValue {
 };
 
 struct ContainerValue final : AggregateValue {
-  bool dirty = false;     // It has writes that have yet to be applied.
-  bool flexible = false;  // A sequence of tensors or numbers that are.
-  int32_t probe = -1;     // Of a dict's values.
+  bool dirty = false;           // It has writes that have yet to be applied.
+  bool flexible = false;        // A sequence of tensors or numbers that are.
+  bool changes_length = false;  // It has a tensor's rows or pieces, and their number changes.
+  int32_t probe = -1;           // Of a dict's values.
 
   ContainerValue() : AggregateValue(Tag::Container) {}
   static bool includes(Tag tag) { return tag == Tag::Container; }
@@ -229,6 +235,7 @@ inline bool Value::is_made_by(const void* callable) {
 
 inline bool Value::is_varying() { return tag == Tag::Scalar && as<ScalarValue>().varying; }
 inline bool Value::is_produced() { return tag == Tag::Tensor && as<TensorValue>().produced; }
+inline bool Value::is_wrapper() { return tag == Tag::Tensor && as<TensorValue>().is_wrapper; }
 inline bool Value::is_unread() { return tag == Tag::Class && as<ClassValue>().unread; }
 inline bool Value::is_dirty() { return tag == Tag::Container && as<ContainerValue>().dirty; }
 

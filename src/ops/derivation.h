@@ -53,6 +53,7 @@ class Derivation {
     return operand(position);
   }
   Expr result(size_t index = 0) { return promoted(read(Argument::of_value(node.results[index]))); }
+  Expr tensor(ValueId value) { return promoted(read(Argument::of_value(value))); }
   void keep(size_t position) { read(node.arguments[position]); }
 
   // Calls `make` only if the operand needs a gradient. Broadcasting and promotion are undone here.
@@ -102,6 +103,8 @@ class Derivation {
   const Node& node;
   // The graph will run as a plan, and not be differentiated: it may use ops that only plans know.
   bool is_final = true;
+  // The graph of a custom derivative may no longer do what its Python would.
+  bool is_stale = false;
   // The dtype in which autocast has matrix products computed, if it is on as the backward starts.
   std::optional<c10::ScalarType> autocast;
 

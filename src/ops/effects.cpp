@@ -120,6 +120,14 @@ Effects effects_of(const Graph& graph, const Node& node) {
   return effects;
 }
 
+bool shows_without_draws(const Graph& graph, const Node& node) {
+  const Effects effects = effects_of(graph, node);
+  return effects.irreversible &&
+         (!effects.draws_random || std::ranges::any_of(effects.writes, [&](ValueId written) {
+           return graph.is_external(written);
+         }));
+}
+
 bool has_static_results(const Graph& graph, const Node& node) {
   const OpInfo& info = op_info(node.op);
   if (info.foreign || info.changes_layout) return false;

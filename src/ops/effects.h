@@ -19,6 +19,9 @@ struct Effects {
 // Needs only the node's arguments, so it can be asked before the op runs.
 Effects effects_of(const Graph& graph, const Node& node);
 
+// Whether running it twice would show, even if the random state were put back in between.
+bool shows_without_draws(const Graph& graph, const Node& node);
+
 // Whether another of the node's operands may share the memory of `written`.
 bool overlaps_another_operand(const Graph& graph, const Node& node, ValueId written);
 

@@ -5,6 +5,10 @@
 #include "ops/layout_rules.h"
 #include "ops/loop_builder.h"
 
+namespace torch {
+class Library;
+}
+
 namespace firesteel {
 
 using Rows = std::vector<OpRow>;
@@ -13,7 +17,7 @@ using Rows = std::vector<OpRow>;
 #define FIRESTEEL_FAMILIES(X)                                                                      \
   X(arithmetic) X(functions) X(activations) X(logic) X(foreach) X(factories) X(views) X(copies)    \
   X(indexing) X(reductions) X(normalization) X(group_norm) X(losses) X(products) X(attention)      \
-  X(convolution) X(pooling) X(transformer_layers) X(own_ops)
+  X(convolution) X(pooling) X(transformer_layers) X(autograd_ops) X(own_ops)
 // clang-format on
 
 #define FIRESTEEL_DECLARE(family) Rows family##_rows();
@@ -22,6 +26,7 @@ FIRESTEEL_FAMILIES(FIRESTEEL_DECLARE)
 
 // By its full name. Registers them all on first use.
 c10::OperatorHandle own_op(std::string_view name);
+void define_autograd_ops(torch::Library& library);
 
 // Fills in what all elementwise ops share. One that has a loop also broadcasts as loops do.
 inline Rows elementwise(Rows rows) {

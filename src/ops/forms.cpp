@@ -89,6 +89,7 @@ Values values_of(const ProductForm& form) {
 
 Values values_of(const AttentionForm& form) {
   Values values = {form.query.value, form.key.value, form.value.value, form.out.value};
+  if (form.seen != kNoValue) values.push_back(form.seen);
   if (const auto& g = form.gradients)
     values.append({g->out.value, g->query.value, g->key.value, g->value.value});
   return with_those_of(form.scores, std::move(values));

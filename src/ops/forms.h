@@ -48,6 +48,8 @@ struct AttentionForm {
   MatrixView query, key, value, out;
   Formula scores;       // Over batch x heads x queries x keys.
   bool causal = false;  // A query sees no later key.
+  // If set, bools over the same sizes. Where they are false, nothing of a key and its value counts.
+  ValueId seen = kNoValue;
   // The backward reads `out` and its gradient, and writes the other three.
   struct Gradients {
     MatrixView out, query, key, value;

@@ -88,6 +88,11 @@ c10::OperatorHandle cached_cast_op() {
   return op;
 }
 
+c10::OperatorHandle attend_op() {
+  static const c10::OperatorHandle op = own_op("firesteel::attend");
+  return op;
+}
+
 c10::OperatorHandle exit_mark_op() {
   static const c10::OperatorHandle op = own_op("firesteel::exit_mark");
   return op;

@@ -58,8 +58,10 @@ struct OpRow {
   bool raises_on_numbers = false;   // That its dtype can hold, such as bounds in the wrong order.
   NodeTest raises_if = nullptr;     // Picks the nodes of a View or a Total op that may raise.
   bool updates_statistics = false;  // Writes `running_mean` and `running_var`, unlike its schema.
-  bool fills_cache = false;         // So it runs even if nothing reads its result.
+  bool fills_cache = false;         // Or spends a tape. It stays even if nothing reads its result.
   bool foreign = false;             // It may run any code.
+  // Where sizes are fixed, a graph gets the ops that torch makes it of, which have rules.
+  bool is_seen_through = false;
 
   // Layouts.
   NodeTest data_decides_if = nullptr;  // Picks the nodes whose operands' layouts do not tell them.
@@ -112,6 +114,9 @@ c10::OperatorHandle join_op();
 
 // Autocast's cast of a weight, through autocast's own cache.
 c10::OperatorHandle cached_cast_op();
+
+// (scores, seen, value): the end of flex attention.
+c10::OperatorHandle attend_op();
 
 // A mark says which exit holds from there on, or -1 for none. Its operands are what that keeps.
 c10::OperatorHandle exit_mark_op();

@@ -26,6 +26,9 @@ class KeptRandomState {
   KeptRandomState(const KeptRandomState&) = delete;
   KeptRandomState& operator=(const KeptRandomState&) = delete;
 
+  // The draws are to stand after all.
+  void dismiss() { kept_.clear(); }
+
   void keep(c10::Device device) {
     // The meta device has no generator, and its ops may draw from the host's.
     at::Generator generator =

@@ -5,6 +5,7 @@
 #include <bit>
 #include <numeric>
 
+#include "ops/autograd_ops.h"
 #include "ops/effects.h"
 #include "ops/op_info.h"
 #include "passes/usage.h"
@@ -54,7 +55,8 @@ Graph merge_common_subexpressions(Graph graph) {
   const auto is_mergeable = [&](const Node& node) {
     const OpInfo& info = op_info(node.op);
     if (node.taped || info.op_class == OpClass::Unknown || info.seeded ||
-        node.results.size() != 1 || node.results[0] == kNoValue || escapes[node.results[0]]) {
+        node.results.size() != 1 || node.results[0] == kNoValue || escapes[node.results[0]] ||
+        node.op == leaf_op() || node.op == gradients_op()) {
       return false;
     }
     const ValueId result = node.results[0];

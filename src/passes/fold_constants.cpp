@@ -9,6 +9,8 @@ namespace {
 
 // Constants live as long as their plan, and there may be a plan for each of many sizes.
 constexpr int64_t kMostBytes = 1 << 18;
+// The mask of flex attention would take longer to compute than the attention that it leaves.
+constexpr int64_t kMostBytesOfMask = 1 << 26;
 
 class Folder {
  public:
@@ -27,7 +29,11 @@ class Folder {
         all_known &= known[value];
         any_pays |= pays[value];
       });
-      if (all_known && is_foldable(node, info)) {
+      if (node.op == attend_op()) {
+        const ValueId mask = graph_.storage(node.arguments[1].value());
+        folded[mask] = graph_.layout(mask).numel() <= kMostBytesOfMask && is_constant(mask);
+      }
+      if (all_known && is_foldable(node, info) && is_small(node.results[0])) {
         known[node.results[0]] = true;
         pays[node.results[0]] =
             any_pays || (info.loop == nullptr && info.op_class != OpClass::View);
@@ -68,6 +74,19 @@ class Folder {
   static c10::Scalar number(ValueId /*value*/) { return {}; }
 
  private:
+  bool is_constant(ValueId value) {
+    if (graph_.values[value].producer < 0) return false;
+    const Node& node = graph_.nodes[graph_.values[value].producer];
+    bool all_are = is_foldable(node, op_info(node.op));
+    node.for_each_operand([&](ValueId operand) { all_are = all_are && is_constant(operand); });
+    return all_are;
+  }
+
+  [[nodiscard]] bool is_small(ValueId value) const {
+    const Layout& layout = graph_.layout(value);
+    return graph_.storage(value) != value || layout.numel() * layout.item_bytes() <= kMostBytes;
+  }
+
   bool is_foldable(const Node& node, const OpInfo& info) {
     constexpr int kMostNodes = 512;  // Also bounds the depth of the recursion above.
     const bool is_total = info.op_class == OpClass::Total || info.op_class == OpClass::View;
@@ -77,11 +96,10 @@ class Folder {
     }
     const Layout& layout = graph_.layout(node.results[0]);
     const ValueId storage = graph_.storage(node.results[0]);
-    const bool is_small =
-        storage != node.results[0] || layout.numel() * layout.item_bytes() <= kMostBytes;
-    return layout.is_readable() && has_kernels_(graph_, layout.device) && is_small &&
-           !node.op.schema().is_mutable() && !usage_.reachable[storage] &&
-           !usage_.opaque[storage] && usage_.last_write[storage] < 0 && ++count_ <= kMostNodes;
+    return layout.is_readable() && has_kernels_(graph_, layout.device) &&
+           !graph_.values[node.results[0]].requires_grad && !node.op.schema().is_mutable() &&
+           !usage_.reachable[storage] && !usage_.opaque[storage] &&
+           usage_.last_write[storage] < 0 && ++count_ <= kMostNodes;
   }
 
   Graph& graph_;

@@ -4,7 +4,8 @@
 
 #include <bit>
 
-#include "graph/call_out.h"
+#include "ops/autograd_ops.h"
+#include "ops/derivation.h"
 #include "ops/inference.h"
 #include "ops/op_info.h"
 
@@ -64,6 +65,21 @@ bool rule_holds(const Graph& graph, const Node& node) {
          were_seen(graph, node, infer_by_rule(graph, node, seen.dtype, seen.device));
 }
 
+std::optional<InferredResults> gradients_like_inputs(const Graph& graph, const Node& node) {
+  const auto& seeds = node.arguments[1].values;
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    if (graph.layout(seeds[i]).sizes != graph.layout(node.arguments[0].values[i]).sizes)
+      return std::nullopt;
+  }
+  InferredResults results(node.results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (node.results[i] == kNoValue) continue;
+    results[i].layout = gradient_layout(graph.layout(node.arguments[2].values[i]));
+    results[i].layout.offset = 0;
+  }
+  return results;
+}
+
 }  // namespace
 
 bool is_floating(const Graph& graph, const Freedoms::Variable& number) {
@@ -73,6 +89,7 @@ bool is_floating(const Graph& graph, const Freedoms::Variable& number) {
 }
 
 bool can_resize(const Graph& graph, const Node& node) {
+  if (node.op == gradients_op()) return true;
   if (!has_exact_trial(graph, node))
     return rule_holds(graph, node) || were_seen(graph, node, infer_by_trial(graph, node));
   const OpClass op_class = op_info(node.op).op_class;
@@ -127,13 +144,18 @@ void Resizer::set(const Freedoms::Variable& variable, std::span<const int64_t> f
 
 bool Resizer::infer(size_t index) {
   const Node& node = graph_.nodes[index];
-  if (CallOut::of(node) != nullptr) return true;  // A collective gives nothing.
+  // A collective gives nothing, and a custom derivative is for its recorded layouts.
+  if (CallOut::of(node) != nullptr) return node.results.empty();
   std::optional<InferredResults> results;
+  if (node.op == gradients_op()) {
+    results = gradients_like_inputs(graph_, node);
+    if (!results) return false;
+  }
   bool is_familiar = true;
   node.for_each_operand([&](ValueId v) {
     is_familiar &= !changed_[v] || keeps_order(graph_.layout(v), recorded_.layout(v));
   });
-  if (is_familiar && rule_holds(recorded_, recorded_.nodes[index])) {
+  if (!results && is_familiar && rule_holds(recorded_, recorded_.nodes[index])) {
     const Layout& seen = graph_.layout(node.results[0]);
     results = infer_by_rule(graph_, node, seen.dtype, seen.device);
   }

@@ -1,6 +1,7 @@
 #include "plan/absorb.h"
 
 #include "passes/usage.h"
+#include "plan/gather_attention.h"
 
 namespace firesteel {
 namespace {
@@ -28,10 +29,14 @@ class Absorber {
 
   void run() {
     for (int32_t index = 0; index < std::ssize(graph_.nodes); ++index) {
+      if (graph_.nodes[index].op == attend_op()) gather_attention(graph_, usage_, index, choice_);
+    }
+    for (int32_t index = 0; index < std::ssize(graph_.nodes); ++index) {
       auto* kernel = std::get_if<ByKernel>(&choice_.by_node[index]);
       if (kernel == nullptr || kernel->nodes[0] != index) continue;
       int32_t position = index;
       if (std::holds_alternative<ProductForm>(kernel->form)) {
+        take_widening(*kernel);
         position = take_readers<ProductForm>(*kernel);
       } else if (const auto* convolution = std::get_if<ConvolutionForm>(&kernel->form);
                  convolution != nullptr && convolution->written() == convolution->output) {
@@ -69,6 +74,24 @@ class Absorber {
     loop->formula.for_each_value([&](ValueId read) { reads_it |= read == value; });
     const bool fits = after.dtype == before.dtype && after.matches(before.sizes, before.strides);
     return reads_it && fits ? &loop->formula : nullptr;
+  }
+
+  // Of integer weights, which are then read as they lie.
+  void take_widening(ByKernel& kernel) {
+    ProductForm form = std::get<ProductForm>(kernel.form);
+    const ValueId wide = form.right.value;
+    const int32_t index = graph_.values[wide].producer;
+    if (index < 0 || usage_.reads[wide] != 1 || graph_.storage(wide) != wide) return;
+    const Node& node = graph_.nodes[index];
+    if ((name_of(node) != "to" && name_of(node) != "_to_copy") || op_info(node.op).foreign) return;
+    const ValueId source = node.arguments[0].value();
+    if (!suits_form(graph_, source, graph_.layout(wide).device) || !is_settled(source, index) ||
+        graph_.layout(source).dtype != c10::kChar ||
+        !graph_.layout(source).matches(graph_.layout(wide).sizes, graph_.layout(wide).strides))
+      return;
+    form.right.value = source;
+    form.right.dtype = c10::kChar;
+    take(kernel, index, std::move(form));
   }
 
   void take_padding(ByKernel& kernel) {

@@ -91,6 +91,7 @@ void publish_coverage() {
       *new torch::Library(torch::Library::FRAGMENT, "firesteel", std::nullopt, __FILE__, __LINE__);
   library.def("ops_that(str property) -> str[]", ops_that);
   library.def("coverage() -> Dict(str, str[])[]", coverage);
+  attend_op();  // Defines it, for the prelude to find.
 }
 
 }  // namespace firesteel

@@ -18,7 +18,9 @@
 
 #include <list>
 
+#include "autodiff/region.h"
 #include "ops/effects.h"
+#include "passes/hasten_updates.h"
 #include "plan/batch.h"
 
 namespace firesteel {
@@ -59,6 +61,7 @@ class Scheduler {
     add_waiting();
     while (!open_.empty()) close(open_.begin());
     build_loops();
+    find_steps_that_only_feed_results();
     for (size_t position = 0; position < steps_.size(); ++position) {
       if (nodes_[position].empty()) continue;
       std::ranges::sort(nodes_[position]);
@@ -106,9 +109,20 @@ class Scheduler {
     return open_.erase(group);
   }
 
+  // Such as an optimizer's. While it waits, so does the gradient that it uses up.
+  [[nodiscard]] bool is_large_update(const Group& group) const {
+    return std::ranges::any_of(group.definitions, [&](const Group::Definition& definition) {
+      const Layout& layout = graph_.layout(definition.value);
+      return !definition.fresh && graph_.is_external(definition.value) &&
+             layout.numel() * layout.item_bytes() >= kFewestBytesToHasten;
+    });
+  }
+
   // Any form but a loop's. It writes only new values.
   template <typename SomeForm>
   void add(const ByKernel& kernel, const SomeForm& form) {
+    for (auto group = open_.begin(); group != open_.end();)
+      group = is_large_update(*group) ? close(group) : std::next(group);
     KernelLaunch launch = launch_of(graph_, *kernel.target, form);
     for (const ValueId value : launch.values) {
       for (auto group = open_.begin(); group != open_.end();)
@@ -136,6 +150,30 @@ class Scheduler {
       node.for_each_operand(meet);
     }
     return reads;
+  }
+
+  void find_steps_that_only_feed_results() {
+    std::vector<bool> is_needed(graph_.values.size());
+    const auto need = [&](ValueId value) { is_needed[graph_.storage(value)] = true; };
+    for (const Node& node : graph_.nodes) {
+      if (node.region) std::ranges::for_each(node.region->saved, need);
+    }
+    const auto gives_what_is_needed = [&](int32_t index) {
+      return std::ranges::any_of(graph_.nodes[index].results, [&](ValueId value) {
+        return value != kNoValue && (is_needed[graph_.storage(value)] || graph_.is_external(value));
+      });
+    };
+    for (size_t position = steps_.size(); position-- > 0;) {
+      if (nodes_[position].empty()) continue;
+      if (const auto* launch = std::get_if<KernelLaunch>(&steps_[position].work)) {
+        steps_[position].only_feeds_results =
+            std::ranges::none_of(nodes_[position], gives_what_is_needed);
+        if (!steps_[position].only_feeds_results) std::ranges::for_each(launch->values, need);
+      } else if (const Node& node = graph_.nodes[nodes_[position][0]];
+                 !node.region && !is_view(graph_, node)) {
+        node.for_each_operand(need);
+      }
+    }
   }
 
   // These need tensors and none of their data, so loops can go on past them. A view with a history

@@ -1,3 +1,5 @@
+#include "plan/pipeline.h"
+
 #include <ATen/Context.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 #include <unistd.h>
@@ -7,14 +9,17 @@
 #include <iomanip>
 
 #include "autodiff/differentiate.h"
+#include "autodiff/expand_gradients.h"
 #include "graph/faults.h"
 #include "passes/common_subexpressions.h"
 #include "passes/cross_reshapes.h"
 #include "passes/dead_code.h"
 #include "passes/fold_constants.h"
+#include "passes/hasten_updates.h"
 #include "passes/mark_exits.h"
 #include "passes/outline.h"
 #include "passes/rewrite.h"
+#include "passes/shorten_views.h"
 #include "passes/unzip_lists.h"
 #include "passes/usage.h"
 #include "plan/choose_kernels.h"
@@ -118,7 +123,7 @@ const Target* rewriter_of(const Graph& graph, const Node& node) {
 }
 
 Rewrite opening_of(const Graph& graph, const Node& node) {
-  const Target* target = node.taped ? rewriter_of(graph, node) : nullptr;
+  const Target* target = node.taped && !node.is_opened ? rewriter_of(graph, node) : nullptr;
   return target == nullptr ? nullptr : target->opening_of(name_of(node));
 }
 
@@ -136,6 +141,17 @@ bool keeps_constants(const Graph& graph, c10::Device device) {
   return has_kernels(graph, device) && !target_for(device)->has_streams();
 }
 
+Expansion open_and_expand(Graph& graph) {
+  graph = rewrite(std::move(graph), opening_of);
+  return expand_gradients(graph, has_kernels, queues_kernels);
+}
+
+Expansion expand_whole(Graph& graph) {
+  Expansion expansion = open_and_expand(graph);
+  if (!expansion.unreached.empty()) throw CannotExpand();
+  return expansion;
+}
+
 KernelChoice optimize(Plan& plan, Pipeline& passes, Direction direction) {
   const char* phase = phase_of(plan.graph, direction);
   passes.run("dead_code", remove_dead_code);
@@ -148,8 +164,16 @@ KernelChoice optimize(Plan& plan, Pipeline& passes, Direction direction) {
       passes.run("choose_layouts", choose_layouts);
     }
   }
-  passes.run("differentiate", [](Graph graph) {
-    return differentiate(rewrite(std::move(graph), opening_of), has_kernels, queues_kernels);
+  Expansion expansion;
+  if (takes_gradients(plan.graph)) {
+    passes.run("expand_gradients", [&] { expansion = expand_whole(plan.graph); });
+    passes.run("hasten_updates", [&](Graph graph) {
+      return hasten_updates(std::move(graph), expansion.gradients, expansion.end);
+    });
+  }
+  passes.run("differentiate", [&](Graph graph) {
+    return differentiate(rewrite(std::move(graph), opening_of), expansion.spent, has_kernels,
+                         queues_kernels);
   });
   if (!plan.graph.backend) {
     passes.run("fold_constants",
@@ -158,6 +182,7 @@ KernelChoice optimize(Plan& plan, Pipeline& passes, Direction direction) {
     passes.run("lower", [](Graph graph) { return rewrite(std::move(graph), lowering_of); });
     passes.run("cross_reshapes",
                [](Graph graph) { return cross_reshapes(std::move(graph), has_kernels); });
+    passes.run("shorten_views", shorten_views);
   }
   passes.run("dead_code", remove_dead_code);
   // A rule that has lost a value would otherwise show as a crash.
@@ -171,16 +196,34 @@ KernelChoice optimize(Plan& plan, Pipeline& passes, Direction direction) {
 
 }  // namespace
 
+std::optional<std::vector<bool>> computed_gradients(Graph graph) {
+  const auto results = graph.nodes.back().results;
+  try {
+    if (needs_eager_ops(graph)) return std::nullopt;
+    const std::vector<ValueId> unreached = open_and_expand(graph).unreached;
+    std::vector<bool> computed;
+    for (const ValueId result : results)
+      computed.push_back(std::ranges::count(unreached, result) == 0);
+    return computed;
+  } catch (const CannotExpand&) {
+    return std::nullopt;
+  }
+}
+
 Plan make_plan(Graph graph, Direction direction) {
   verify(graph);
   Plan plan;
-  if (diagnostics().on_check) plan.notes->reference = graph;
+  if (diagnostics().on_check) {
+    Graph& reference = plan.notes->reference.emplace(graph);
+    if (takes_gradients(reference)) expand_whole(reference);
+  }
   plan.number_inputs = number_inputs_of(graph);
   plan.graph = std::move(graph);
   Pipeline passes(plan);
 
   if (!plan.graph.exits.empty()) passes.run("mark_exits", mark_exits);
   const bool as_recorded = direction == Direction::Forward && needs_eager_ops(plan.graph);
+  if (as_recorded && takes_gradients(plan.graph)) expand_whole(plan.graph);
   if (as_recorded)
     plan.graph.acceleration = {.held_back = "a mode of torch asks for eager's own ops"};
   const KernelChoice choice =

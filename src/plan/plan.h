@@ -42,6 +42,7 @@ struct PlanStep {
   c10::SmallVector<ValueId, 2> allocate;  // Before the work.
   c10::SmallVector<ValueId, 2> modified;  // Tensors whose version the work has to raise.
   c10::SmallVector<int32_t, 2> release;   // Slots, after the work.
+  bool only_feeds_results = false;        // Nothing that is saved, written or dispatched needs it.
   bool reads_sum = false;                 // Its kernel may have postponed the last part of that.
 };
 

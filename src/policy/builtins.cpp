@@ -79,6 +79,17 @@ constexpr Row kRows[] = {
      "_InferenceMode _InferenceMode.__enter__ _InferenceMode.__exit__ ScriptFunction.__call__ "
      "ScriptMethod.__call__ _group_tensors_by_device_and_dtype _accelerator_getDeviceIndex "
      "_accelerator_getStream Stream.is_capturing"},
+    {OfTransform, "torch._C._functorch:",
+     "_add_batch_dim _remove_batch_dim _vmap_increment_nesting _vmap_decrement_nesting "
+     "_grad_increment_nesting _grad_decrement_nesting _jvp_increment_nesting "
+     "_jvp_decrement_nesting _wrap_for_grad _unwrap_for_grad is_batchedtensor "
+     "is_functorch_wrapped_tensor get_inplace_requires_grad_allowed "
+     "set_inplace_requires_grad_allowed"},
+    {OfTransform, "torch._C:",
+     "_enter_dual_level _exit_dual_level _set_fwd_grad_enabled "
+     "_autograd._saved_tensors_hooks_disable _autograd._saved_tensors_hooks_enable "
+     "_autograd._saved_tensors_hooks_get_disabled_error_message "
+     "_dynamo.compiled_autograd.set_autograd_compiler"},
     {Direct, "collections:", "deque"},
     {Direct, "_weakref:", "ref"},
 
@@ -170,6 +181,14 @@ bool is_numpy_scalar(PyTypeObject* type) {
     if (name == "numpy.number" || name == "numpy.bool" || name == "numpy.bool_") return true;
   }
   return false;
+}
+
+bool can_be_overridden(PyObject* builtin) {
+  const auto row = tables().by_owner.find(owner_of(builtin));
+  return row != tables().by_owner.end()
+             ? row->second == TensorOp && kind_of_builtin(builtin) != Residual &&
+                   kind_of_builtin(builtin) != StateQuery && kind_of_builtin(builtin) != Direct
+             : builtin == "torch:device"_object || builtin == "torch._C:_set_grad_enabled"_object;
 }
 
 bool reads_whole_containers(PyObject* builtin) {

@@ -33,10 +33,31 @@ constexpr Row kRows[] = {
      "numbers operator types typing weakref _weakrefset",
      ""},
     {Residual, "torch._tensor",
-     "Tensor.backward Tensor.register_hook Tensor.register_post_accumulate_grad_hook "
+     "Tensor.register_hook Tensor.register_post_accumulate_grad_hook "
      "Tensor.__repr__ Tensor.__deepcopy__ Tensor.__reduce_ex__ Tensor.__array__ Tensor.storage "
      "Tensor.__dlpack__ Tensor.share_memory_"},
-    {Residual, "torch.autograd", "backward grad"},
+    {Residual, "torch.autograd.graph", "_engine_run_backward"},
+    {Checkpoint, "torch.utils.checkpoint", "checkpoint"},
+    {Inlined, "torch.utils.checkpoint",
+     "checkpoint_sequential checkpoint_sequential.<locals>.run_function "
+     "checkpoint_sequential.<locals>.run_function.<locals>.forward"},
+    {Restated, "torch._higher_order_ops", "cond while_loop"},
+    {Restated, "torch.nn.attention.flex_attention", "flex_attention"},
+    {Transform, "torch._functorch.vmap",
+     "vmap_impl doesnt_support_saved_tensors_hooks.<locals>.fn"},
+    {Transform, "torch._functorch.eager_transforms",
+     "_jvp_with_argnums _vjp_with_argnums.<locals>.wrapper"},
+    {OfTransform, "torch._functorch.predispatch torch._functorch.vmap", "lazy_load_decompositions"},
+    {Residual, "torch._functorch.eager_transforms",
+     "functionalize.<locals>.wrapped linearize debug_unwrap"},
+    {Residual, "torch._functorch.functional_call", "stack_module_state"},
+    {Inlined,
+     "torch._functorch.apis torch._functorch.eager_transforms torch._functorch.functional_call "
+     "torch._functorch.predispatch torch._functorch.utils torch._functorch.vmap",
+     ""},
+    {Inlined, "torch._dynamo.compiled_autograd", "_disable"},
+    {Inlined, "torch._dynamo._trace_wrapped_higher_order_op",
+     "TransformGetItemToIndex.__torch_function__"},
     {Inlined, "torch.autograd.profiler", "record_function.__init__"},
     {Residual, "torch.autograd.function", "Function.apply"},
     {Inlined, "torch.cuda torch.xpu torch.mps",
@@ -53,7 +74,8 @@ constexpr Row kRows[] = {
     {Inlined, "torch._dynamo.mutation_guard",
      "install_generation_tagging_init.<locals>.patched_init "
      "install_generation_tagging_init.<locals>.patched_setstate"},
-    {Inlined, "torch.cuda.amp torch.distributed.tensor", ""},
+    {Inlined, "torch.cuda.amp torch.distributed.algorithms._checkpoint torch.distributed.tensor",
+     ""},
     {Residual,
      "numpy scipy pandas matplotlib PIL tqdm torch._dynamo torch._inductor torch._functorch "
      "torch._tensor_str torch.autograd.profiler torch.profiler torch.cuda torch.xpu torch.mps "

@@ -19,6 +19,10 @@ enum class CallKind : uint8_t {
   Direct,       // Runs none of the program's Python. A replay calls it, in order.
   Residual,     // May do anything. Called for real, in order, and counted.
   ReadsFrames,  // Residual, and sees every variable of its callers.
+  Transform,    // Interpreted, and no segment may end within it. See interpreter/transforms.cpp.
+  OfTransform,  // Within a transform it runs at once, and replays skip it. Otherwise residual.
+  Restated,     // The prelude has a function of its name, which is interpreted in its place.
+  Checkpoint,   // Direct, and the function that it is given is compiled.
   ConstantResult,
   Forbidden,
 };
@@ -27,6 +31,9 @@ enum class CallKind : uint8_t {
 CallKind kind_of_code(PyObject* code, PyObject* globals);
 // For C functions, descriptors, and classes that are written in C.
 CallKind kind_of_builtin(PyObject* callable);
+
+// Whether torch may let a `__torch_function__` take the call.
+bool can_be_overridden(PyObject* builtin);
 
 // Whether its work grows with the containers among its arguments.
 bool reads_whole_containers(PyObject* builtin);

@@ -27,13 +27,22 @@ class WarningWatch : public c10::WarningHandler {
 void on_dispatch(const c10::OperatorHandle& op, c10::DispatchKeySet with,
                  torch::jit::Stack* stack) {
   DispatcherHook::Listener* listener = current_listener;
+  // A transform of torch.func dispatches other ops in this one's place, and at last plain ones.
+  constexpr c10::DispatchKeySet kOfTransforms({c10::DispatchKey::FuncTorchDynamicLayerFrontMode,
+                                               c10::DispatchKey::FuncTorchDynamicLayerBackMode,
+                                               c10::DispatchKey::FuncTorchGradWrapper});
+  const c10::DispatchKeySet below =
+      with & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey);
+  if (listener != nullptr &&
+      (with | c10::impl::tls_local_dispatch_key_set().included_).has_any(kOfTransforms))
+    return op.redispatchBoxed(below, stack);
   // The set has no key that the op falls through.
   if (listener != nullptr && with.has_any(c10::autocast_dispatch_keyset) &&
       listener->before_autocast(op, torch::jit::last(*stack, op.schema().arguments().size()))) {
     const auto done = c10::make_scope_exit([&] { listener->after_autocast(); });
-    return op.redispatchBoxed(with & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey),
-                              stack);
+    return op.redispatchBoxed(below, stack);
   }
+  if (listener != nullptr && listener->sees_through(op)) return op.redispatchBoxed(below, stack);
   // The key is taken out, not excluded, so that the op runs in exactly eager's state.
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   keys.included_ = keys.included_.remove(kKey);
@@ -58,9 +67,16 @@ c10::DispatchKey registered_key() {
 
 }  // namespace
 
+// torch's own guard would also undo what the call does to other keys, as in entering a transform.
 DispatcherHook::DispatcherHook(Listener& listener)
-    : previous_(std::exchange(current_listener, &listener)), key_(registered_key()) {}
+    : had_key_(c10::impl::tls_is_dispatch_key_included(registered_key())),
+      previous_(std::exchange(current_listener, &listener)) {
+  c10::impl::tls_set_dispatch_key_included(kKey, true);
+}
 
-DispatcherHook::~DispatcherHook() { current_listener = previous_; }
+DispatcherHook::~DispatcherHook() {
+  c10::impl::tls_set_dispatch_key_included(kKey, had_key_);
+  current_listener = previous_;
+}
 
 }  // namespace firesteel

@@ -17,6 +17,8 @@ class DispatcherHook {
     virtual bool before_autocast(const c10::OperatorHandle& op,
                                  c10::ArrayRef<c10::IValue> arguments) = 0;
     virtual void after_autocast() = 0;
+    // If true, the listener sees the ops that this composite one dispatches, and not itself.
+    virtual bool sees_through(const c10::OperatorHandle& op) = 0;
   };
 
   explicit DispatcherHook(Listener& listener);
@@ -25,8 +27,8 @@ class DispatcherHook {
   DispatcherHook& operator=(const DispatcherHook&) = delete;
 
  private:
+  bool had_key_;
   Listener* previous_;
-  c10::impl::IncludeDispatchKeyGuard key_;
 };
 
 }  // namespace firesteel

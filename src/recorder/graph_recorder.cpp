@@ -15,6 +15,8 @@
 #include "recorder/dispatcher_hook.h"
 #include "recorder/number_links.h"
 #include "recorder/saving_watch.h"
+#include "recorder/transforms.h"
+#include "recorder/try_gradients.h"
 #include "trace/notes.h"
 
 namespace firesteel {
@@ -69,6 +71,10 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     left_out_ = nullptr;
     shows_casts_ = call.shows_casts;
     casts_ = 0;
+    has_fixed_sizes_ = !call.has_flexible_tensor && !has_varying(call);
+    is_transformed_ = call.is_transformed;
+    is_trial_ = call.is_trial;
+    writes_outside_ = false;
     graph_.site = call.site;
     for (const Input& input : call.tensors) add_input(input);
     const size_t nodes_before = graph_.nodes.size();
@@ -86,6 +92,10 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       leave_out("op_raised"_reason);
     } else if (!is_traced(outcome.result.get())) {
       leave_out("reads_values"_reason);
+    } else if (is_transformed_) {
+      if (left_out_ == nullptr) give_exit(call, nodes, was_irreversible);
+    } else if (gives_changing_count(call, nodes)) {
+      leave_out("count_changes"_reason);
     } else if (nodes.empty() && !call.may_do_nothing(call.callable) &&
                outcome.result.get() != Py_NotImplemented) {
       leave_out("no_aten_op"_reason);
@@ -105,6 +115,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
         graph_.values[written].site = call.site;
     }
     outcome.left_out = left_out_;
+    outcome.writes_outside = writes_outside_;
     outcome.sizes_may_vary = left_out_ == &"data_decides_shape"_reason ||
                              left_out_ == &"reads_values"_reason ||
                              left_out_ == &"number_decides_shape"_reason;
@@ -145,8 +156,14 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
   void after_autocast() override { autocast_.reset(); }
 
+  bool sees_through(const c10::OperatorHandle& op) override {
+    return shows_casts_ && has_fixed_sizes_ && !autocast_ && op_info(op).is_seen_through &&
+           !op_info(op).foreign;
+  }
+
   void before(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) override {
     skipping_ = left_out_ != nullptr || is_idle_detach(op, arguments) ||
+                (is_transformed_ && only_asks_for_layouts(op)) ||
                 (autocast_ && !note_casts(op, arguments));
     if (skipping_) return;
     Node node = {.op = op,
@@ -162,13 +179,19 @@ class GraphRecorder::State : public DispatcherHook::Listener {
       for (const c10::IValue& argument : arguments)
         node.arguments.push_back(argument_of(argument, node));
     }
+    if (is_transformed_) reshaping_ = give_new_view_instead(node);
     const Effects effects = effects_of(graph_, node);
+    TORCH_CHECK(!is_trial_ || !effects.irreversible, "a trial may do nothing that shows");
     if (!returns_only_tensors(op.schema())) {
       leave_out("reads_values"_reason);
     } else if (!has_static_results(graph_, node) || has_unstable_layout(op.schema().name())) {
       leave_out("data_decides_shape"_reason);
     }
-    pending_irreversible_ = effects.irreversible;
+    // A transform has no state from which to go on, so its graph has to stay one that can be run
+    // again.
+    undoes_draws_ |= is_transformed_ && effects.draws_random && !irreversible_;
+    pending_irreversible_ = shows(node, effects);
+    writes_outside_ |= shows_without_draws(graph_, node);
     if (node.taped && !op.schema().is_mutable()) saving_.emplace(arguments);
     for (const ValueId written : effects.writes)
       writers_.emplace(graph_.storage(written), graph_.nodes.size());
@@ -181,7 +204,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     const bool lifting = std::exchange(lifting_, false);
     if (const auto watch = std::exchange(saving_, std::nullopt))
       graph_.nodes.back().unsaved = watch->unsaved(results);
+    const bool reshaping = std::exchange(reshaping_, false);
     if (skipping_ || left_out_ != nullptr) return;
+    if (reshaping) return add_view(results[0].toTensor());
     for (const c10::IValue& result : results) {
       if (result.isTensor()) {
         add_result(result.toTensor(), lifting);
@@ -215,6 +240,28 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     graph_.exits.back().push_back(tensors_.find(THPVariable_Unpack(tensor).unsafeGetTensorImpl()));
   }
 
+  [[nodiscard]] std::vector<int32_t> inputs_with_gradients() const {
+    std::vector<int32_t> registers;
+    for (size_t i = 0; i < graph_.inputs.size(); ++i) {
+      if (graph_.values[graph_.inputs[i]].requires_grad) registers.push_back(homes_.inputs[i]);
+    }
+    return registers;
+  }
+
+  [[nodiscard]] std::optional<std::vector<bool>> reached_by_gradients(
+      std::span<const Ref> outputs, std::span<const Ref> inputs, bool create_graph,
+      const GraphSettings& settings) const {
+    const auto values_of = [&](std::span<const Ref> objects) {
+      std::vector<ValueId> values;
+      for (const Ref& object : objects)
+        values.push_back(tensors_.find(THPVariable_Unpack(object.get()).unsafeGetTensorImpl()));
+      return values;
+    };
+    Graph graph = graph_;
+    graph.acceleration = settings.acceleration;
+    return try_gradients(std::move(graph), values_of(outputs), values_of(inputs), create_graph);
+  }
+
   int32_t add_query(PyObject* tensor, int64_t dim) {
     freedoms_.queries.push_back({tensors_.find(THPVariable_Unpack(tensor).unsafeGetTensorImpl()),
                                  static_cast<int32_t>(dim),
@@ -236,10 +283,43 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     graph_.origin = sites[graph_.values.empty() ? 0 : graph_.values[0].site].text();
     // A weight that the graph itself writes would have to be packed again half way.
     for (const auto& [storage, writer] : writers_) graph_.values[storage].is_weight = false;
-    return std::make_unique<Program>(std::move(graph_), std::move(freedoms_), std::move(homes_));
+    using enum Program::Kind;
+    return std::make_unique<Program>(std::move(graph_), std::move(freedoms_), std::move(homes_),
+                                     settings.is_trial ? Unplanned
+                                     : undoes_draws_   ? UndoesDraws
+                                                       : Ordinary);
   }
 
  private:
+  [[nodiscard]] bool shows(const Node& node, const Effects& effects) const {
+    return undoes_draws_ ? shows_without_draws(graph_, node) : effects.irreversible;
+  }
+
+  static bool gives_changing_count(const Call& call, std::span<const Node> nodes) {
+    if (!call.count_varies || nodes.empty()) return false;
+    const auto& returns = nodes.back().op.schema().returns();
+    return returns.size() == 1 && returns[0].type()->kind() == c10::TypeKind::ListType &&
+           op_info(nodes.back().op).op_class == OpClass::View &&
+           call.count_varies(nodes.back().results.size()) && call.has_flexible_tensor;
+  }
+
+  // For an op such as `squeeze_` on a tensor of the graph's own, which only a transform has seen.
+  bool give_new_view_instead(Node& node) const {
+    const std::optional<c10::OperatorHandle> view = view_in_place_of(node.op);
+    const ValueId target = view ? node.arguments[0].value() : kNoValue;
+    if (target == kNoValue || graph_.values[target].producer < 0) return false;
+    node.op = *view;
+    return true;
+  }
+
+  void add_view(const at::Tensor& tensor) {
+    const ValueId value = graph_.add_tensor(
+        Layout::of(tensor), static_cast<int32_t>(graph_.nodes.size() - 1), storage_of(tensor));
+    graph_.values[value].requires_grad = tensor.requires_grad();
+    remember(tensor, value);
+    graph_.nodes.back().results.push_back(value);
+  }
+
   // Whether an input is a leaf is not guarded, so any may have its cast in autocast's cache.
   [[nodiscard]] bool is_input(const at::Tensor& tensor) const {
     const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
@@ -376,8 +456,9 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   }
 
   [[nodiscard]] bool is_traced(PyObject* result) const {
+    if (is_transformed_ && (PyLong_Check(result) || PyUnicode_Check(result))) return true;
     if (is_tensor_class(Py_TYPE(result))) {
-      const at::Tensor& tensor = THPVariable_Unpack(result);
+      const at::Tensor tensor = THPVariable_Unpack(behind_transforms(result).get());
       const ValueId value = tensors_.find(tensor.unsafeGetTensorImpl());
       // Factories set `requires_grad` after their op.
       return value != kNoValue && (graph_.values[value].producer < 0 ||
@@ -411,7 +492,7 @@ class GraphRecorder::State : public DispatcherHook::Listener {
     for (Node& node : nodes) {
       const OpInfo& info = op_info(node.op);
       const Effects effects = effects_of(graph_, node);
-      has_shown |= effects.irreversible && !is_view(graph_, node);
+      has_shown |= shows(node, effects) && !is_view(graph_, node);
       can_repeat &= effects.writes.empty() && !effects.irreversible;
       if (!has_shown || !(effects.may_raise || (info.raises_on_numbers && has_varying(call))))
         continue;
@@ -440,7 +521,8 @@ class GraphRecorder::State : public DispatcherHook::Listener {
         continue;
       }
       // Each value of such a number costs a plan. Sizes come again; counters and rates do not.
-      const bool is_position = call.has_flexible_tensor && !PyFloat_Check(link.number->object);
+      const bool is_position =
+          call.has_flexible_tensor && !call.is_in_cycle && !PyFloat_Check(link.number->object);
       if (!link.number->is_size && !is_position) return leave_out("number_decides_shape"_reason);
       resizes = true;
     }
@@ -479,15 +561,17 @@ class GraphRecorder::State : public DispatcherHook::Listener {
   std::unordered_multimap<ValueId, size_t> writers_;  // From a storage to nodes.
   std::vector<ValueId> shared_inputs_;                // Storages that several inputs have.
   bool irreversible_ = false;
+  bool undoes_draws_ = false;
   bool reads_ahead_ = false;  // A check reads a tensor that no earlier write may turn out to reach.
   // Of the call, and of the op, under way.
   const Reason* left_out_ = nullptr;
   bool pending_irreversible_ = false;
   std::optional<SavingWatch> saving_;
   std::optional<AutocastWatch> autocast_;
-  bool shows_casts_ = false;
+  bool shows_casts_ = false, has_fixed_sizes_ = false;
   size_t casts_ = 0;  // The nodes that autocast has added.
-  bool lifting_ = false;
+  bool is_transformed_ = false, is_trial_ = false, writes_outside_ = false;
+  bool lifting_ = false, reshaping_ = false;
   bool skipping_ = false;
 };
 
@@ -502,6 +586,14 @@ void GraphRecorder::add_output(PyObject* tensor, int32_t to_register) {
 }
 std::optional<int64_t> GraphRecorder::increment_of(const Input& counter) {
   return state_->increment_of(counter);
+}
+std::vector<int32_t> GraphRecorder::inputs_with_gradients() const {
+  return state_->inputs_with_gradients();
+}
+std::optional<std::vector<bool>> GraphRecorder::reached_by_gradients(
+    std::span<const Ref> outputs, std::span<const Ref> inputs, bool create_graph,
+    const GraphSettings& settings) const {
+  return state_->reached_by_gradients(outputs, inputs, create_graph, settings);
 }
 int32_t GraphRecorder::add_query(PyObject* tensor, int64_t dim) {
   return state_->add_query(tensor, dim);

@@ -27,6 +27,7 @@
 // - Tensors that share a storage have one storage id, by which the passes order reads and writes.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -66,6 +67,13 @@ class GraphRecorder {
     bool may_have_exit = false;
     bool shows_casts = false;  // Those of autocast become nodes.
     bool (*may_do_nothing)(PyObject* callable) = nullptr;
+    // It is made under a transform of torch.func, which may dispatch any ops or none. No size and
+    // no number varies.
+    bool is_transformed = false;
+    bool is_in_cycle = false;  // A number that varies may then count its turns.
+    bool is_trial = false;     // An op that would show raises instead.
+    // If set, it is told how many tensors an op gives in a list, and says whether that changes.
+    std::function<bool(size_t count)> count_varies;
   };
   // The way out of a call that may fail where the graph cannot be run again.
   enum class ExitKind : uint8_t {
@@ -79,6 +87,7 @@ class GraphRecorder {
     const Reason* left_out = nullptr;
     bool sizes_may_vary = false;  // Although the operands' layouts stay.
     bool flexible = false;        // The results' sizes follow sizes that change.
+    bool writes_outside = false;
     ExitKind exit = ExitKind::None;
   };
 
@@ -94,6 +103,14 @@ class GraphRecorder {
   // For a number in a tensor from outside: the integer that the graph has added to it so far. Empty
   // if the graph has done anything else to it.
   std::optional<int64_t> increment_of(const Input& counter);
+
+  // The registers of the inputs that require grad.
+  [[nodiscard]] std::vector<int32_t> inputs_with_gradients() const;
+  // By input: whether a gradient from these outputs would reach it. Empty unless the graph has all
+  // of them, and could take in that backward.
+  [[nodiscard]] std::optional<std::vector<bool>> reached_by_gradients(
+      std::span<const Ref> outputs, std::span<const Ref> inputs, bool create_graph,
+      const GraphSettings& settings) const;
 
   // Lets the checks read a size of a tensor that the graph gives. Returns the query's index.
   int32_t add_query(PyObject* tensor, int64_t dim);

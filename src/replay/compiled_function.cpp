@@ -93,6 +93,12 @@ Ref CompiledFunction::call(PyObject* original, PyObject* const* arguments, size_
   return Walk(*this, original, arguments, positional, keywords).run();
 }
 
+Ref CompiledFunction::call_back(PyObject* original, PyObject* callback, PyObject* const* arguments,
+                                size_t positional, PyObject* keywords) {
+  renew_trace(original);
+  return Walk(*this, callback, arguments, positional, keywords, true).run();
+}
+
 Ref CompiledFunction::export_for(PyObject* original) {
   renew_trace(original);
   const std::shared_ptr<const Trace> trace = trace_;

@@ -29,10 +29,16 @@ void reset_all();
 
 class CompiledFunction {
  public:
-  explicit CompiledFunction(Options options) : options_(std::move(options)) {}
+  CompiledFunction(PyObject* owner, Options options) : owner(owner), options_(std::move(options)) {}
+
+  PyObject* const owner;  // The object that Python knows it by.
 
   // As vectorcall. Throws PythonError.
   Ref call(PyObject* original, PyObject* const* arguments, size_t positional, PyObject* keywords);
+
+  // The same for a function that torch calls back on behalf of `original`. It shares the trace.
+  Ref call_back(PyObject* original, PyObject* callback, PyObject* const* arguments,
+                size_t positional, PyObject* keywords);
 
   // For a call that goes past the trace.
   void count_fallback(PyObject* original, const Stop& stop);

@@ -63,13 +63,13 @@ void Walk::warn_once(const Site& site, const std::string& what, const Stop& why)
 
 void Walk::note_fallback(const Stop& stop) {
   served_ = Served::FellBack;
-  function_.note_fallback(original_, stop);
+  if (!is_callback_) function_.note_fallback(original_, stop);
 }
 
 Ref Walk::fall_back(const Stop& stop) {
   note_fallback(stop);
   registers_.clear();
-  if (!function_.options_.fullgraph)
+  if (!refuses_)
     return checked(call_python(original_, arguments_, positional_, keywords_).release());
   restore_exception(refusal_of_whole_call(stop));
   throw PythonError();
@@ -77,9 +77,10 @@ Ref Walk::fall_back(const Stop& stop) {
 
 bool Walk::refuse(const Exit& exit) {
   const bool counts = exit.count == Exit::Count::Residual || exit.count == Exit::Count::Fallback;
-  // While a refusal unwinds the program, its cleanups run.
-  if (refusal_ ||
-      !(exit.count == Exit::Count::Forbidden || (counts && function_.options_.fullgraph)))
+  // While a refusal unwinds the program, its cleanups run. So does the rest of a call whose
+  // recording was dropped for a reason that will pass.
+  if (refusal_ || (junction_ == loose_junction_.get() && !function_.gave_up_ && counts) ||
+      !(exit.count == Exit::Count::Forbidden || (counts && refuses_)))
     return false;
   refusal_ = capture_error((counts ? "fullgraph=True, but " : "") + exit.located_reason());
   return true;

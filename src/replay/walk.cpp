@@ -1,5 +1,7 @@
 #include "replay/walk.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <bit>
 
 #include "bytecode/eval_loop.h"
@@ -14,6 +16,8 @@ namespace firesteel {
 namespace {
 
 constexpr size_t kMostSpare = 8;
+
+thread_local Walk* walk_in_real_call = nullptr;
 
 // The GIL guards this. It spares a call the allocation of its registers.
 std::vector<Registers>& spare_registers() {
@@ -64,14 +68,17 @@ Ref take_program_exception() {
 }  // namespace
 
 Walk::Walk(CompiledFunction& function, PyObject* original, PyObject* const* arguments,
-           size_t positional, PyObject* keywords)
+           size_t positional, PyObject* keywords, bool is_callback)
     : function_(function),
       trace_(function.trace_),
       original_(original),
       arguments_(arguments),
       positional_(positional),
       keywords_(keywords),
-      junction_(&trace_->entry(positional, keywords)) {
+      is_callback_(is_callback),
+      caller_(is_callback && calling_function() == &function ? walk_in_real_call : nullptr),
+      refuses_(function.options_.fullgraph && (!is_callback || caller_ != nullptr)),
+      junction_(&trace_->entry(positional, keywords, is_callback)) {
   if (std::vector<Registers>& spare = spare_registers(); !spare.empty()) {
     registers_ = std::move(spare.back());
     spare.pop_back();
@@ -81,7 +88,11 @@ Walk::Walk(CompiledFunction& function, PyObject* original, PyObject* const* argu
     registers_.push_back(Ref::borrow(arguments[i]));
 }
 
-Walk::~Walk() {
+CompiledFunction* Walk::calling_function() {
+  return walk_in_real_call == nullptr ? nullptr : &walk_in_real_call->function_;
+}
+
+void Walk::count_call() {
   for (Stats* stats : {&function_.stats(), &process_stats()}) {
     ++(served_ == Served::Replayed      ? stats->replays
        : served_ == Served::Interpreted ? stats->recordings
@@ -90,6 +101,12 @@ Walk::~Walk() {
   const bool is_in_vain =
       served_ != Served::Replayed && function_.gave_up_ && !function_.options_.fullgraph;
   function_.calls_in_vain_ = is_in_vain ? function_.calls_in_vain_ + 1 : 0;
+}
+
+Walk::~Walk() {
+  if (!is_callback_) count_call();
+  if (caller_ != nullptr && served_ == Served::Interpreted)
+    caller_->served_ = std::max(caller_->served_, served_);
   registers_.clear();
   if (spare_registers().size() < kMostSpare) spare_registers().push_back(std::move(registers_));
 }
@@ -107,6 +124,8 @@ Ref Walk::run() {
 Ref Walk::follow_trace() {
   while (true) {
     const Ending* ending = interruption_ ? nullptr : replay();
+    Keeping keeping = Keeping::All;
+    if (ending == nullptr && recomputation_) ending = step_under_checkpoint(keeping);
     if (ending == nullptr) {
       const bool at_entry = junction_->snapshot.frames.empty() && !interruption_;
       if (const Reason* limit = function_.gave_up_ ? nullptr : trace_->exceeded_limit(*junction_))
@@ -115,7 +134,7 @@ Ref Walk::follow_trace() {
       if (mode == Modes::kReplacedKernel)
         return fall_back(Stop("called_under_replaced_kernel"_reason));
       if (mode != nullptr) return fall_back(Stop("called_under_mode"_reason, {mode}));
-      if (!at_entry || !function_.gave_up_) ending = record();
+      if (!at_entry || !function_.gave_up_) ending = record(keeping);
       if (ending == nullptr)
         return fall_back(function_.gave_up_ ? function_.gave_up_ : Stop("out_of_memory"_reason));
     }
@@ -129,22 +148,21 @@ Ref Walk::follow_trace() {
 }
 
 const Ending* Walk::replay() {
-  const size_t inputs = registers_.size();
   const Modes modes = Modes::current();
-  if (!grad_at_entry_) grad_at_entry_ = modes.grad;
+  if (!grad_at_entry_) {
+    grad_at_entry_ = modes.grad;
+    if (modes.under_checkpoint && modes.intercepted_by == nullptr)
+      recomputation_ = std::make_unique<Recomputation>(trace_);
+  }
+  if (recomputation_) return nullptr;
+  const size_t inputs = registers_.size();
   // By index, because a check may let another thread publish.
   const std::vector<const Segment*>& alternatives = junction_->alternatives[raised_ ? 1 : 0];
   for (size_t i = 0; i < alternatives.size(); ++i) {
     const Segment* segment = alternatives[i];
     if (segment->checks.modes != modes) continue;
-    registers_.resize(segment->register_count);
     Program::Attempt attempt(segment->program.get(), registers_);
-    bool passed = false;
-    try {
-      passed = passes(*segment, registers_, attempt);
-    } catch (const std::exception& error) {
-      give_up_in_checks(error);
-    }
+    const bool passed = checks_pass(*segment, attempt);
     if (const Ending* ending = passed ? run_program(*segment, attempt) : nullptr) {
       ++segment->notes.replays;
       return ending;
@@ -155,8 +173,19 @@ const Ending* Walk::replay() {
   return nullptr;
 }
 
+bool Walk::checks_pass(const Segment& segment, Program::Attempt& attempt) {
+  registers_.resize(segment.register_count);
+  try {
+    return passes(segment, registers_, attempt);
+  } catch (const std::exception& error) {
+    give_up_in_checks(error);
+    return false;
+  }
+}
+
 // Null if the interpreter has to do the segment's work.
-const Ending* Walk::run_program(const Segment& segment, Program::Attempt& attempt) {
+const Ending* Walk::run_program(const Segment& segment, Program::Attempt& attempt,
+                                bool drops_results) {
   const Timing& timing = segment.timing;
   if (!segment.program) return &segment;
   if (!timing.updates.empty() && has_other_threads() && attempt.may_let_threads_run()) {
@@ -166,7 +195,7 @@ const Ending* Walk::run_program(const Segment& segment, Program::Attempt& attemp
     return nullptr;
   }
   const CountingOps counting(function_.op_counts());
-  switch (attempt.run({!timing.updates.empty(), !timing.moments.empty()})) {
+  switch (attempt.run({!timing.updates.empty(), !timing.moments.empty(), drops_results})) {
     case Program::Outcome::Done: return &segment;
     case Program::Outcome::Exited: return take_node_exit(segment, attempt.failure());
     case Program::Outcome::Raised:
@@ -202,9 +231,10 @@ void Walk::retire(const Segment& segment, const char* assumption) {
   retired_ = {&segment, std::nullopt, assumption};
 }
 
-const Segment* Walk::record() {
+const Segment* Walk::record(Keeping keeping) {
   served_ = std::max(served_, Served::Interpreted);
-  const bool keeps = !function_.gave_up_ && junction_ != loose_junction_.get() && !interruption_;
+  const bool keeps = keeping != Keeping::Nothing && !function_.gave_up_ &&
+                     junction_ != loose_junction_.get() && !interruption_;
   std::optional<Miss> miss = std::exchange(retired_, std::nullopt);
   if (keeps && !miss) miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
   recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
@@ -213,7 +243,7 @@ const Segment* Walk::record() {
   if (interruption_) interruption_->moment = 0;
   if (interruption_ && !interruption_->error) interruption_.reset();
   give_up(recorded_.gives_up, recorded_.site);
-  if (!recorded_.replayable) return recorded_.segment.get();
+  if (!recorded_.replayable || keeping != Keeping::All) return recorded_.segment.get();
   if (recorded_.is_too_deep)
     warn_once(recorded_.segment->exit.site,
               "runs part of " + title_of(original_) + " as ordinary Python",
@@ -241,6 +271,7 @@ void Walk::count(const Exit& exit) {
 
 void Walk::pass_exit(const Exit& exit, Builder& builder) {
   std::optional<Recorded::Outcome> outcome = std::exchange(recorded_.outcome, std::nullopt);
+  if (stop_ && !exit.hands_over) outcome = {std::move(stop_), true};
   Registers carried = builder.get_all(exit.carried);
   const Ref handled = Ref::borrow(builder.get(exit.handled));
   if (exit.count == Exit::Count::Fallback) {
@@ -260,6 +291,8 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
   }
 
   if (exit.kind == Exit::Kind::Call && !outcome) {
+    const auto leave = c10::make_scope_exit(
+        [outer = std::exchange(walk_in_real_call, this)] { walk_in_real_call = outer; });
     const Ref callable = Ref::borrow(builder.get(exit.call.callable));
     const std::vector<Ref> arguments = builder.get_all(exit.call.arguments);
     LinkedFrames frames;
@@ -291,7 +324,8 @@ void Walk::pass_exit(const Exit& exit, Builder& builder) {
 Ref Walk::finish(const Exit& exit, Builder& builder) {
   Ref value = Ref::borrow(builder.get(exit.value));
   if (interruption_) refusal_ = std::move(interruption_->error);
-  if (!refusal_ && function_.options_.fullgraph && recorded_.segment && function_.gave_up_) {
+  if (stop_) refusal_ = std::move(stop_);
+  if (!refusal_ && refuses_ && recorded_.segment && function_.gave_up_) {
     refusal_ = refusal_of_whole_call(function_.gave_up_);
   }
   if (exit.kind == Exit::Kind::Return && !refusal_) return value;

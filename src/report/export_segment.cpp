@@ -43,7 +43,8 @@ Ref export_segment(const Segment& segment, PyObject* original, bool with_graphs)
     return tuple_of(guard.text, guard.site);
   };
   return dict_of(
-      "start", id_of(notes.start), "is_entry", notes.start->snapshot.frames.empty(), "next",
+      "start", id_of(notes.start), "is_entry",
+      notes.start->snapshot.frames.empty() && !notes.start->snapshot.is_callback, "next",
       id_of(exit.next), "sites", list_of(notes.sites, export_site), "guards",
       list_of(Speller(segment, parameters).guards(), export_guard), "miss",
       notes.miss ? export_miss(*notes.miss, parameters) : Ref(), "graphs",

@@ -69,6 +69,8 @@ void Speller::name_inputs(std::span<const std::string> parameters) {
   if (snapshot.frames.empty()) {
     const std::span<PyObject* const> keywords = tuple_items(snapshot.keywords.get());
     const size_t positional = inputs - keywords.size();
+    static const std::string kCallback = "<the callback>";
+    if (snapshot.is_callback) parameters = {&kCallback, 1};
     for (size_t i = 0; i < inputs; ++i) {
       names_[i].text = i >= positional ? std::string(text_of(keywords[i - positional]))
                        : i < parameters.size()

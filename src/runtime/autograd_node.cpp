@@ -2,12 +2,14 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/_efficientzerotensor.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/util/strides.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "graph/faults.h"
+#include "ops/autograd_ops.h"
 #include "ops/derivation.h"
 #include "plan/compiled_backward.h"
 #include "runtime/op_counts.h"
@@ -130,13 +132,17 @@ class RegionNode : public AutogradNode {
  public:
   // Gradients arrive for the root or, in a double backward, for the values saved from inside.
   RegionNode(std::shared_ptr<const Region> region, autograd::edge_list edges, bool for_root)
-      : AutogradNode(std::move(edges)), region_(std::move(region)), for_root_(for_root) {
+      : AutogradNode(std::move(edges)),
+        region_(std::move(region)),
+        for_root_(for_root),
+        released_(region_->is_spent) {
     tensors_.resize(region_->saved.size());
   }
 
   void save(size_t position, const at::Tensor& tensor, bool is_root) {
     tensors_[position] = {autograd::SavedVariable(tensor, is_root)};
-    if (region_->holds[position] != Region::Hold::View) return;
+    if (region_->holds[position] != Region::Hold::View || at::SavedTensorDefaultHooks::get_hooks())
+      return;
     tensors_[position].storage = tensor.storage();
     tensors_[position].offset = tensor.storage_offset();
   }
@@ -166,6 +172,17 @@ class RegionNode : public AutogradNode {
     request.unfused =
         request.shows_gradients || at::SavedTensorDefaultHooks::get_hooks().has_value();
     request.autocast = autocast_on(region_->forward->layout(region_->root).device.type());
+    // A custom function is called even if no gradient comes, and may give none. A zero tensor
+    // stands for that, and most ops pass it on.
+    const bool has_custom = for_root_ && !region_->custom_derivatives.empty();
+    request.is_stale = (has_custom && !gradients[0].defined()) ||
+                       !std::ranges::all_of(region_->custom_derivatives, &CustomDerivative::holds);
+    request.unfused |= request.is_stale;
+    if (has_custom && !gradients[0].defined()) {
+      const Layout& root = region_->forward->layout(region_->root);
+      gradients[0] =
+          at::_efficientzerotensor(root.sizes, at::dtype(root.dtype).device(root.device));
+    }
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) continue;
       at::Tensor& gradient = tensors.emplace_back(std::move(gradients[i]));
@@ -203,8 +220,10 @@ class RegionNode : public AutogradNode {
     }
     check_for_nan(*region_->forward, backward.shown,
                   std::span(outputs).subspan(backward.receivers.size()));
-    for (size_t i = 0; i < backward.receivers.size(); ++i)
-      results[backward.receivers[i]] = std::move(outputs[i]);
+    for (size_t i = 0; i < backward.receivers.size(); ++i) {
+      if (!(request.is_stale && outputs[i]._is_zerotensor()))
+        results[backward.receivers[i]] = std::move(outputs[i]);
+    }
     return results;
   }
 
@@ -261,8 +280,8 @@ class RegionNode : public AutogradNode {
   std::vector<Saved> tensors_;
   std::vector<c10::Scalar> numbers_;
   bool for_root_;
+  bool released_;
   bool is_last_run_ = false;
-  bool released_ = false;
 };
 
 }  // namespace

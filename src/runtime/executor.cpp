@@ -19,7 +19,7 @@ void do_work(const PlanStep& step, Workspace& workspace) {
     workspace.owned_slot(plan.slots[value]) = target_for(layout.device)->allocate(layout);
   }
   if (const auto* launch = std::get_if<KernelLaunch>(&step.work)) {
-    launch->kernel->run(workspace);
+    if (!(workspace.drops_results && step.only_feeds_results)) launch->kernel->run(workspace);
   } else {
     run(std::get<DispatchedNode>(step.work), workspace);
   }
@@ -65,6 +65,9 @@ void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at
                Overseer* overseer) {
   Workspace workspace(plan, inputs);
   workspace.overseer = overseer;
+  // A conductor may capture the run for later ones.
+  workspace.drops_results =
+      overseer != nullptr && overseer->drops_results && !plan.conductor && !plan.notes->reference;
   for (const auto& [value, constant] : plan.graph.constants)
     workspace.owned_slot(plan.slots[value]) = constant;
   // Threads may lose a count, which only moves the next timed run.
@@ -72,7 +75,7 @@ void run_steps(const Plan& plan, std::span<const PlanInput> inputs, std::span<at
   plan.notes->runs.store(runs, std::memory_order_relaxed);
   if (plan.conductor) {
     plan.conductor->run(workspace);
-  } else if (std::has_single_bit(runs) ||
+  } else if ((std::has_single_bit(runs) && !workspace.drops_results) ||
              at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
     run_observed(workspace, overseer);
   } else {

@@ -30,6 +30,8 @@ class Overseer {
   // Called before each step. It stops the run by throwing.
   virtual void poll() = 0;
 
+  // Nobody will look at the data of the results, so it need not be computed.
+  bool drops_results = false;
   // The exit of the node that is running, if that has one, and the tensors that it keeps.
   int32_t exit = -1;
   std::vector<at::Tensor> kept;

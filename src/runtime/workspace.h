@@ -51,6 +51,7 @@ class Workspace {
 
   std::shared_ptr<JoinedRegions> joined;
   Overseer* overseer = nullptr;
+  bool drops_results = false;
   std::unique_ptr<Postponed> postponed;
   uint32_t unfused_ops = 0;  // Those of kernels that had the dispatcher stand in for them.
 

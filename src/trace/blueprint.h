@@ -33,6 +33,7 @@ enum class ObjectKind : uint8_t {
   Shadow,      // A dict, set or view, and the real iterator over it, which is what gets built.
   Reversed,    // The sequence; `position` is the next index.
   Count,       // An iterator over a range: the next number, the stop and the step.
+               // `position` is 1 if its length differs from call to call.
   Generator,   // By FrameSlot; `position` is the next instruction, `extent` the GeneratorState.
   Activation,  // A frame for CPython to finish, laid out as a generator is.
 };

@@ -170,6 +170,7 @@ Py_ssize_t size_of(PyObject* container) {
 
 std::optional<Check> Checks::first_failure(const Blueprint& blueprint, Registers& registers,
                                            Program::Attempt& attempt, size_t& passed) const {
+  const HiddenOverrides hidden(hides_overrides);
   Checker checker(*this, blueprint, registers, attempt);
   const auto fails = [&](const Check& check) { return !checker.run({&check, 1}); };
   for (size_t index = 0; index < sequence.size(); ++index) {
@@ -204,6 +205,7 @@ std::optional<Check> Checks::first_failure(const Blueprint& blueprint, Registers
 
 bool Checks::pass(const Blueprint& blueprint, Registers& registers,
                   Program::Attempt& attempt) const {
+  const HiddenOverrides hidden(hides_overrides);
   Checker checker(*this, blueprint, registers, attempt);
   if (const int64_t doomed = fault_among(Fault::Guard, std::ssize(sequence)); doomed >= 0) {
     checker.run(std::span(sequence).first(doomed));

@@ -100,6 +100,7 @@ struct Probe {
 
 struct Checks {
   Modes modes;
+  bool hides_overrides = false;  // A mode or a subclass would otherwise see what they ask.
   std::vector<Check> sequence;
   size_t early_count = 0;  // The first so many tell alternatives apart.
   std::vector<Probe> probes;

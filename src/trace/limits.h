@@ -24,6 +24,17 @@ inline constexpr size_t kSizeOfNodeExits = 100'000;
 // many turns, or so many nodes. It can then close into a cycle.
 inline constexpr size_t kTurnsWithNodeExits = 32, kNodesInTurnsWithExits = 1000;
 
+// A loop that has had so many turns becomes a cycle once its graph has so many nodes, or its
+// segment so many instructions.
+inline constexpr int kTurnsBeforeCycle = 256;
+inline constexpr size_t kNodesBeforeCycle = 20'000, kInstructionsBeforeCycle = 4'000'000;
+
+// Each gradient that a graph takes in is tried on all the graph before it.
+inline constexpr size_t kGradientsInGraph = 32;
+// What torch's own code makes of sizes and numbers holds for those alone. After so many recordings
+// at one junction, such code is called for real if they change.
+inline constexpr size_t kRecordingsWithPinnedSizes = 16;
+
 // A built-in that reads all of a container is called for real if that holds more numbers or strings
 // than this, or has had so many lengths.
 inline constexpr size_t kElementsToGuard = 256;

@@ -16,6 +16,7 @@ struct Options {
   bool freeze = false;
   Ref backend;  // Null, or what compiles a graph.
   Acceleration acceleration;
+  bool is_trial = false;  // No keyword. As in GraphSettings.
 };
 
 }  // namespace firesteel

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "autodiff/expand_gradients.h"
 #include "trace/limits.h"
 #include "trace/program.h"
 #include "trace/snapshot.h"
@@ -130,10 +131,14 @@ void PlanCache::Lookup::build(size_t stage) {
   if (stage < freedoms.queries.size()) return;
   const std::unique_ptr<Resizer> resizer = std::move(resizer_);
   entry.refused = !resizer->advance({freedoms.variables.size(), cache_.size()}, entry.facts);
-  if (!entry.refused) {
-    Plan plan = make_plan(std::move(*resizer).take());
-    drop_fused_nodes(plan);
-    entry.plan = std::make_unique<const Plan>(std::move(plan));
+  try {
+    if (!entry.refused) {
+      Plan plan = make_plan(std::move(*resizer).take());
+      drop_fused_nodes(plan);
+      entry.plan = std::make_unique<const Plan>(std::move(plan));
+    }
+  } catch (const CannotExpand&) {
+    entry.refused = true;
   }
   cache_.keep(entry_);
 }

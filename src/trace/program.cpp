@@ -10,6 +10,7 @@
 #include "bridge/storages.h"
 #include "bytecode/eval_loop.h"
 #include "ops/effects.h"
+#include "ops/random_state.h"
 #include "runtime/executor.h"
 #include "trace/plan_cache.h"
 
@@ -51,11 +52,12 @@ class WarningCollector : public c10::WarningHandler {
   std::optional<c10::WarningUtils::WarningHandlerGuard> guard_;
 };
 
-bool has_irreversible_step(const Plan& plan, size_t steps) {
+bool has_irreversible_step(const Plan& plan, size_t steps, bool undoes_draws) {
   return std::any_of(plan.steps.begin(), plan.steps.begin() + static_cast<ptrdiff_t>(steps),
                      [&](const PlanStep& step) {
                        if (const Node* node = plan.dispatched_by(step))
-                         return effects_of(plan.graph, *node).irreversible;
+                         return undoes_draws ? shows_without_draws(plan.graph, *node)
+                                             : effects_of(plan.graph, *node).irreversible;
                        return std::ranges::any_of(step.modified, [&](ValueId value) {
                          return plan.graph.is_external(value);
                        });
@@ -68,7 +70,8 @@ struct Abandoned : std::exception {};
 // of a plan: the plan is abandoned if nothing shows of it yet, and else finished.
 class Progress : public Overseer {
  public:
-  Progress(const Plan& plan, bool is_prompt) : plan_(plan), is_prompt_(is_prompt) {}
+  Progress(const Plan& plan, bool is_prompt, bool undoes_draws)
+      : plan_(plan), is_prompt_(is_prompt), undoes_draws_(undoes_draws) {}
 
   void poll() override {
     heed_signals();
@@ -80,7 +83,7 @@ class Progress : public Overseer {
     constexpr std::chrono::milliseconds kGrace{20};
     if (!noticed_) noticed_ = Clock::now();
     if (!is_prompt_ && Clock::now() < *noticed_ + kGrace) return;
-    must_finish_ = has_irreversible_step(plan_, started);
+    must_finish_ = has_irreversible_step(plan_, started, undoes_draws_);
     if (!must_finish_) throw Abandoned();
   }
 
@@ -91,7 +94,7 @@ class Progress : public Overseer {
   const Plan& plan_;
   PyThreadState* thread_ = PyThreadState_Get();
   std::optional<Clock::time_point> noticed_;
-  bool is_prompt_, must_finish_ = false;
+  bool is_prompt_, undoes_draws_, must_finish_ = false;
 };
 
 // Takes the exception that is being handled.
@@ -113,7 +116,12 @@ std::vector<uint16_t> sites_of_step(const Plan& plan, size_t step) {
 
 }  // namespace
 
-Program::Program(Graph graph, Freedoms freedoms, Homes homes) : homes_(std::move(homes)) {
+Program::Program(Graph graph, Freedoms freedoms, Homes homes, Kind kind)
+    : homes_(std::move(homes)), kind_(kind) {
+  if (kind == Kind::Unplanned) {
+    unplanned_ = std::make_shared<const Graph>(std::move(graph));
+    return;
+  }
   calls_python_ = graph.backend || std::ranges::any_of(graph.nodes, CallOut::of);
   std::vector<bool> written(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -132,7 +140,7 @@ Program::Program(Graph graph, Freedoms freedoms, Homes homes) : homes_(std::move
         value.storage = graph.inputs[0];
     }
   }
-  if (shared || std::ranges::find(written_, true) == written_.end()) written_.clear();
+  checks_overlap_ = !shared && std::ranges::find(written_, true) != written_.end();
   if (freedoms.variables.empty()) {
     plan_ = std::make_shared<const Plan>(make_plan(std::move(graph)));
   } else {
@@ -189,7 +197,7 @@ bool Program::Attempt::accept() {
     PyObject* number = registers_[program_->homes_.inputs[position]].get();
     if (!is_graph_number(number) || !range.holds(PyFloat_AsDouble(number))) return false;
   }
-  return program_->written_.empty() || !program_->written_input_overlaps(plan_->graph, registers_);
+  return !program_->checks_overlap_ || !program_->written_input_overlaps(plan_->graph, registers_);
 }
 
 bool Program::Attempt::may_let_threads_run() const {
@@ -215,7 +223,11 @@ Program::Outcome Program::Attempt::run(Conduct conduct) {
     }
   }
   c10::SmallVector<at::Tensor, 4> outputs(homes.outputs.size());
-  Progress progress(plan, conduct.heeds_signals_at_once);
+  const bool undoes_draws = program_->kind_ == Kind::UndoesDraws;
+  Progress progress(plan, conduct.heeds_signals_at_once, undoes_draws);
+  progress.drops_results = conduct.drops_results;
+  KeptRandomState random_state(
+      plan.graph, std::span(plan.graph.nodes).first(undoes_draws ? plan.graph.nodes.size() : 0));
   WarningCollector warnings(plan.dispatches);
   try {
     {
@@ -224,6 +236,7 @@ Program::Outcome Program::Attempt::run(Conduct conduct) {
       run_plan(plan, inputs, outputs, &progress);
     }
     if (conduct.heeds_signals_at_once) progress.heed_signals();
+    random_state.dismiss();
     warnings.issue();
   } catch (const Abandoned&) {
     signalled_at_ = sites_of_step(plan, std::max<size_t>(progress.started, 1) - 1);
@@ -239,18 +252,25 @@ Program::Outcome Program::Attempt::run(Conduct conduct) {
     if (changed != nullptr && changed->op != cached_cast_op())
       unstable_ops().insert(changed->op.schema().name());
     if (progress.exit >= 0) {
+      random_state.dismiss();
       warnings.issue();
       failure_ = failure_of(progress, changed != nullptr);
       return Outcome::Exited;
     }
-    if (!has_irreversible_step(plan, std::max<size_t>(progress.started, 1) - 1))
+    if (!has_irreversible_step(plan, std::max<size_t>(progress.started, 1) - 1, undoes_draws))
       return Outcome::Refused;
+    random_state.dismiss();
     torch::translate_exception_to_python(std::current_exception());
     return Outcome::Raised;
   }
   for (size_t i = 0; i < outputs.size(); ++i)
     registers_[homes.outputs[i]] = checked(THPVariable_Wrap(std::move(outputs[i])));
   return Outcome::Done;
+}
+
+Program::Outcome Program::Attempt::run_aside() {
+  const KeptRandomState random_state(plan_->graph, plan_->graph.nodes);
+  return run({.drops_results = true});
 }
 
 std::string Program::describe() const {

@@ -37,6 +37,7 @@ class Program {
   struct Conduct {
     bool keeps_gil = false;
     bool heeds_signals_at_once = false;  // Otherwise a short plan is finished first.
+    bool drops_results = false;          // As in Overseer.
   };
 
   // By the graph's inputs and outputs, and by its variables.
@@ -59,6 +60,8 @@ class Program {
     // These come after `accept`.
     [[nodiscard]] bool may_let_threads_run() const;
     Outcome run(Conduct conduct);
+    // The same, after which the random state is as before.
+    Outcome run_aside();
     // The sites of the ops that were under way when the signal came.
     [[nodiscard]] const std::vector<uint16_t>& signalled_at() const { return signalled_at_; }
     Failure& failure() { return *failure_; }
@@ -73,7 +76,13 @@ class Program {
     std::optional<Failure> failure_;
   };
 
-  Program(Graph graph, Freedoms freedoms, Homes homes);
+  enum class Kind : uint8_t {
+    Ordinary,
+    UndoesDraws,  // If it fails, the random state is put back, so its draws do not show.
+    Unplanned,    // It never runs. Its graph is for another to take in.
+  };
+
+  Program(Graph graph, Freedoms freedoms, Homes homes, Kind kind);
   ~Program();
 
   [[nodiscard]] const Homes& homes() const { return homes_; }
@@ -82,15 +91,21 @@ class Program {
   [[nodiscard]] std::shared_ptr<const Plan> plan() const;
   [[nodiscard]] bool sizes_change() const { return plans_ != nullptr; }
   [[nodiscard]] size_t size() const;
+  [[nodiscard]] const Graph& unplanned_graph() const { return *unplanned_; }
+  // By input.
+  [[nodiscard]] bool writes(size_t input) const { return written_[input]; }
 
  private:
   [[nodiscard]] bool written_input_overlaps(const Graph& graph, const Registers& registers) const;
 
   // One of these is set.
+  std::shared_ptr<const Graph> unplanned_;
   std::shared_ptr<const Plan> plan_;
   std::unique_ptr<PlanCache> plans_;
   Homes homes_;
-  std::vector<bool> written_;  // By input; empty if there is nothing to check.
+  std::vector<bool> written_;  // By input.
+  bool checks_overlap_ = false;
+  Kind kind_;
   bool calls_python_ = false;
 };
 
@@ -99,6 +114,8 @@ struct GraphSettings {
   std::shared_ptr<FrozenWeights> frozen_weights;
   std::shared_ptr<const Backend> backend;
   Acceleration acceleration;
+  // The recording is no call of the program's, so it may do nothing that shows.
+  bool is_trial = false;
 };
 
 // Whether a graph can take the Python number as an input.

@@ -80,6 +80,8 @@ inline constexpr Reason kTable[] = {
      "{callee} ends a graph: the data may decide the shape of its result", kUseAMask},
     {"number_decides_shape", Direct,
      "{callee} ends a graph: a number that changes may decide a shape", kUseAMask},
+    {"count_changes", Direct, "{callee} ends a graph: the number of its results changes",
+     "Nothing to do: a loop over them becomes a cycle."},
     {"may_raise_after_work", Direct,
      "{callee} ends a graph: it may raise after work that cannot be repeated",
      "Put the op before random draws and in-place writes. If it writes itself, use its "
@@ -104,12 +106,32 @@ inline constexpr Reason kTable[] = {
     {"ends_graph", Direct, "{callee} ends a graph", kCheap},
     {"direct_call", Direct, "{callee} is called directly", kCheap},
     {"numpy_error_state", Direct, "{callee} is called directly", kUseTorch},
+    {"checkpoint", Direct, "{callee} is called directly, and what it checkpoints is compiled",
+     "Nothing to do."},
+    {"joins_custom_backward", Direct,
+     "{callee} ends a graph: a custom autograd function has a backward that is compiled apart",
+     "It is fused if it gives one new tensor, and its backward only computes."},
     {"bulk_data", Direct, "{callee} is called directly, on data that is large or grows",
      "Nothing to do: the built-in is quicker than guards on each element."},
 
     // Residual calls that fullgraph allows.
     {"misses_cache", FillsCache, "{callee} misses its cache", kOnlyOnce},
     {"first_import", FillsCache, "{callee} has yet to import {module}", kOnlyOnce},
+    {"first_control_flow", FillsCache, "{callee} has yet to be checked by torch", kOnlyOnce},
+    {"starts_backward", Tolerated, "{callee} starts a backward that its graph cannot hold",
+     "Nothing to do: that backward is compiled by itself. docs/capture.md says when it joins the "
+     "graph."},
+    {"checkpoint_with_contexts", Tolerated, "{callee} has contexts that may see every op",
+     "What is checkpointed selectively, or with debug=True, runs eagerly."},
+    {"custom_autograd_function", Tolerated, "{callee} is not captured",
+     "A custom autograd function runs eagerly under a transform or a mode, and if it registers "
+     "hooks on its context."},
+    {"transform_ends_graph", Tolerated,
+     "{callee} is not captured, because a graph would have to end within a transform",
+     "Keep prints, reads of values, custom autograd functions and shapes that depend on data out "
+     "of the transformed function, and give it few different sizes."},
+    {"not_restated", Tolerated, "{callee} is called for real with these arguments",
+     "docs/capture.md says which arrays, subclasses and branches join the graph."},
     {"python_op", Tolerated, "{callee} is the op {op}, whose kernel is Python",
      "Its kernel runs eagerly. Written as plain ops, it would be fused."},
     {"reaches_beyond_operands", Tolerated, "{callee} may run the program's code or read state",
@@ -119,14 +141,6 @@ inline constexpr Reason kTable[] = {
     {"not_captured", Residual, "{callee} is not captured", kMoveTheCallOut},
     {"prints", Residual, "{callee} is not captured",
      "Print or log outside the compiled function, or only on some steps."},
-    {"starts_backward", Residual, "{callee} is not captured",
-     "Nothing to do: the backward that it starts is compiled."},
-    {"custom_autograd_function", Residual, "{callee} is not captured",
-     "A custom autograd function runs eagerly. Written as plain ops, it would be differentiated "
-     "and fused."},
-    {"checkpoint", Residual, "{callee} is not captured",
-     "What is checkpointed runs eagerly. Without it, cheap values are still recomputed in "
-     "backward."},
     {"draws_in_python", Residual, "{callee} is not captured",
      "Draw from torch, or draw outside and pass the number in."},
     {"numpy", Residual, "{callee} is not captured", kUseTorch},
@@ -153,7 +167,7 @@ inline constexpr Reason kTable[] = {
      "Use strings, numbers, tuples or enums as keys."},
     {"gives_array", Residual, "{callee} gives an array", kUseTorch},
     {"unsupported_argument", Residual, "{callee} has an argument that graphs cannot hold",
-     "Ops on NumPy arrays, on tensor subclasses, and on nested and quantized tensors run eagerly. "
+     "torch's ops on NumPy arrays, and on nested, quantized and distributed tensors, run eagerly. "
      "Pass plain tensors where you can."},
     {"asynchronous_collective", Residual, "{callee} is asynchronous",
      "A blocking collective would be a node of the graph."},

@@ -16,6 +16,8 @@ size_t Segment::size() const {
 }
 
 void apply_effects(const Ending& ending, Builder& builder) {
+  if (ending.overrides) exchange_overrides(*ending.overrides);
+  const HiddenOverrides hidden(ending.overrides.has_value());
   for (const Effect& effect : ending.effects) {
     const std::vector<Operand>& operands = effect.operands.arguments;
     const auto operand = [&](size_t index) { return builder.get(operands[index]); };

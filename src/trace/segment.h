@@ -76,6 +76,8 @@ struct Ending {
   Blueprint blueprint;
   int32_t register_count = 0;
   std::vector<Effect> effects;
+  // If set, no override sees the effects, and this is the state after them.
+  std::optional<Overrides> overrides;
   Exit exit;
 };
 

@@ -14,12 +14,13 @@ struct FrameSnapshot {
 };
 
 // Whether the sizes of the tensors that a real call gives may change under unchanged operands.
-enum class ResultSizes : uint8_t { Fixed, MayVary, Vary };
+enum class ResultSizes : uint8_t { Fixed, MayVary, Vary, VaryInCount };
 
 struct Snapshot {
   Blueprint blueprint;
   std::vector<FrameSnapshot> frames;  // Outermost first; none at the entry.
   Ref keywords;                       // At the entry, the inputs are a callable and its arguments.
+  bool is_callback = false;           // An entry for a function that torch calls back.
   bool awaits_result = false;
   // The instruction at which a signal's exception is raised, where that is not the next one.
   int32_t raises_at = -1;

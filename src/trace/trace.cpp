@@ -30,10 +30,10 @@ size_t Trace::recordings_from_entries() const {
   return total;
 }
 
-Junction& Trace::entry(size_t argument_count, PyObject* keywords) {
+Junction& Trace::entry(size_t argument_count, PyObject* keywords, bool is_callback) {
   for (const auto& [count, junction] : entries_) {
     PyObject* known = junction->snapshot.keywords.get();
-    if (count == argument_count &&
+    if (count == argument_count && junction->snapshot.is_callback == is_callback &&
         (known == keywords ||
          std::ranges::equal(tuple_items(known), tuple_items(keywords), same_value))) {
       return *junction;
@@ -41,6 +41,7 @@ Junction& Trace::entry(size_t argument_count, PyObject* keywords) {
   }
   Junction& junction = junctions_.emplace_back();
   junction.snapshot.keywords = Ref::borrow(keywords);
+  junction.snapshot.is_callback = is_callback;
   entries_.emplace_back(argument_count, &junction);
   return junction;
 }

@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "bridge/backend.h"
+#include "bytecode/code.h"
 #include "graph/frozen_weights.h"
 #include "trace/options.h"
 #include "trace/segment.h"
@@ -51,6 +52,12 @@ struct Junction {
   std::vector<Ref> slow_codes;  // From here on, CPython runs these sooner than checks would.
 };
 
+// A loop in the program's code, from its first instruction to its last jump back.
+struct Loop {
+  const Code* code;
+  int32_t head, end;
+};
+
 class Trace {
  public:
   explicit Trace(const Options& options)
@@ -59,7 +66,8 @@ class Trace {
         settings{options.freeze ? std::make_shared<FrozenWeights>() : nullptr,
                  options.backend ? make_backend(options.backend) : nullptr,
                  options.backend ? Acceleration{.held_back = "a back end has its ops"}
-                                 : options.acceleration} {}
+                                 : options.acceleration,
+                 options.is_trial} {}
 
   const Dynamic dynamic;
   const bool fullgraph;
@@ -67,11 +75,14 @@ class Trace {
 
   // Places in the code at which a recording has turned out to need the end of its graph.
   std::unordered_set<uint64_t> cuts;
+  std::vector<Loop> cycles;           // Each of their turns starts at the same junction.
+  std::vector<Ref> custom_backwards;  // As interpreter/custom_backward.h has them.
+  ValueHistory loop_lengths;
   Growth growth;
   size_t recordings_lost_to_signals = 0;
   bool was_given_up = false;
 
-  Junction& entry(size_t argument_count, PyObject* keywords);
+  Junction& entry(size_t argument_count, PyObject* keywords, bool is_callback = false);
   [[nodiscard]] size_t recordings_from_entries() const;
   Junction* find(const Snapshot& snapshot);
   Junction& add(Snapshot snapshot);

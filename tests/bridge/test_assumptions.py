@@ -36,7 +36,6 @@ def test_reference_counts_tell_what_autograd_saved():
 @pytest.mark.parametrize(
     ("mode", "name"),
     [
-        (torch.overrides.BaseTorchFunctionMode, "a torch function mode"),
         (lambda: torch.utils._python_dispatch.BaseTorchDispatchMode(), "a torch dispatch mode"),
         (lambda: torch.autograd.graph.save_on_cpu(), "a saved-tensor hook"),
         (lambda: torch.autograd.forward_ad.dual_level(), "forward-mode differentiation"),

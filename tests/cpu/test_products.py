@@ -61,3 +61,17 @@ def test_the_fast_paths_of_torch_run_on_our_kernels(norm_first, activation):
         compiled = assert_replays(function, randn((3, 5, 16)))
     assert steps(compiled).count("attention") == 2
     assert "dispatch" not in steps(compiled)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("rows", [1, 3, 15])
+def test_weights_in_bytes_are_read_as_they_lie(rows, dtype):
+    def f(x, codes):
+        return x @ codes.t().to(dtype)
+
+    def arguments():
+        codes = torch.randint(-128, 128, (37, 83), dtype=torch.int8)
+        return [torch.randn(rows, 83).to(dtype), codes]
+
+    tolerance = 1e-3 if dtype is torch.float32 else 2e-2
+    assert steps(assert_replays(f, arguments, rtol=tolerance, atol=tolerance)) == ["product"]

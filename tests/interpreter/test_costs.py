@@ -89,8 +89,8 @@ def test_a_function_that_is_compiled_anew_goes_on_with_its_trace():
 def test_a_range_of_changing_length_is_named_in_plain_words():
     def f(x, n):
         for _ in range(n):
-            x = x + 1
-        return x
+            pass
+        return x + n
 
     compiled = firesteel.compile(f)
     with warnings.catch_warnings(record=True) as caught:

@@ -136,8 +136,10 @@ OPERANDS = [
     lambda log: callback(log, ValueError),
     lambda log: callback(log, StopIteration),
 ]
-# Their results are addresses, or belong to their caller.
-UNCOMPARABLE = {"id", "hash", "globals", "vars", "super", "__build_class__", "__import__"}
+# Their results are addresses, or belong to their caller or to torch.
+UNCOMPARABLE = set(
+    "id hash globals vars super __build_class__ __import__ exchange_overrides".split()
+)
 SUBSTITUTES = sorted(
     (
         each

@@ -41,7 +41,14 @@ HINTS = {
     "unflatten split_with_sizes": {"sizes": [2, 2], "split_sizes": [2, 2]},
     "permute": {"dims": [1, 0]},
     "pad constant_pad_nd": {"pad": [1, 1]},
-    "layer_norm rms_norm": {"normalized_shape": [4]},
+    "layer_norm native_layer_norm rms_norm": {"normalized_shape": [4]},
+    "native_layer_norm_backward": {
+        **NORM,
+        "normalized_shape": [4],
+        "mean": (4, 1),
+        "rstd": (4, 1),
+        "output_mask": [True] * 3,
+    },
     "batch_norm native_batch_norm instance_norm": NORM,
     "native_batch_norm_backward": {**NORM, "output_mask": [True] * 3},
     "convolution convolution_backward": {

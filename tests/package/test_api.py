@@ -101,9 +101,9 @@ def test_each_call_counts_once_and_reset_forgets():
     f = firesteel.compile(lambda x: print(end="") or x * 2)
     for _ in range(3):
         f(torch.ones(2))
-    with torch.overrides.BaseTorchFunctionMode():
+    with torch.autograd.graph.save_on_cpu():
         f(torch.ones(2))
-    assert firesteel.stats(f)[:5] == (2, 1, 1, 3, "it was called under a torch function mode")
+    assert firesteel.stats(f)[:5] == (2, 1, 1, 3, "it was called under a saved-tensor hook")
     assert firesteel.stats(f).calls == firesteel.stats().calls == 4
     firesteel.reset()
     assert firesteel.stats(f).calls == firesteel.stats().calls == 0
@@ -150,8 +150,8 @@ def test_fullgraph_names_the_line_and_cannot_be_swallowed(capsys):
 
 
 def test_fullgraph_refuses_a_fallback():
-    mode = torch.overrides.BaseTorchFunctionMode()
-    with mode, pytest.raises(firesteel.CaptureError, match="torch function mode"):
+    mode = torch.autograd.graph.save_on_cpu()
+    with mode, pytest.raises(firesteel.CaptureError, match="saved-tensor hook"):
         firesteel.compile(torch.sin, fullgraph=True)(torch.ones(1))
 
 

@@ -58,9 +58,9 @@ def test_an_unmodified_script_with_a_report_logs_and_dumps(run, tmp_path):
     ):
         assert wanted in done.stderr
     dumps = sorted(tmp_path.glob("dumps/*_graph_2_[0-9]*"))
-    assert [path.stem.split("_graph_2_")[1] for path in dumps][::12] == [
+    assert [path.stem.split("_graph_2_")[1] for path in dumps][::13] == [
         "00_recorded",
-        "12_plan_memory",
+        "13_plan_memory",
     ]
     assert "aten::tanh" in dumps[0].read_text() and "  loop" in dumps[-1].read_text()
 

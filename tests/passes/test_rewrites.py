@@ -1,6 +1,9 @@
 """What the passes drop, share, compute ahead and restate."""
 
+import firesteel
+import pytest
 import torch
+import torch.nn.functional as F
 from replaying import assert_replays, description, randn, steps
 
 
@@ -80,3 +83,47 @@ def test_lists_whose_tensors_meet_keep_their_order():
         torch._foreach_add_([a, a], 1)
 
     assert steps(assert_replays(step, randn(3, 3))).count("dispatch") == 2
+
+
+def test_a_result_that_is_a_view_of_views_takes_one_dispatch():
+    function = lambda x: x.sin().view(2, 3, 4).permute(2, 0, 1).unsqueeze(0)
+    compiled = assert_replays(function, randn((6, 4)))
+    assert steps(compiled) == ["loop", "dispatch"]
+    assert compiled(torch.ones(6, 4))._base.shape == (6, 4)
+
+
+def test_einsum_is_a_product_with_a_derivative():
+    def function(x, y):
+        with torch.enable_grad():
+            total = torch.einsum("bij,bkj->bik", x := (x * 1).requires_grad_(), y).sin().sum()
+            return torch.autograd.grad(total, x)
+
+    compiled = assert_replays(function, randn((2, 3, 4), (2, 5, 4)))
+    assert steps(compiled).count("product") == 2 and "dispatch" not in steps(compiled)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torch.tanh,
+        torch.sigmoid,
+        F.gelu,
+        lambda x: F.gelu(x, approximate="tanh"),
+        lambda x: x.softmax(-1),
+        lambda x: x.log_softmax(-1),
+        lambda x: F.layer_norm(x, [8]),
+    ],
+)
+def test_the_ops_of_torchs_own_backward_are_fused_under_a_transform(layer, dtype):
+    slopes = torch.vmap(torch.func.grad(lambda x, weight: (layer(x) * weight).sum()))
+    tolerance = 1e-5 if dtype is torch.float32 else 3e-2
+    compiled = assert_replays(
+        slopes, lambda: torch.randn(2, 3, 4, 8).to(dtype).unbind(), rtol=tolerance, atol=tolerance
+    )
+    assert firesteel.stats(compiled).dispatched_ops == 0 < firesteel.stats(compiled).fused_ops
+
+
+def test_the_backward_op_of_silu_is_a_loop():
+    compiled = assert_replays(lambda g, x: torch.ops.aten.silu_backward(g, x), randn(40, 40))
+    assert steps(compiled) == ["loop"]

@@ -94,7 +94,7 @@ def test_rank_and_world_size_are_guarded(tmp_path):
     "call",
     [
         time.time,
-        lambda: np.zeros(3),
+        lambda: np.random.rand(3),
         lambda: next(iter(torch.utils.data.DataLoader([1]))),
         lambda: torch.profiler.profile(),
         firesteel.graph_break,

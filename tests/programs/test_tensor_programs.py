@@ -1,5 +1,5 @@
-"""Generated tensor programs: views, writes, aliased arguments, broadcasting, dtypes, changing sizes
-and gradients."""
+"""Generated tensor programs: views, writes, aliased arguments, broadcasting, dtypes, changing
+sizes, gradients, checkpoints, transforms, custom functions, modes and subclasses."""
 
 import re
 
@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, note
+from torch.utils.checkpoint import checkpoint
 
 from tests.programs.choices import Choices, alternatives, seeded, statement, statements
 
@@ -38,6 +39,16 @@ FORMS = [
     "V = E if T.sum() > 0.137 else E",
     "V = E if T.shape[D] > 3 else E",
     "firesteel.graph_break(); V = E",
+    "V = checkpoint(lambda: E, use_reentrant=False)",
+    "V = checkpoint(lambda x: x.sin() * x, T, use_reentrant=True)",
+    "V = slope(E, T)",
+    "V = slope(E, T, create_graph=True)",
+    "V = torch.func.vmap(lambda x: x.tanh() * K, D)(E)",
+    "V = torch.func.grad(lambda x: (x * T).sin().sum())(E)",
+    "V = torch.func.jvp(lambda x: x.softmax(D) * T, (T.float(),) , (T.float(),))[I]",
+    "V = Rounded.apply(E, K)",
+    "with Doubling(): V = E",
+    "V = (T.as_subclass(Marked) * (E)).as_subclass(torch.Tensor)",
 ]
 SHAPES = [
     lambda n, m: (n, m),
@@ -49,6 +60,39 @@ SHAPES = [
 ]
 SIZES = [(3, 4), (3, 4), (5, 6), (4, 2), (1, 4), (17, 33), (0, 3), (4, 4), (2, 1)]
 ALIASES = [None, None, None, lambda a: a, lambda a: a[..., :1], lambda a: a.view(a.shape)]
+
+
+def slope(y, x, **keywords):
+    """Eager's own gradient may be any view."""
+    (gradient,) = torch.autograd.grad(y.sum(), x, retain_graph=True, **keywords)
+    return gradient.clone(memory_format=torch.contiguous_format)
+
+
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        ctx.save_for_backward(x)
+        ctx.factor = factor
+        return (x > 0.137).type_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0].cos() * ctx.factor, None
+
+
+class Doubling(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        return result * 2 if function.__name__ in ("sin", "add", "sum") else result
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+SCOPE = {"torch": torch, "F": F, "firesteel": firesteel} | {
+    each.__name__: each for each in (checkpoint, slope, Rounded, Doubling, Marked)
+}
 
 
 class Setting:
@@ -81,7 +125,7 @@ class Setting:
 
 def write_program(setting, data):
     """Keeps the statements that work on the first call's arguments."""
-    scope = {"torch": torch, "F": F, "firesteel": firesteel}
+    scope = dict(SCOPE)
     names, lines = ["a", "b", "c"], []
     scope |= zip([*names, "k"], setting.arguments(0)[1])
     for choices in map(Choices, data):
@@ -137,7 +181,7 @@ def observe(function, setting, call):
 
 
 def assert_like_eager(source, setting, backend=None):
-    scope = {"torch": torch, "F": F, "firesteel": firesteel}
+    scope = dict(SCOPE)
     exec(source, scope)
     compiled = firesteel.compile(scope["f"], dynamic=setting.dynamic, backend=backend)
     for call in range(len(setting.sizes)):

@@ -173,7 +173,7 @@ def test_a_fallback_under_a_mode():
     def f(x):
         return x + 1
 
-    with torch.overrides.BaseTorchFunctionMode():
+    with torch.autograd.graph.save_on_cpu():
         report = firesteel.explain(f, X)
     (fallback,) = report.breaks
     assert fallback.site.line == line_of(f, "def") and "outside that context" in fallback.hint
@@ -187,12 +187,12 @@ class Doubling(torch.autograd.Function):
 @pytest.mark.parametrize(
     ("function", "hint"),
     [
-        (lambda x: x.sum().backward(), "the backward that it starts"),
-        (lambda x: Doubling.apply(x), "custom autograd function"),
-        (lambda x: checkpoint(torch.sin, x, use_reentrant=False), "checkpointed"),
+        (lambda x: x.cumsum(0).sum().backward(), "that backward is compiled"),
+        (lambda x: Doubling.apply(x), "its backward only computes"),
+        (lambda x: checkpoint(torch.sin, x, use_reentrant=False, debug=True), "selectively"),
         (lambda x: random.random(), "Draw from torch"),
         (lambda x: np.random.rand(), "Draw from torch"),
-        (lambda x: np.zeros(3), "NumPy"),
+        (lambda x: np.sort([2, 1]), "NumPy"),
         (lambda x: time.time(), "Take the time"),
         (lambda x: firesteel.graph_break(), "Remove the graph_break"),
         (lambda x: locals(), "explicitly"),

@@ -64,7 +64,7 @@ def test_a_million_trips_of_tensors(has_branch):
             x = x if has_branch and not x else x + 1
         return x
 
-    with warns(*[] if has_branch else ["runs for too long"]):
+    with warns():
         assert firesteel.compile(f)(torch.tensor(1)) == 1_000_001
 
 

@@ -66,7 +66,7 @@ class Key:
 
 
 def under_a_mode(x):
-    with torch.overrides.BaseTorchFunctionMode():
+    with torch.autograd.graph.save_on_cpu():
         return x + 1
 
 
@@ -79,16 +79,17 @@ PROGRAMS = [
     ("numpy_error_state", "direct", lambda x: np.log(0.0)),
     ("reaches_beyond_operands", "residual", lambda x: "{0.real}".format(1)),
     ("prints", "residual", lambda x: TEXT.write("")),
-    ("starts_backward", "residual", lambda x: torch.autograd.grad(x.sum(), x)),
-    ("numpy", "residual", lambda x: ARRAY.shape),
-    ("numpy", "residual", lambda x: np.sin(ARRAY)),
+    ("starts_backward", "residual", lambda x: torch.autograd.grad(x.cumsum(0), x)),
+    ("numpy", "residual", lambda x: ARRAY.flags),
+    ("numpy", "residual", lambda x: np.sort(ARRAY)),
+    ("not_restated", "residual", lambda x: np.sin(ARRAY, out=ARRAY)),
     ("gives_array", "residual", lambda x: np.sin([1.0, 2.0])),
     ("makes_class", "residual", lambda x: collections.namedtuple("Pair", "a b")),
     ("coroutine", "residual", lambda x: coroutine().close()),
     ("unknown_instruction", "residual", lambda x: handles_groups()),
     ("key_with_own_hash", "residual", lambda x: {Key(): 1}),
     ("op_under_mode", "residual", under_a_mode),
-    ("starts_backward", "fallback", torch.Tensor.backward),
+    ("numpy", "fallback", np.shape),
 ]
 
 
@@ -100,6 +101,23 @@ def test_a_report_names_the_row(name, kind, function):
     for each in report.breaks:
         assert_follows_its_row(each)
     assert name in [each["name"] for each in json.loads(report.to_json())["breaks"]]
+
+
+def test_a_transform_that_would_end_a_graph_is_a_real_call_from_the_second_recording_on():
+    compiled = firesteel.compile(lambda x: torch.vmap(lambda row: row + len(x.tolist()))(x))
+    for _ in range(3):
+        assert compiled(torch.ones(2)).tolist() == [3, 3]
+    (found,) = firesteel.explain(compiled).breaks
+    assert (found.name, firesteel.stats(compiled).replays) == ("transform_ends_graph", 1)
+    assert_follows_its_row(found)
+
+
+def test_fullgraph_refuses_a_print_within_a_transform_on_every_call():
+    compiled = firesteel.compile(torch.vmap(lambda row: print(end="") or row), fullgraph=True)
+    for _ in range(3):
+        with pytest.raises(firesteel.CaptureError, match="print"):
+            compiled(torch.ones(2))
+        assert torch._C._functorch.peek_interpreter_stack() is None
 
 
 def test_a_hint_does_not_follow_the_words_of_a_message():

@@ -13,6 +13,8 @@ BUILTINS = dict(vars(builtins))
 
 PYTHON = sys.version_info.minor
 MISSING: Any = object()
+# Not every Exception: one that a signal's handler raises has to pass.
+ERRORS_OF_OPS = (IndexError, OverflowError, RuntimeError, TypeError, ValueError)
 # In place of a default for `next`: there is none.
 RAISE: Any = object()
 FUNCTION_NAME = vars(types.FunctionType)["__name__"]
@@ -90,6 +92,11 @@ def import_name(level: int, names: Any, module: str) -> Any:
 
 def call_directly(binding: Function, /, *arguments: Any) -> Any:
     """End the graph with a real call of one of torch's bindings."""
+    raise NotImplementedError
+
+
+def call_for_real(function: Function, arguments: Arguments, keywords: dict[str, Any]) -> Any:
+    """Make a residual call of what the prelude was about to restate."""
     raise NotImplementedError
 
 

@@ -1,9 +1,11 @@
 """Calls, and the making of instances."""
 
 import copyreg
+from functools import partial
 from operator import index as _index
 from typing import Any
 
+from firesteel._native import call_back, calling_function
 from firesteel._prelude.basics import (
     Arguments,
     Function,
@@ -21,6 +23,11 @@ _new_object = copyreg.__newobj__  # type: ignore[attr-defined]
 
 def entry(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords)
+
+
+def as_callback(function: Function) -> Function:
+    """The function, compiled as a part of the one whose real call is being made."""
+    return partial(call_back, calling_function(), function)
 
 
 def call_for_effect(function: Function, *arguments: Any) -> None:
@@ -61,6 +68,10 @@ def construct(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if result is not None:
             raise TypeError(f"__init__() should return None, not '{type_name(type(result))}'")
     return instance
+
+
+def construct_from_tuple(kind: Any, source: Any, /) -> Any:
+    return kind(tuple(source)) if can_iterate(source) else call_natively(kind, (source,), {})
 
 
 def initialize_namespace(namespace: Any, /, **attributes: Any) -> None:

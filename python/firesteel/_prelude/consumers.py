@@ -32,6 +32,11 @@ def all_of(source: Any, /) -> bool:
     return True
 
 
+def exhaust(source: Any, /) -> None:
+    for _ in source:
+        pass
+
+
 def sum_of(source: Any, /, start: Any = 0) -> Any:
     if isinstance(start, (str, bytes, bytearray)):
         return call_natively(sum, (source, start), {})

@@ -8,10 +8,7 @@ from typing import Any
 
 from torch import Tensor, int32, int64
 
-from firesteel._prelude.basics import call_directly
-
-# Not every Exception: one that a signal's handler raises has to pass.
-_ERRORS_OF_OPS = (IndexError, OverflowError, RuntimeError, TypeError, ValueError)
+from firesteel._prelude.basics import ERRORS_OF_OPS, call_directly
 
 
 def aten(name: str, /, *arguments: Any) -> Any:
@@ -58,7 +55,7 @@ def read_indexed(binding: Any, tensor: Tensor, index: Any, /) -> Any:
             return aten("index.Tensor", view, picks)
         if view is not None:
             return aten("alias.default", view) if view is tensor else view
-    except _ERRORS_OF_OPS:
+    except ERRORS_OF_OPS:
         pass
     return call_directly(binding, tensor, index)
 
@@ -73,6 +70,6 @@ def write_indexed(binding: Any, tensor: Tensor, index: Any, value: Any, /) -> An
             if type(value) is Tensor and 0 < value.dim() <= view.dim():
                 view.copy_(value)
                 return None
-    except _ERRORS_OF_OPS:
+    except ERRORS_OF_OPS:
         pass
     return call_directly(binding, tensor, index, value)

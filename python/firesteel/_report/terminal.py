@@ -86,7 +86,9 @@ def _graphs(report: Findings) -> Iterator[RenderableType]:
         for graph in report.graphs
     ]
     yield _table("graph", ">ops", ">steps", ">fused", ">arena", ">saved", ">time", rows=rows)
-    tiers: list[tuple[str, ...]] = [(graph.name, graph.status) for graph in report.graphs if graph.status]
+    tiers: list[tuple[str, ...]] = [
+        (graph.name, graph.status) for graph in report.graphs if graph.status
+    ]
     if tiers:
         yield _heading("On CUDA", len(tiers))
         yield _table("graph", "served by", rows=tiers)

@@ -1,4 +1,4 @@
-// bfloat16 and float16 in memory, as floats in registers.
+// bfloat16, float16 and int8 in memory, as floats in registers.
 #pragma once
 
 #include "cpu/simd/routines.h"
@@ -87,6 +87,21 @@ FIRESTEEL_INLINE Floats load(const BFloat16* from) {
 }
 FIRESTEEL_INLINE Floats load(const Float16* from) { return from_float16(load_shorts(from)); }
 
+FIRESTEEL_INLINE Floats load(const int8_t* from) {
+#if defined(__AVX512F__)
+  const auto wide = __builtin_bit_cast(
+      Ints,
+      _mm512_maskz_cvtepi8_epi32(0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#elif defined(__AVX2__)
+  const auto wide = __builtin_bit_cast(
+      Ints, _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#else
+  Ints wide;
+  for (int i = 0; i < kLanes; ++i) wide[i] = int{from[i]};
+#endif
+  return __builtin_convertvector(wide, Floats);
+}
+
 // As vector.h has them for floats.
 template <typename Half>
 FIRESTEEL_INLINE Floats load_first(const Half* from, int64_t count) {
@@ -105,6 +120,7 @@ template <typename Visit>
 FIRESTEEL_INLINE void with_right(const Product& p, Visit visit) {
   if (p.right_type == Element::BFloat16) return visit(static_cast<const BFloat16*>(p.right));
   if (p.right_type == Element::Float16) return visit(static_cast<const Float16*>(p.right));
+  if (p.right_type == Element::Int8) return visit(static_cast<const int8_t*>(p.right));
   visit(static_cast<const float*>(p.right));
 }
 

@@ -41,7 +41,17 @@ struct TileOperands {
 using TileFunction = void (*)(const Tile* tiles, TileOperands operands, int64_t rows,
                               int64_t columns);
 
-enum class Element : uint8_t { Float32, Float64, BFloat16, Float16, Bool, UInt8, Int32, Int64 };
+enum class Element : uint8_t {
+  Float32,
+  Float64,
+  BFloat16,
+  Float16,
+  Bool,
+  Int8,
+  UInt8,
+  Int32,
+  Int64
+};
 
 // A block of memory of any element type, with strides in elements.
 struct Strided {
@@ -79,11 +89,11 @@ struct Product {
   const int64_t* taps = nullptr;
   int64_t used_taps = 1;
 
-  // Half precision is widened in registers, or while it is packed.
+  // Half precision and bytes are widened in registers, or while it is packed.
   Element right_type = Element::Float32;
 
   [[nodiscard, gnu::always_inline]] int64_t right_bytes() const {
-    return right_type == Element::Float32 ? 4 : 2;
+    return right_type == Element::Float32 ? 4 : right_type == Element::Int8 ? 1 : 2;
   }
   [[nodiscard, gnu::always_inline]] const char* right_at(int64_t offset) const {
     return static_cast<const char*>(right) + offset * right_bytes();

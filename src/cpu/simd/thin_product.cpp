@@ -41,10 +41,11 @@ FIRESTEEL_INLINE void dot_block(const Product& p, const Right* weights, int64_t 
   };
   const auto whole = [](const auto* from) { return load(from); };
   int64_t k = 0;
-  if constexpr (sizeof(Right) == 2) {
-    for (; k + int64_t{2} * kLanes <= p.k; k += int64_t{2} * kLanes) {
-      accumulate(k, true, whole);
-      accumulate(k + kLanes, false, whole);
+  constexpr int64_t kPerFetch = int64_t{sizeof(float)} / int64_t{sizeof(Right)};
+  if constexpr (kPerFetch > 1) {
+    for (; k + kPerFetch * kLanes <= p.k; k += kPerFetch * kLanes) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kPerFetch; ++i) accumulate(k + i * kLanes, i == 0, whole);
     }
   }
   for (; k + kLanes <= p.k; k += kLanes) accumulate(k, true, whole);

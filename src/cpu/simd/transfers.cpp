@@ -141,6 +141,7 @@ Transfer gather_into(Element element) {
     case Element::BFloat16: return gather_halves<BFloat16, Lane>;
     case Element::Float16: return gather_halves<Float16, Lane>;
     case Element::Bool: return gather_as<Truth, Lane>;
+    case Element::Int8: return gather_as<int8_t, Lane>;
     case Element::UInt8: return gather_as<uint8_t, Lane>;
     case Element::Int32: return gather_as<int32_t, Lane>;
     case Element::Int64: return gather_as<int64_t, Lane>;

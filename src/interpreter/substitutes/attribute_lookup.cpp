@@ -27,12 +27,15 @@ Val class_dict(Recording& recording, PyTypeObject* type) {
 
 Access read_tensor_property(Recording& recording, const Val& descriptor, const Val& tensor) {
   PyObject* getter = descriptor->object.get();
+  if (can_be_overridden(getter) && may_be_overridden(recording, {&tensor, 1}))
+    return by_calling(recording.constant(prelude<"overridden_property">()), {descriptor, tensor});
   switch (kind_of_builtin(getter)) {
     case CallKind::LayoutQuery: return found_or_direct(read_layout(recording, descriptor, tensor));
     case CallKind::TensorQuery:
       if (text_of(PyDescr_NAME(getter)).ends_with("grad") &&
           getter != "torch:Tensor.retains_grad"_object)
         return found_or_direct(read_gradient(recording, tensor));
+      if (tensor->is_wrapper()) return {Kind::Unknown};
       if (tensor->is_produced() || recording.graph().has_irreversible_work()) return {Kind::Direct};
       recording.guard_tensor(tensor);
       return found_or_direct(recording.load_through(descriptor, tensor));
@@ -54,7 +57,9 @@ Access read_through_c_descriptor(Recording& recording, const Val& descriptor, co
   }
   if (instance->category == Category::Tensor)
     return read_tensor_property(recording, descriptor, instance);
-  if (is_tensor_class(instance->type)) return {Kind::Direct};
+  if (is_tensor_class(instance->type) ||
+      as_object(PyDescr_TYPE(descriptor->object.get())) == "torch._C:_FunctionBase"_object)
+    return {Kind::Direct};
   if (instance->category == Category::Scalar) {
     const Val value =
         fold(recording, "builtins:getattr"_object, {instance, recording.constant(name)});

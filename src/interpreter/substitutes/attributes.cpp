@@ -116,9 +116,13 @@ bool write_through_descriptor(Interpreter& vm, const Call& call, const Val& desc
     return setter->is(Py_None) ? vm.call_directly(call) : vm.call(setter, std::move(arguments));
   }
   if (descriptor->is("torch:Tensor.grad"_object) && value && value->is(Py_None) &&
+      !may_be_overridden(recording, {call.arguments.data(), 1}) &&
       clear_gradient(recording, call[0])) {
     return vm.give(recording.none());
   }
+  if (descriptor->is("torch:Tensor.requires_grad"_object) && value && value->is(Py_True) &&
+      make_leaf(vm, call[0]))
+    return vm.give(recording.none());
   if (descriptor->type == &PyMemberDescr_Type || descriptor->type == &PyGetSetDescr_Type) {
     return write_field(recording, call[0], descriptor, value) ? vm.give(recording.none())
                                                               : vm.call_directly(call);

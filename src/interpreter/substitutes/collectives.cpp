@@ -16,7 +16,7 @@ constexpr std::string_view kCollectives =
 bool scan(Recording& recording, const Val& value, Vals& tensors, bool is_nested = false) {
   if (value->category == Category::Tensor) {
     tensors.push_back(value);
-    return true;
+    return !value->is_wrapper();
   }
   if (value->type == &PyList_Type || value->type == &PyTuple_Type) {
     return !is_nested && complete(recording, value) &&
@@ -46,9 +46,10 @@ bool call_collective(Interpreter& vm, const Call& call) {
     return false;
   const std::string name = name_of(recording.fix(call.callee));
   Vals tensors;
-  if (!is_one_of(name, kCollectives) || !std::ranges::all_of(call.arguments, [&](const Val& v) {
-        return scan(recording, v, tensors);
-      }))
+  if (!is_one_of(name, kCollectives) ||
+      !std::ranges::all_of(call.arguments,
+                           [&](const Val& v) { return scan(recording, v, tensors); }) ||
+      !vm.has_plain_ops(tensors))
     return false;
   // The result of a receive from any rank may change.
   if (name == "recv" && !names_its_source(call)) return vm.call_directly(call);

@@ -43,7 +43,8 @@ bool container_length(Interpreter& vm, const Call& call) {
 // A number out of a tensor ends the graph, but runs none of the program's Python.
 bool reads_tensor(const Call& call) {
   return !call.arguments.empty() && std::ranges::all_of(call.arguments, [](const Val& v) {
-    return v->category == Category::Tensor || v->category == Category::Scalar;
+    return v->category == Category::Tensor || v->category == Category::Scalar ||
+           is_virtual_array(v);
   });
 }
 

@@ -3,6 +3,7 @@
 #include "interpreter/fields.h"
 #include "interpreter/protocols.h"
 #include "interpreter/substitutes/substitutes.h"
+#include "policy/policy.h"
 
 namespace firesteel {
 namespace {
@@ -34,6 +35,12 @@ bool import_name(Interpreter& vm, const Call& call) {
   if (hook->type != &PyCFunction_Type) return vm.call_residual(real);
   const std::string name =
       absolute_name(vm, fixed_integer(recording, call[0]).value(), text_of(recording.fix(call[2])));
+  // No segment can end here. The import takes the call's own names, which are constants.
+  if (vm.is_within_transform() && is_within(name, "torch") && call[1]->object) {
+    static_cast<void>(Ref::steal(
+        PyImport_ImportModuleLevel(name.c_str(), nullptr, nullptr, call[1]->object.get(), 0)));
+    PyErr_Clear();
+  }
   Val module = loaded_module(recording, name);
   if (module && call[1]->is(Py_None))
     module = loaded_module(recording, std::string_view(name).substr(0, name.find('.')));

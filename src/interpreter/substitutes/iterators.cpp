@@ -29,7 +29,12 @@ bool count_through(Interpreter& vm, const Val& range) {
     parts.push_back(
         fold(vm.recording, "builtins:getattr"_object, {range, vm.recording.constant(name)}));
   vm.recording.fix(parts[2]);
-  return vm.give(vm.recording.make(ObjectKind::Count, &PyRangeIter_Type, std::move(parts)));
+  const Val count = vm.recording.make(ObjectKind::Count, &PyRangeIter_Type, std::move(parts));
+  const Ref length = Ref::steal(PyObject_CallOneArg("builtins:len"_object, range->object.get()));
+  PyErr_Clear();
+  if (length && vm.has_other_length(length.get()) && range->is_varying())
+    count->as<VirtualValue>().position = 1;
+  return vm.give(count);
 }
 
 // The `__iter__` of a built-in container or view.
@@ -42,7 +47,9 @@ bool iterate_container(Interpreter& vm, const Call& call) {
   const Val dict = viewed_dict(source);
   const bool bypasses_order = PyType_IsSubtype(source->type, &PyODict_Type) != 0 &&
                               call.callee->is("builtins:dict.__iter__"_object);
-  if ((!dict && source->category == Category::Opaque) || bypasses_order)
+  const auto* pieces = source->if_is<ContainerValue>();
+  if ((!dict && source->category == Category::Opaque) || bypasses_order ||
+      (pieces != nullptr && pieces->changes_length) || vm.is_changing_batch(source))
     return vm.call_directly(call);
   const Val container = dict ? dict : source;
   const bool is_indexed = source->is_sequence() || source->category == Category::Scalar;
@@ -129,6 +136,8 @@ bool advance_iterator(Interpreter& vm, const Val& value, const Val& otherwise) {
   auto& iterator = value->as<VirtualValue>();
   const Val source = iterator.items[0];
   const bool backwards = iterator.kind == ObjectKind::Reversed;
+  // Only `empty_like` makes such a deque.
+  if (source->category == Category::Deque && source->is_virtual()) return vm.give(otherwise);
   Val item;
   if (source->is_sequence()) {
     if (iterator.position >= 0) item = item_at(recording, source, iterator.position);
@@ -153,6 +162,7 @@ bool advance_iterator(Interpreter& vm, const Val& value, const Val& otherwise) {
 }
 
 bool advance_count(Interpreter& vm, const Val& count, const Val& otherwise) {
+  if (count->as<VirtualValue>().position == 1) vm.make_loop_a_cycle();
   const Val current = count->items()[0];
   const bool upwards =
       PyObject_RichCompareBool(vm.recording.fix(count->items()[2]), Py_False, Py_GT) == 1;
@@ -192,6 +202,8 @@ bool next(Interpreter& vm, const Call& call) {
     if (iterator->is_virtual(ObjectKind::Shadow)) return advance_shadow(vm, iterator, otherwise);
     if (advance_iterator(vm, iterator, otherwise)) return true;
   }
+  if (iterator->type == &PyTupleIter_Type || iterator->type == &PyListIter_Type)
+    vm.make_loop_a_cycle();
   return only_reads_a_container(iterator->type) && vm.call_directly(call);
 }
 

@@ -161,6 +161,41 @@ bool call_field(Interpreter& vm, const Call& call) {
          vm.call({callee, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords});
 }
 
+// Guards it, if so.
+bool is_type_expression(Recording& recording, const Val& value) {
+  if (value->type == &PyTuple_Type) {
+    return complete(recording, value) && std::ranges::all_of(value->items(), [&](const Val& item) {
+             return is_type_expression(recording, item);
+           });
+  }
+  if (value->is_virtual() || value->is_varying()) return false;
+  const Ref module = checked(PyObject_GetAttr(as_object(value->type), "__module__"_id));
+  const bool is_of_typing =
+      PyUnicode_Check(module.get()) &&
+      is_one_of(text_of(module.get()), "typing typing_extensions types collections.abc");
+  return (is_of_typing || as_class(value) != nullptr || value->category == Category::Scalar) &&
+         recording.fix(value) != nullptr;
+}
+
+// As in `Sequence[Tensor]`, which annotations and casts spell out on every call.
+bool make_alias(Interpreter& vm, const Call& call) {
+  if (!std::ranges::all_of(call.arguments,
+                           [&](const Val& v) { return is_type_expression(vm.recording, v); }))
+    return false;
+  const Ref alias = Peek(vm.recording, Peek::Externals::Copied).call(call);
+  PyErr_Clear();
+  return alias ? vm.give(vm.recording.constant(alias)) : vm.call_directly(call);
+}
+
+// `deque(source, maxlen=0)` is how programs exhaust an iterator.
+bool exhaust(Interpreter& vm, const Call& call) {
+  const std::span<PyObject* const> names = tuple_items(call.keywords.get());
+  return call.arguments.size() == 2 &&
+         (names.empty() || (names.size() == 1 && text_of(names[0]) == "maxlen")) &&
+         vm.drops_result() && fixed_integer(vm.recording, call[1]) == 0 &&
+         vm.call(prelude<"exhaust">(), {call[0]});
+}
+
 bool globals(Interpreter& vm, const Call& call) { return call.takes(0) && vm.give(vm.globals()); }
 
 bool natively(Interpreter& vm, const Call& call) { return vm.call_directly(call); }
@@ -197,6 +232,8 @@ void add_library_substitutes(SubstituteTable& table) {
             call_field<"firesteel._native:Compiled._original_callable">);
   table.add("builtins:", "property property.__new__ property.__init__ staticmethod classmethod",
             natively);
+  table.add("types:", "GenericAlias GenericAlias.__new__", make_alias);
+  table.add("collections:", "deque", exhaust);
   table.add("builtins:", "globals", globals);
   table.add(FIRESTEEL_PRELUDE,
             "call_natively call_with_both enter_natively import_natively report_unraisable",

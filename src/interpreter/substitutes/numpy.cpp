@@ -1,4 +1,4 @@
-// NumPy on Python numbers is folded. On arrays it is residual.
+// NumPy on Python numbers is folded. arrays.cpp has the rest.
 #include <cmath>
 
 #include "interpreter/folding.h"

@@ -1,4 +1,4 @@
-// What optimizers do besides tensor ops: they read and clear gradients, and count steps in tensors.
+// What optimizers do besides tensor ops: they count steps in tensors, and sort tensors into groups.
 #include "interpreter/folding.h"
 #include "interpreter/substitutes/substitutes.h"
 #include "recorder/counters.h"
@@ -6,15 +6,13 @@
 namespace firesteel {
 namespace {
 
-intptr_t gradient_key() { return reinterpret_cast<intptr_t>("torch:Tensor.grad"_object); }
-
 // A counter that is kept in a tensor, as optimizers and batch norm do, is worked out among the
 // checks. So reading it does not end the graph.
 bool read_number(Interpreter& vm, const Call& call) {
   Recording& recording = vm.recording;
   const Val& tensor = call[0];
   if (!call.takes(1) || tensor->category != Category::Tensor || tensor->is_produced() ||
-      recording.segment().checks.modes.intercepted_by != nullptr) {
+      tensor->is_wrapper() || recording.segment().checks.modes.intercepted_by != nullptr) {
     return false;
   }
   recording.guard_tensor(tensor);
@@ -32,33 +30,16 @@ bool read_number(Interpreter& vm, const Call& call) {
                                                      : vm.call("builtins:float"_object, {number});
 }
 
+bool group_tensors(Interpreter& vm, const Call& call) {
+  return call.takes(2) && vm.has_plain_ops() &&
+         vm.call(prelude<"group_tensors">(), {call.callee, call[0], call[1]});
+}
+
 }  // namespace
-
-Val read_gradient(Recording& recording, const Val& tensor) {
-  if (tensor->is_produced()) return {};
-  recording.note_read(tensor, gradient_key());
-  if (const Field* cleared = tensor->find_field(gradient_key())) return cleared->value;
-  // For a tensor with a history the read warns, and a write may have given it one.
-  if (!is_leaf(tensor->object.get())) return {};
-  recording.guard_tensor(tensor);
-  return recording.load_through(recording.constant("torch:Tensor.grad"_object), tensor);
-}
-
-bool clear_gradient(Recording& recording, const Val& tensor) {
-  if (tensor->category != Category::Tensor || tensor->is_produced() ||
-      recording.segment().checks.modes.intercepted_by != nullptr) {
-    return false;
-  }
-  recording.note_write(tensor, gradient_key());
-  tensor->keep_field({gradient_key(), {}, recording.none()});
-  recording.add_effect(Effect::Kind::SetField,
-                       {recording.constant("torch:Tensor.grad"_object), tensor, recording.none()});
-  recording.frees_gradients = true;
-  return true;
-}
 
 void add_optimizer_substitutes(SubstituteTable& table) {
   table.add("torch:", "Tensor.item Tensor.__float__", read_number);
+  table.add("torch._C:", "_group_tensors_by_device_and_dtype", group_tensors);
 }
 
 }  // namespace firesteel

@@ -1,7 +1,9 @@
 #include "interpreter/substitutes/substitutes.h"
 
 #include "bytecode/internals.h"
+#include "interpreter/containers.h"
 #include "interpreter/folding.h"
+#include "interpreter/protocols.h"
 #include "interpreter/substitutes/attribute_lookup.h"
 #include "policy/policy.h"
 
@@ -43,12 +45,13 @@ const SubstituteTable& substitute_table() {
   if (table == nullptr) {
     SubstituteTable substitutes;
     for (const auto add :
-         {add_attribute_substitutes, add_operator_substitutes, add_conversion_substitutes,
-          add_object_substitutes, add_sequence_substitutes, add_dict_substitutes,
-          add_set_substitutes, add_iterator_substitutes, add_adapter_substitutes,
-          add_generator_substitutes, add_library_substitutes, add_import_substitutes,
-          add_torch_substitutes, add_size_substitutes, add_optimizer_substitutes,
-          add_collective_substitutes}) {
+         {add_attribute_substitutes,  add_operator_substitutes, add_conversion_substitutes,
+          add_object_substitutes,     add_sequence_substitutes, add_dict_substitutes,
+          add_set_substitutes,        add_iterator_substitutes, add_adapter_substitutes,
+          add_generator_substitutes,  add_library_substitutes,  add_import_substitutes,
+          add_torch_substitutes,      add_size_substitutes,     add_optimizer_substitutes,
+          add_collective_substitutes, add_gradient_substitutes, add_custom_function_substitutes,
+          add_override_substitutes,   add_wrapper_substitutes,  add_array_substitutes}) {
       add(substitutes);
     }
     table = new SubstituteTable(std::move(substitutes));
@@ -77,6 +80,19 @@ bool call_pure(Interpreter& vm, const Call& call) {
   return failure == FoldFailure::ReachesFurther
              ? vm.call_for_real(call, "reaches_beyond_operands"_reason)
              : vm.call_residual(call);
+}
+
+Vals packed(Recording& recording, const Call& call) {
+  const auto end = call.arguments.begin() + static_cast<ptrdiff_t>(call.positional());
+  return {call.callee, recording.tuple({call.arguments.begin(), end}),
+          keywords_of(recording, call)};
+}
+
+Call unpacked(Recording& recording, const Call& call) {
+  complete(recording, call[1]);
+  Call inner = {call[0], call[1]->items()};
+  add_keywords(recording, inner, call[2]);
+  return inner;
 }
 
 bool call_special(Interpreter& vm, const Val& method, Call call) {

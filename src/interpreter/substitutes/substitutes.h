@@ -44,6 +44,11 @@ void add_torch_substitutes(SubstituteTable& table);
 void add_size_substitutes(SubstituteTable& table);
 void add_optimizer_substitutes(SubstituteTable& table);
 void add_collective_substitutes(SubstituteTable& table);
+void add_gradient_substitutes(SubstituteTable& table);
+void add_custom_function_substitutes(SubstituteTable& table);
+void add_override_substitutes(SubstituteTable& table);
+void add_wrapper_substitutes(SubstituteTable& table);
+void add_array_substitutes(SubstituteTable& table);
 
 template <Literal Name>
 PyObject* prelude() {
@@ -73,6 +78,22 @@ bool call_pure(Interpreter& vm, const Call& call);
 bool call_special(Interpreter& vm, const Val& method, Call call);
 bool call_for_constant(Interpreter& vm, const Call& call);
 bool call_numpy(Interpreter& vm, const Call& call);
+// False unless it is a call on NumPy's arrays that the prelude restates as tensor ops.
+bool call_on_arrays(Interpreter& vm, const Call& call);
+bool is_virtual_array(const Val& value);
+// False unless the callee is a class such as that of what `sort` gives.
+bool construct_named_results(Interpreter& vm, const Call& call);
+// For a function of the kind Restated.
+bool call_restated(Interpreter& vm, const Call& call, PyObject* code);
+// Whether a mode, or the class of one of these, would get a call of torch's on them.
+bool may_be_overridden(Recording& recording, std::span<const Val> values);
+bool call_overridden(Interpreter& vm, const Call& call);
+// For a tensor op with a wrapper subclass among its operands.
+bool call_on_wrappers(Interpreter& vm, const Call& call);
+// Its positional arguments as a tuple, and its keywords as a dict, after its callee.
+Vals packed(Recording& recording, const Call& call);
+// The reverse, from the first three arguments.
+Call unpacked(Recording& recording, const Call& call);
 // Once Dynamo has run in a process, parts of torch call into it. The table cannot name those
 // functions, because that would import Dynamo. False for any other `code`.
 bool skip_dynamo_patch(Interpreter& vm, const Call& call, PyObject* code);
@@ -85,5 +106,7 @@ bool query_tensor(Interpreter& vm, const Call& call);
 // `tensor.grad`, and `tensor.grad = None`. Null or false where the real call has to be made.
 Val read_gradient(Recording& recording, const Val& tensor);
 bool clear_gradient(Recording& recording, const Val& tensor);
+// `tensor.requires_grad = True`. False where the real call has to be made.
+bool make_leaf(Interpreter& vm, const Val& tensor);
 
 }  // namespace firesteel

@@ -1,4 +1,6 @@
 // Queries of tensors and of torch's state.
+#include "bytecode/internals.h"
+#include "interpreter/callees.h"
 #include "interpreter/containers.h"
 #include "interpreter/fields.h"
 #include "interpreter/folding.h"
@@ -23,24 +25,6 @@ bool set_grad_enabled(Interpreter& vm, const Call& call) {
   return vm.give(vm.recording.none());
 }
 
-bool answer_torch_function(Interpreter& vm, const Vals& values) {
-  const auto is_ordinary = [&](const Val& value) {
-    return is_tensor_class(value->type) ||
-           !vm.recording.lookup(value->type, "__torch_function__"_id);
-  };
-  return vm.recording.segment().checks.modes.intercepted_by == nullptr &&
-         std::ranges::all_of(values, is_ordinary) && vm.give(vm.recording.boolean(false));
-}
-
-bool has_torch_function(Interpreter& vm, const Call& call) {
-  return answer_torch_function(vm, call.arguments);
-}
-
-bool any_has_torch_function(Interpreter& vm, const Call& call) {
-  return call.takes(1) && call[0]->is_sequence() && complete(vm.recording, call[0]) &&
-         answer_torch_function(vm, call[0]->items());
-}
-
 Val own_attribute(Recording& recording, const Val& owner, PyObject* name) {
   const Val attributes = instance_dict(recording, owner);
   return attributes ? find_entry(recording, attributes, name_key(recording, name)) : Val();
@@ -57,7 +41,8 @@ bool call_operator(Interpreter& vm, const Call& call) {
   if (!function || !name || name->type != &PyUnicode_Type) return false;
   const Call inner = {function, {call.arguments.begin() + 1, call.arguments.end()}, call.keywords};
   // Another library's kernel may be Python, which has to see the writes that came before it.
-  if (text_of(recording.fix(name)).starts_with("aten::"))
+  if (text_of(recording.fix(name)) == "firesteel::attend" ||
+      text_of(name->object.get()).starts_with("aten::"))
     return function->fixed && vm.call_tensor_op(inner);
   const Call whole = {call[0], inner.arguments, inner.keywords};
   const std::string_view op = text_of(name->object.get());
@@ -71,24 +56,35 @@ bool call_behind_marker(Interpreter& vm, const Call& call) {
   return function && vm.call({function, call.arguments, call.keywords});
 }
 
-// With no gradient to record, a custom autograd function is only its `forward`.
-bool apply_custom_function(Interpreter& vm, const Call& call) {
+bool is_self_contained(Interpreter& vm, const Call& call) {
   Recording& recording = vm.recording;
-  PyTypeObject* type = call.takes(1, SIZE_MAX) ? as_class(call[0]) : nullptr;
-  if (type == nullptr || recording.segment().checks.modes.intercepted_by != nullptr) return false;
-  PyTypeObject* base = as_type("torch.autograd:Function"_object);
-  if (recording.lookup(type, "setup_context"_id) != recording.lookup(base, "setup_context"_id))
-    return false;
-  for (const Val& argument : call.arguments) {
-    if (argument->category != Category::Tensor) {
-      if (recording.lookup(argument->type, "__torch_function__"_id)) return false;
-    } else if (Modes::current().grad) {
-      recording.guard_tensor(argument);
-      if (checked(PyObject_GetAttr(argument->object.get(), "requires_grad"_id)).get() == Py_True)
-        return false;
+  const Val& function = call[0];
+  if (function->type != &PyFunction_Type) return vm.give(recording.boolean(false));
+  const auto is_harmless = [&](const Val& value) {
+    if (!value || value->category == Category::Scalar) return true;
+    if (value->category == Category::Tensor) {
+      recording.guard_tensor(value);
+      return !requires_grad(value->object.get());
     }
+    return value->type == &PyModule_Type &&
+           is_within(PyModule_GetName(recording.fix(value)), "math torch");
+  };
+  PyObject* code = function_part(recording, function, kCode)->object.get();
+  const Val closure = function_part(recording, function, kClosure);
+  bool is_so = !function_part(recording, function, kDefaults) &&
+               !function_part(recording, function, kKeywordDefaults) &&
+               std::ranges::none_of(tuple_items(reinterpret_cast<PyCodeObject*>(code)->co_consts),
+                                    [](PyObject* constant) { return PyCode_Check(constant); });
+  for (size_t i = 0;
+       is_so && closure && complete(recording, closure) && i < closure->items().size(); ++i)
+    is_so = is_harmless(read_cell(recording, closure->items()[i]));
+  const Val globals = function_part(recording, function, kGlobals);
+  for (const Instruction& instruction : decode(code).instructions) {
+    if (!is_so || instruction.op != Op::LoadGlobal) continue;
+    PyObject* name = decode(code).names[instruction.argument].get();
+    is_so = is_harmless(find_entry(recording, globals, name_key(recording, name)));
   }
-  return in_prelude<"apply_without_gradient">(vm, call);
+  return vm.give(recording.boolean(is_so));
 }
 
 // Given a tensor as their data, these warn before they dispatch, where no graph would repeat it.
@@ -136,6 +132,27 @@ bool skip_dynamo_patch(Interpreter& vm, const Call& call, PyObject* code) {
   return name == "DisableContext.__call__.<locals>._fn" && call_behind_dynamo_wrapper(vm, call);
 }
 
+bool call_restated(Interpreter& vm, const Call& call, PyObject* code) {
+  const Modes& modes = vm.recording.segment().checks.modes;
+  if (vm.trace() == nullptr || vm.recording.functions || modes.has_autocast() ||
+      modes.under_checkpoint || !vm.has_plain_ops())
+    return false;
+  Call restated = call;
+  restated.arguments.insert(restated.arguments.begin(),
+                            vm.recording.tuple(packed(vm.recording, call)));
+  return vm.forward(find_object(FIRESTEEL_PRELUDE + name_of_code(code)), restated);
+}
+
+bool construct_named_results(Interpreter& vm, const Call& call) {
+  PyTypeObject* type = as_class(call.callee);
+  if (type == nullptr || !is_named_results(type) || !call.takes(1)) return false;
+  if (call[0]->type != &PyTuple_Type)
+    return vm.call(prelude<"construct_from_tuple">(), {call.callee, call[0]});
+  return complete(vm.recording, call[0]) &&
+         std::ssize(call[0]->items()) == PyLong_AsLong(find_in_type(type, "n_fields"_id)) &&
+         vm.give(vm.recording.make(ObjectKind::Tuple, type, call[0]->items()));
+}
+
 bool query_tensor(Interpreter& vm, const Call& call) {
   if (!guard_arguments(vm.recording, call)) return vm.call_tensor_op(call);
   const Val result = call[0]->is_produced() || vm.recording.graph().has_irreversible_work()
@@ -147,9 +164,6 @@ bool query_tensor(Interpreter& vm, const Call& call) {
 void add_torch_substitutes(SubstituteTable& table) {
   table.add("torch._C:", "is_grad_enabled", grad_enabled);
   table.add("torch._C:", "_set_grad_enabled", set_grad_enabled);
-  table.add("torch._C:", "_has_torch_function_unary _has_torch_function_variadic",
-            has_torch_function);
-  table.add("torch._C:", "_has_torch_function", any_has_torch_function);
   // All of these wrappers share their code.
   table.add(
       checked(PyObject_CallOneArg("torch._compile:_disable_dynamo"_object, "builtins:len"_object))
@@ -157,7 +171,16 @@ void add_torch_substitutes(SubstituteTable& table) {
       call_behind_marker);
   table.add("torch.autograd.profiler:", "record_function.__enter__", enter_profiler_range);
   table.add("torch.autograd.profiler:", "record_function.__exit__", leave_profiler_range);
-  table.add("torch.autograd:", "Function.apply", apply_custom_function);
+  table.add(prelude<"call_for_real">(), [](Interpreter& vm, const Call& call) {
+    const Call real = unpacked(vm.recording, call);
+    return reason_by_callee(real).kind == Reason::Kind::Tolerated
+               ? vm.call_residual(real)
+               : vm.call_for_real(real, "not_restated"_reason);
+  });
+  table.add(prelude<"is_self_contained">(), is_self_contained);
+  table.add(prelude<"call_to_check">(), [](Interpreter& vm, const Call& call) {
+    return vm.call_for_real(unpacked(vm.recording, call), "first_control_flow"_reason);
+  });
   table.add("torch:", "tensor", copy_construct<0>);
   table.add("torch:",
             "sparse_coo_tensor sparse_compressed_tensor sparse_csr_tensor sparse_csc_tensor "

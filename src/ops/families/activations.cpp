@@ -101,20 +101,38 @@ Term softshrink_backward(LoopBuilder& b) {
   return b.emit(Select, b.emit(Less, b.operand(2), b.emit(Abs, b.operand(1))), b.operand(0), 0);
 }
 
+constexpr double kRootHalf = std::numbers::sqrt2 / 2;
+constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kCubic = 0.044715;
+
 Term gelu(LoopBuilder& b) {
   const bool approximate = b.argument("approximate")->constant.toStringView() == "tanh";
   return approximate ? unary<GeluTanh>(b) : unary<Gelu>(b);
 }
 
+Term gelu_backward(LoopBuilder& b) {
+  const Term g = b.operand(0), x = b.operand(1), square = b.emit(Mul, x, x);
+  const auto line = [&](Term at, double slope, double start) {
+    return b.emit(Add, b.emit(Mul, at, slope), start);
+  };
+  if (b.argument("approximate")->constant.toStringView() != "tanh") {
+    const Term cumulative = line(b.emit(Erf, b.emit(Mul, x, kRootHalf)), 0.5, 0.5);
+    const Term bell = b.emit(Exp, b.emit(Mul, square, -0.5));
+    const Term density = b.emit(Mul, bell, std::numbers::inv_sqrtpi * kRootHalf);
+    return b.emit(Mul, g, b.emit(Add, b.emit(Mul, x, density), cumulative));
+  }
+  const Term t = b.emit(Tanh, b.emit(Mul, x, line(square, kScale * kCubic, kScale)));
+  const Term half_slope = line(square, 1.5 * kScale * kCubic, 0.5 * kScale);
+  const Term bent = b.emit(Mul, b.emit(Mul, x, b.emit(Sub, 1, b.emit(Mul, t, t))), half_slope);
+  return b.emit(Mul, g, b.emit(Add, bent, line(t, 0.5, 0.5)));
+}
+
 Expr exact_gelu(const Expr& g, const Expr& x) {
-  constexpr double kRootHalf = std::numbers::sqrt2 / 2;
   const Expr cumulative = (x * kRootHalf).call("erf") * 0.5 + 0.5;
   const Expr density = (x * x * -0.5).call("exp") * (std::numbers::inv_sqrtpi * kRootHalf);
   return g * (x * density + cumulative);
 }
 
 Expr tanh_gelu(const Expr& g, const Expr& x) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kCubic = 0.044715;
   const Expr square = x * x;
   const Expr t = (x * (square * (kScale * kCubic) + kScale)).call("tanh");
   const Expr half_slope = square * (1.5 * kScale * kCubic) + 0.5 * kScale;
@@ -129,6 +147,21 @@ bool gelu(Derivation& d) {
 Expr silu(const Expr& g, const Expr& x) {
   const Expr s = x.call("sigmoid");
   return g * s * (x * (1 - s) + 1);
+}
+
+Term silu_backward(LoopBuilder& b) {
+  const Term x = b.operand(1), s = b.emit(Sigmoid, x), scaled = b.emit(Mul, b.operand(0), s);
+  return b.emit(Mul, scaled, b.emit(Add, b.emit(Mul, x, b.emit(Sub, 1, s)), 1));
+}
+
+Term sigmoid_backward(LoopBuilder& b) {
+  const Term g = b.operand(0), y = b.operand(1);
+  return b.emit(Mul, b.emit(Mul, g, b.emit(Sub, 1, y)), y);
+}
+
+Term tanh_backward(LoopBuilder& b) {
+  const Term g = b.operand(0), y = b.operand(1);
+  return b.emit(Mul, g, b.emit(Sub, 1, b.emit(Mul, y, y)));
 }
 
 }  // namespace
@@ -175,8 +208,10 @@ Rows activations_rows() {
        .derive_unfused = FIRESTEEL_OF_X(g.call("gelu_backward", {x, d.operand("approximate")})),
        .precision = Precision::Full,
        .loop = gelu},
-      {.names = "sigmoid_backward tanh_backward silu_backward gelu_backward",
-       .layout = like_operands},
+      {.names = "sigmoid_backward", .loop = sigmoid_backward},
+      {.names = "tanh_backward", .loop = tanh_backward},
+      {.names = "silu_backward", .loop = silu_backward},
+      {.names = "gelu_backward", .loop = gelu_backward},
       {.names = "elu selu mish log_sigmoid threshold"},
   });
 }

@@ -76,6 +76,47 @@ bool normalize(Derivation& d) {
   return !Centers || d.give(3, [&] { return d.gradient(); });
 }
 
+// These two are what a layer norm comes to under a transform of torch.func.
+bool is_over_plain_rows(GraphBuilder& b, const Node& node, size_t input) {
+  return node.arguments[input + 1].constant.toListRef().size() == 1 &&
+         b.operand(node, input).layout().is_contiguous();
+}
+
+bool layer_norm_with_statistics(GraphBuilder& b, const Node& node) {
+  if (!is_over_plain_rows(b, node, 0)) return false;
+  b.dtype = at::toOpMathType(b.dtype);
+  const auto operand = [&](size_t position) { return b.operand(node, position).converted(); };
+  const c10::DimVector last = {-1};
+  const Expr input = operand(0), weight = operand(2), bias = operand(3);
+  Expr x = input - b.define_rounded("mean.dim", {input, last, true}, node.results[1]);
+  if (!b.device.is_cpu()) x = x - x.mean(last);
+  const Expr scale = b.define_rounded("rsqrt", {(x * x).mean(last) + operand(4)}, node.results[2]);
+  const Expr weighted = weight ? x * scale * weight : x * scale;
+  b.define_rounded("add.Tensor", {weighted, bias ? bias : Expr(0)}, node.results[0]);
+  return true;
+}
+
+bool layer_norm_backward(GraphBuilder& b, const Node& node) {
+  const Layout input = b.operand(node, 1).layout();
+  if (!is_over_plain_rows(b, node, 1) || input.rank() < 2) return false;
+  b.dtype = at::toOpMathType(b.dtype);
+  const auto operand = [&](size_t position) { return b.operand(node, position).converted(); };
+  const c10::DimVector last = {-1};
+  c10::DimVector rows(input.rank() - 1), column = input.sizes;
+  std::iota(rows.begin(), rows.end(), 0);
+  column.back() = 1;
+  const Expr mean = operand(3).reshape(column), scale = operand(4).reshape(column);
+  const Expr g = operand(0).contiguous(), weight = operand(5), unit = (operand(1) - mean) * scale;
+  if (node.results[1] != kNoValue)
+    b.define_rounded("sum.dim_IntList", {g * unit, rows}, node.results[1]);
+  if (node.results[2] != kNoValue) b.define_rounded("sum.dim_IntList", {g, rows}, node.results[2]);
+  if (node.results[0] == kNoValue) return true;
+  const Expr weighted = weight ? g * weight : g;
+  const Expr across = weighted - unit * (weighted * unit).mean(last);
+  b.define_rounded("mul.Tensor", {across - weighted.mean(last), scale}, node.results[0]);
+  return true;
+}
+
 bool batch_norm(Derivation& d) {
   const std::vector<bool> wanted = {d.wants(0), d.wants(1), d.wants(2)};
   std::vector<Layout> layouts(3);
@@ -207,6 +248,14 @@ Rows normalization_rows() {
        .derive = normalize<true>,
        .precision = Precision::Full,
        .loop = layer_norm},
+      {.names = "native_layer_norm",
+       .op_class = Total,
+       .precision = Precision::Own,
+       .lower = layer_norm_with_statistics},
+      {.names = "native_layer_norm_backward",
+       .op_class = Total,
+       .precision = Precision::Own,
+       .lower = layer_norm_backward},
       {.names = "rms_norm",
        .op_class = Total,
        .layout = normalized,

@@ -1,6 +1,8 @@
 // The ops that are ours, not ATen's.
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/_safe_softmax.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/where.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/library.h>
 
@@ -37,6 +39,21 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> attention_backward(
   return {gradients[0], gradients[1], gradients[2]};
 }
 
+// The end of flex attention. `absorb` makes one form of it and of what leads to its scores.
+at::Tensor attend(const at::Tensor& scores, const at::Tensor& seen, const at::Tensor& value) {
+  return at::_safe_softmax(at::where(seen, scores, -INFINITY), -1).matmul(value);
+}
+
+bool attend_layout(const Graph& graph, const Node& node, Layout& result) {
+  const Layout &scores = *graph.layout(node.arguments[0]),
+               &value = *graph.layout(node.arguments[2]);
+  c10::DimVector sizes = scores.sizes;
+  sizes.back() = value.sizes.back();
+  return scores.sizes[0] == value.sizes[0] && scores.sizes[1] == value.sizes[1] &&
+         scores.sizes[3] == value.sizes[2] &&
+         broadcasts_to(graph.layout(node.arguments[1]), scores.sizes) && contiguous(sizes, result);
+}
+
 }  // namespace
 
 c10::OperatorHandle own_op(std::string_view name) {
@@ -51,6 +68,13 @@ c10::OperatorHandle own_op(std::string_view name) {
         "Tensor gradient, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)",
         attention_backward);
     made->def("cached_cast(Tensor self, ScalarType dtype) -> Tensor", cached_cast);
+    made->def("attend(Tensor scores, Tensor seen, Tensor value) -> Tensor", attend);
+    // Unlike `as_strided`, it is known to stay within its operand.
+    made->def("rearranged(Tensor(a) self, int[] sizes, int[] strides) -> Tensor(a)",
+              [](const at::Tensor& self, at::IntArrayRef sizes, at::IntArrayRef strides) {
+                return self.as_strided(sizes, strides);
+              });
+    define_autograd_ops(*made);
     for (const char* schema :
          {"collective(Tensor(a!)[] tensors, Capsule callee) -> Tensor[]",
           "outlined(Tensor[] inputs, Capsule callee) -> Tensor[]",
@@ -70,6 +94,8 @@ Rows own_ops_rows() {
        .op_class = OpClass::Total,
        .fills_cache = true,
        .layout = like_first},
+      {.names = "firesteel::attend", .op_class = OpClass::Total, .layout = attend_layout},
+      {.names = "firesteel::rearranged", .op_class = OpClass::View},
       {.names = "firesteel::outlined"},
       {.names = "firesteel::collective firesteel::outlined_with_effects", .foreign = true},
   };

@@ -176,8 +176,8 @@ Rows products_rows() {
        .product = matmul},
       {.names = "addmm", .op_class = Total, .layout = addmm, .derive = addmm, .product = addmm},
       {.names = "linear", .op_class = Total, .layout = linear, .derive = linear, .product = linear},
-      {.names =
-           "baddbmm mv dot outer einsum bilinear lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
+      {.names = "outer einsum", .op_class = Total, .is_seen_through = true},
+      {.names = "baddbmm mv dot bilinear lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
        .op_class = Total},
       {.names = "_sparse_mm _sparse_addmm _sparse_sum smm lstm gru rnn_tanh rnn_relu",
        .op_class = Checked},

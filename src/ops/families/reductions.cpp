@@ -89,6 +89,21 @@ bool softmax_unfused(Derivation& d) {
   });
 }
 
+template <bool Log>
+bool softmax_backward(GraphBuilder& b, const Node& node) {
+  const Layout given = b.operand(node, 0).layout();
+  if (given.rank() == 0 || given.dtype != b.dtype || given.sizes != b.operand(node, 1).sizes())
+    return false;
+  b.dtype = at::toOpMathType(b.dtype);
+  const c10::DimVector dim = {node.arguments[2].constant.toInt()};
+  const Expr g = b.operand(node, 0).converted().contiguous();
+  const Expr y = b.operand(node, 1).converted().contiguous();
+  const Expr total = (Log ? g : g * y).sum(dim);
+  if (Log) b.define_rounded("sub.Tensor", {g, y.call("exp") * total}, node.results[0]);
+  if (!Log) b.define_rounded("mul.Tensor", {y, g - total}, node.results[0]);
+  return true;
+}
+
 // The spectral and nuclear norms of a matrix take singular values, which NaN has none of.
 bool may_decompose(const Graph& graph, const Node& node) {
   const c10::IValue order = constant_of(node, "ord"), dims = constant_of(node, "dim");
@@ -136,10 +151,11 @@ Rows reductions_rows() {
        .derive_unfused = softmax_unfused<true>,
        .precision = Precision::Full,
        .loop = along_rows<LogSoftmax>},
+      {.names = "_softmax_backward_data", .op_class = Total, .lower = softmax_backward<false>},
+      {.names = "_log_softmax_backward_data", .op_class = Total, .lower = softmax_backward<true>},
       {.names = "linalg_norm", .op_class = Total, .raises_if = may_decompose},
-      {.names =
-           "max min amin argmax argmin all any prod nansum var std var_mean logsumexp cumsum "
-           "cumprod norm linalg_vector_norm glu _softmax_backward_data _log_softmax_backward_data",
+      {.names = "max min amin argmax argmin all any prod nansum var std var_mean logsumexp cumsum "
+                "cumprod norm linalg_vector_norm glu",
        .op_class = Total},
   };
 }
