@@ -26,7 +26,7 @@ docs: build
 	$(BIN)/python scripts/write_docs.py
 
 bench: build
-	$(BIN)/pip install --quiet matplotlib
+	$(BIN)/pip install --quiet matplotlib torchao
 	$(BIN)/python -m compileall -q python  # As an installed package is.
 	$(CXX) -O3 -march=native -fopenmp benchmarks/fma_peak.cpp -o build/fma_peak
 	$(BIN)/python benchmarks/measure.py --json build/plain.json
@@ -37,6 +37,7 @@ bench: build
 	$(BIN)/python benchmarks/report.py build/plain.json build/frozen.json \
 	    --repeats build/second.json build/third.json \
 	    --peak $$(build/fma_peak) --chart docs/speed.svg
+	$(BIN)/python benchmarks/measure.py reach flex
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/changing_sizes.py

@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 
 import firesteel
+import reach  # noqa: F401
 from workloads import WORKLOADS
 
 RETURN_AT_ONCE = {"MALLOC_MMAP_THRESHOLD_": "32768", "MALLOC_TRIM_THRESHOLD_": "0"}
