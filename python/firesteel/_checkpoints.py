@@ -5,19 +5,26 @@ from typing import Any
 import torch
 from torch.utils import checkpoint
 
+_CELLS = ("frame", "target_frame_ref", "gid", "recompute_context")
 
-def _innermost() -> tuple[Any, Any, Any]:
+
+def cells_of(function: Any) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if name in _CELLS}
+
+
+def innermost() -> tuple[Any, Any, Any]:
     """The checkpoint's frame; the backward that computes it again, or None; and the pack hook."""
     pack = torch._C._autograd._top_saved_tensors_default_hooks(False)[0]
     pack = getattr(pack, "__wrapped__", pack)
-    cells = dict(zip(pack.__code__.co_freevars, pack.__closure__ or (), strict=True))
+    cells = cells_of(pack)
     if "frame" in cells:
-        return cells["frame"].cell_contents, None, pack
-    return cells["target_frame_ref"].cell_contents(), cells["gid"].cell_contents, pack
+        return cells["frame"], None, pack
+    return cells["target_frame_ref"](), cells["gid"], pack
 
 
 def saved_so_far() -> int:
-    frame, backward, _ = _innermost()
+    frame, backward, _ = innermost()
     return int(len(frame.weak_holders) if backward is None else frame.recomp_counter[backward])
 
 
@@ -25,7 +32,7 @@ class Ledger:
     """The steps of one compiled call, which its second run finds by what was saved before it."""
 
     def __init__(self, trace: int) -> None:
-        self._frame, self._backward, pack = _innermost()
+        self._frame, self._backward, pack = innermost()
         self.is_second_run = self._backward is not None
         # Each run has a hook of its own.
         turns = vars(pack).setdefault("firesteel_turns", {})

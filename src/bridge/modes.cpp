@@ -17,7 +17,7 @@
 #include "cuda/platform.h"
 #include "policy/policy.h"
 #include "policy/python_kernels.h"
-#include "python/ref.h"
+#include "python/building.h"
 
 namespace firesteel {
 namespace {
@@ -110,6 +110,7 @@ Facts Modes::facts() const {
                    spell_truth(overrides == Overrides::All));
   all.emplace_back("(torch._C._autograd._top_saved_tensors_default_hooks(False) is not None)",
                    spell_truth(under_checkpoint));
+  all.emplace_back("firesteel._selective.selection()", std::to_string(selection));
   if (cuda_device < 0) return all;
   all.emplace_back("(torch.cuda.current_device() if torch.cuda.is_initialized() else 0)",
                    std::to_string(cuda_device));
@@ -161,7 +162,12 @@ Modes Modes::current() {
   }
   const auto hooks = at::SavedTensorDefaultHooks::get_hooks();
   modes.under_checkpoint = hooks && is_hook_of_checkpoint(hooks->second.ptr(getPyInterpreter()));
-  modes.intercepted_by = intercepting_mode(keys.included_, hooks && !modes.under_checkpoint);
+  if (modes.under_checkpoint && keys.included_.has(c10::DispatchKey::Python))
+    modes.selection = static_cast<int16_t>(
+        PyLong_AsLong(construct("firesteel._selective:selection"_object).get()));
+  modes.intercepted_by =
+      intercepting_mode(modes.selection < 0 ? keys.included_ : keys.included_ - c10::python_ks,
+                        hooks && !modes.under_checkpoint);
   if (modes.has_autocast()) {
     modes.cpu_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCPU));
     modes.cuda_autocast_dtype = static_cast<int8_t>(at::autocast::get_autocast_dtype(c10::kCUDA));

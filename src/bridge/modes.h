@@ -26,6 +26,9 @@ struct Modes {
   int16_t function_modes = 0;
   Overrides overrides = Overrides::All;
   bool under_checkpoint = false;  // Its hooks take what is saved for backward.
+  // If the only dispatch mode is a policy of that checkpoint's which plans can pass by, a number
+  // for the ops that it keeps. See python/firesteel/_selective.py.
+  int16_t selection = -1;
   // Names a mode that has to see every op, if one is active. Nothing is recorded under it.
   const char* intercepted_by = nullptr;
   // One such mode, which a program cannot simply leave.

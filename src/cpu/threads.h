@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cpu/tuning.h"
+#include "plan/dimensions.h"
 
 namespace firesteel::cpu {
 
@@ -28,8 +29,6 @@ void share_out(int64_t tasks, int64_t work, const Body& body) {
     in_parallel(tasks, std::max<int64_t>(1, tasks / (work / kWorkPerThread)), body);
   }
 }
-
-inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The offset of the `index`th element of a row-major walk over `sizes`.
 inline int64_t offset_at(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides) {

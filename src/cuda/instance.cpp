@@ -1,17 +1,11 @@
 #include "cuda/instance.h"
 
 #include <ATen/ops/_foreach_copy.h>
-#include <ATen/ops/empty_strided.h>
 
 #include <map>
 
 namespace firesteel::cuda {
 namespace {
-
-at::Tensor empty_like(const Layout& layout) {
-  return at::empty_strided(layout.sizes, layout.strides,
-                           at::dtype(layout.dtype).device(layout.device));
-}
 
 // Many copies between tensors of equal layouts, in one launch for each dtype.
 class Copies {
@@ -58,7 +52,7 @@ Instance::Instance(const Stretch& stretch, const Workspace& workspace, const Cap
   for (size_t i = 0; i < stretch.inputs.size(); ++i) {
     const Layout& layout = workspace.plan().graph.layout(stretch.inputs[i].value);
     const void* address = circumstances_.addresses[i];
-    inputs_.push_back(address == nullptr ? empty_like(layout) : tensor_at(address, layout));
+    inputs_.push_back(address == nullptr ? allocate(layout) : tensor_at(address, layout));
   }
   const bool shares = std::ranges::none_of(stretch.outputs, &Stretch::Output::is_lent);
   std::vector<std::weak_ptr<Capture>>& others = sharing_on(stretch.device, circumstances_.stream);
@@ -117,7 +111,7 @@ void Instance::replay(const Stretch& stretch, Workspace& workspace) {
     const auto [value, is_lent] = stretch.outputs[i];
     const Layout& layout = plan.graph.layout(value);
     at::Tensor& result = workspace.owned_slot(plan.slots[value]);
-    result = is_lent ? lend(outputs_[i], layout, shared_from_this()) : empty_like(layout);
+    result = is_lent ? lend(outputs_[i], layout, shared_from_this()) : allocate(layout);
     if (!is_lent) out.add(result, outputs_[i], layout);
   }
   in.queue();

@@ -5,13 +5,13 @@
 #include <bit>
 
 #include "cuda/tuning.h"
+#include "plan/dimensions.h"
 
 namespace firesteel::cuda {
 namespace {
 
 using Sum = Schedule::Sum;
 
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int64_t power_above(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
 int64_t bytes_of(c10::ScalarType dtype) { return static_cast<int64_t>(c10::elementSize(dtype)); }
 int64_t pack_alignment(const Loop::Access& access, int64_t width) {

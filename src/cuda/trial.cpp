@@ -1,7 +1,6 @@
 #include "cuda/trial.h"
 
 #include <ATen/OpMathType.h>
-#include <ATen/ops/empty_strided.h>
 
 #include "cuda/tuning.h"
 
@@ -45,8 +44,7 @@ Trial::Trial(std::span<const Unfused> groups, const Workspace& workspace) : work
     }
     for (const auto [value, is_new] : group.results) {
       const Layout& layout = graph.layout(value);
-      const at::Tensor copy = at::empty_strided(layout.sizes, layout.strides,
-                                                at::dtype(layout.dtype).device(layout.device));
+      const at::Tensor copy = allocate(layout);
       if (!is_new) copy.copy_(real(value));
       copies_.push_back({value, copy, floor, std::max(tolerance, tolerance_for(layout.dtype))});
     }

@@ -1,7 +1,5 @@
 #include "cuda/unfused.h"
 
-#include <ATen/ops/empty_strided.h>
-
 #include <unordered_set>
 
 namespace firesteel::cuda {
@@ -81,10 +79,8 @@ void Unfused::run(const Workspace& workspace) const {
       continue;
     }
     const Layout& layout = input.layout;
-    tensors[i] = sources_[i] != kNoValue
-                     ? tensor_at(workspace.read(sources_[i]), layout)
-                     : at::empty_strided(layout.sizes, layout.strides,
-                                         at::dtype(layout.dtype).device(layout.device));
+    tensors[i] =
+        sources_[i] != kNoValue ? tensor_at(workspace.read(sources_[i]), layout) : allocate(layout);
     inputs[i].tensor = &tensors[i];
   }
   run_unfused(own_, inputs, outputs);

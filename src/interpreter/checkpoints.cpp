@@ -7,26 +7,55 @@
 namespace firesteel {
 
 bool Interpreter::call_checkpoint(const Call& call) {
-  const bool has_contexts = std::ranges::any_of(
-      tuple_items(call.keywords.get()),
-      [](PyObject* name) { return is_one_of(text_of(name), "context_fn debug"); });
-  if (call.positional() == 0 || has_contexts || is_within_transform() ||
-      recording.segment().checks.modes.intercepted_by != nullptr)
+  const auto has_keyword = [&](std::string_view keyword) {
+    return std::ranges::any_of(tuple_items(call.keywords.get()),
+                               [&](PyObject* name) { return text_of(name) == keyword; });
+  };
+  const Modes& modes = recording.segment().checks.modes;
+  if (call.positional() == 0 || is_within_transform() || modes.intercepted_by != nullptr ||
+      modes.selection >= 0)
     return call_residual(call);
+  const bool has_contexts = has_keyword("context_fn") || has_keyword("debug");
   Call compiled = call;
-  compiled.arguments[0] =
-      recording.make(ObjectKind::Made, as_type("functools:partial"_object),
-                     {recording.constant(FIRESTEEL_PRELUDE "as_callback"_object), call[0]});
-  return call_for_real(compiled, "checkpoint"_reason);
+  compiled.arguments[0] = recording.make(
+      ObjectKind::Made, as_type("functools:partial"_object),
+      {recording.constant(has_contexts ? FIRESTEEL_PRELUDE "as_selective_callback"_object
+                                       : FIRESTEEL_PRELUDE "as_callback"_object),
+       call[0]});
+  return call_for_real(compiled,
+                       has_contexts ? "checkpoint_with_contexts"_reason : "checkpoint"_reason);
 }
 
-int64_t Interpreter::saved_for_checkpoint() const {
-  if (trace_ == nullptr || !recording.segment().checks.modes.under_checkpoint) return 0;
-  return PyLong_AsLongLong(construct("firesteel._checkpoints:saved_so_far"_object).get());
+GraphRecorder::Outcome Interpreter::record_for_checkpoint(GraphRecorder::Call& call) {
+  const Modes& modes = recording.segment().checks.modes;
+  const auto count = [](PyObject* function) {
+    return PyLong_AsLongLong(construct(function).get());
+  };
+  const bool is_last =
+      repetition_ != nullptr && tensor_calls_ == repetition_->of.notes.tensor_calls;
+  if (is_last && repetition_->of.notes.last_op_left_out != nullptr) {
+    repetition_->unseen.reset();
+    call.is_left_out = [&] { return repetition_->of.notes.last_op_left_out; };
+  } else if (modes.selection >= 0) {
+    PyObject* kept = "firesteel._selective:kept_so_far"_object;
+    call.is_left_out = [&count, kept, before = count(kept)] {
+      return count(kept) > before ? &"kept_by_policy"_reason : nullptr;
+    };
+  }
+  const bool counts = trace_ != nullptr && modes.under_checkpoint;
+  const auto saved = [&] {
+    return counts ? count("firesteel._checkpoints:saved_so_far"_object) : 0;
+  };
+  const int64_t before = saved();
+  GraphRecorder::Outcome outcome = recording.graph().record(call);
+  if (outcome.left_out == nullptr) note_saves(saved() != before, outcome.writes_outside);
+  if (is_last) ends_at_save_ = repetition_->of.notes.ends_at_save;
+  recording.segment().notes.last_op_left_out = outcome.left_out;
+  return outcome;
 }
 
-void Interpreter::note_saves(int64_t saved_before, bool writes_outside) {
-  if (trace_ == nullptr || saved_for_checkpoint() == saved_before) {
+void Interpreter::note_saves(bool has_saved, bool writes_outside) {
+  if (!has_saved) {
     if (last_save_) last_save_->has_sequel |= writes_outside;
     return;
   }

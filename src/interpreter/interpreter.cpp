@@ -28,7 +28,8 @@ Interpreter::Interpreter(Trace* trace, Junction& junction, Registers& registers,
       input_count_(static_cast<int32_t>(registers.size())),
       gives_float_(junction.snapshot.awaits_result && PyFloat_Check(registers.back().get())) {}
 
-Recorded Interpreter::run(bool raised) {
+Recorded Interpreter::run(bool raised, Repetition* repetition) {
+  repetition_ = repetition;
   const Clock::time_point start = Clock::now();
   recording.segment().notes.inputs = input_count_;
   recording.locate = [this] { return site_index(); };
@@ -48,6 +49,8 @@ Recorded Interpreter::run(bool raised) {
   if (recording.lets_transformed_escape) spoil_transforms(true);
   recording.segment().notes.recording_seconds =
       std::chrono::duration<float>(Clock::now() - start).count();
+  recording.segment().notes.tensor_calls = tensor_calls_;
+  recording.segment().notes.ends_at_save = ends_at_save_;
   if (!has_handled_op_) recording.segment().timing.moments = {};
   try {
     if (trace_ != nullptr) weigh_segment();

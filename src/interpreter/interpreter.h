@@ -10,6 +10,7 @@
 #include "bytecode/frames.h"
 #include "interpreter/recording.h"
 #include "interpreter/shields.h"
+#include "ops/unseen.h"
 
 namespace firesteel {
 
@@ -41,6 +42,14 @@ struct Interruption {
   uint32_t moment = 0;  // As in Timing.
 };
 
+// A segment whose plan has just run for a checkpoint, on what it had in the first run. The
+// interpreter does its work unseen by torch, and ends where it did.
+struct Repetition {
+  explicit Repetition(const Segment& segment) : of(segment) {}
+  const Segment& of;
+  std::optional<Unseen> unseen{std::in_place};
+};
+
 // Unset for a lack of memory, which may pass and is no reason to give up.
 // Takes the error of a PythonError, or throws again if it must not be caught.
 Stop describe_failure(const std::exception& error);
@@ -53,7 +62,7 @@ class Interpreter {
               std::optional<Interruption>& interruption);
 
   // `raised` says that the last input is an exception, not a result.
-  Recorded run(bool raised);
+  Recorded run(bool raised, Repetition* repetition = nullptr);
 
   // A substitute ends with exactly one of the following. They return true, for its convenience.
   bool give(Val result);
@@ -168,8 +177,9 @@ class Interpreter {
 
   // checkpoints.cpp
   bool call_checkpoint(const Call& call);
-  [[nodiscard]] int64_t saved_for_checkpoint() const;
-  void note_saves(int64_t saved_before, bool writes_outside);
+  // Records the op, with all that a checkpoint around it needs to know.
+  GraphRecorder::Outcome record_for_checkpoint(GraphRecorder::Call& call);
+  void note_saves(bool has_saved, bool writes_outside);
   void check_for_effects_after_saves(bool returns);
 
   // cycles.cpp
@@ -281,6 +291,7 @@ class Interpreter {
     bool has_sequel = false;  // A write follows it, or a handler covers it.
   };
   std::optional<LastSave> last_save_;
+  Repetition* repetition_ = nullptr;
   size_t varying_tests_ = 0;  // As in Recording, at the last jump.
   bool ends_at_save_ = false, ends_turn_ = false, has_turned_ = false;
   bool has_handled_op_ = false;

@@ -2,6 +2,7 @@
 
 #include "bytecode/code.h"
 #include "bytecode/internals.h"
+#include "ops/unseen.h"
 #include "policy/policy.h"
 
 namespace firesteel {
@@ -443,6 +444,7 @@ void Recording::note_read(const Val& owner, uint64_t part) {
 }
 
 void Recording::compile(const Trace& trace) {
+  const WithoutDispatchModes unseen;
   segment_->register_count = static_cast<int32_t>(registers_.size());
   segment_->program = graph_.finish(trace.settings, segment_->notes.sites);
   segment_->checks.simplify(registers_read(*segment_));

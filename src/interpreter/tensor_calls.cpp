@@ -112,7 +112,6 @@ GraphRecorder::Outcome Interpreter::record_op(const Call& call, ArgumentScan& sc
                               recording.integer(static_cast<int64_t>(count))->object.get());
     };
   }
-  const int64_t saved = saved_for_checkpoint();
   const auto first_has_history = [&] {
     return !scan.tensors.empty() && requires_grad(scan.tensors[0]->object.get());
   };
@@ -120,13 +119,12 @@ GraphRecorder::Outcome Interpreter::record_op(const Call& call, ArgumentScan& sc
   GraphRecorder::Outcome outcome;
   {
     const LinkedFrames frames = innermost_frame();
-    outcome = recording.graph().record(recorded);
+    outcome = record_for_checkpoint(recorded);
   }
   outcome.flexible &= !recorded.is_transformed;
   // A checkpoint's second run will find that history, and so save other tensors than a plan did.
   is_provisional_ |= recording.segment().checks.modes.under_checkpoint && outcome.writes_outside &&
                      first_has_history() != had_history;
-  if (outcome.left_out == nullptr) note_saves(saved, outcome.writes_outside);
   return outcome;
 }
 

@@ -6,7 +6,7 @@
 #include "graph/boxing.h"
 #include "ops/op_info.h"
 #include "ops/random_state.h"
-#include "ops/without_hooks.h"
+#include "ops/unseen.h"
 
 namespace firesteel {
 namespace {
@@ -135,7 +135,7 @@ std::optional<InferredResults> infer_by_trial(const Graph& graph, const Node& no
   if (op_info(node.op).seeded) random_state.keep(c10::kCPU);
   WarningFlag warning;
   const c10::WarningUtils::WarningHandlerGuard guard(&warning);
-  const WithoutSavedTensorHooks unseen;
+  const Unseen unseen;
   StandIns stand_ins(graph, node);
   std::optional<InferredResults> results = InferredResults();
   try {

@@ -8,7 +8,7 @@
 
 #include <cmath>
 
-#include "ops/without_hooks.h"
+#include "ops/unseen.h"
 
 namespace firesteel {
 namespace {
@@ -29,7 +29,7 @@ std::optional<bool> ask_once(Question question) {
   if (known >= 0) return known == 1;
   const c10::InferenceMode outside_inference(false);
   const c10::AutoGradMode grad_mode(true);
-  const WithoutSavedTensorHooks unseen;
+  const Unseen unseen;
   const std::optional<bool> answer = question();
   if (answer) known = *answer ? 1 : 0;
   return answer;

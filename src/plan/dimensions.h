@@ -7,6 +7,8 @@
 
 namespace firesteel {
 
+inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 // Orders a loop's dimensions as its tensors have them in memory, and merges those that all of them
 // walk as one. Gives the sizes, innermost first, and rewrites each tensor's strides to match. There
 // are at least `fewest`. With `keeps_rows` the last dimension stays whole, and innermost.

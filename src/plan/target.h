@@ -87,6 +87,10 @@ const Target* target_for(c10::Device device);
 // That of the node's results.
 const Target* target_for(const Graph& graph, const Node& node);
 
+inline at::Tensor allocate(const Layout& layout) {
+  return target_for(layout.device)->allocate(layout);
+}
+
 inline bool has_kernels(const Graph& graph, c10::Device device) {
   return target_for(device) != nullptr && target_for(device)->has_kernels(graph);
 }

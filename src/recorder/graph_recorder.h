@@ -27,6 +27,7 @@
 // - Tensors that share a storage have one storage id, by which the passes order reads and writes.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -74,6 +75,12 @@ class GraphRecorder {
     bool is_trial = false;     // An op that would show raises instead.
     // If set, it is told how many tensors an op gives in a list, and says whether that changes.
     std::function<bool(size_t count)> count_varies;
+    // If set, it is asked once the call has been made. A reason that it gives comes before others.
+    std::function<const Reason*()> is_left_out;
+
+    [[nodiscard]] bool has_varying() const {
+      return std::ranges::any_of(numbers, [](const Number& n) { return n.in_register >= 0; });
+    }
   };
   // The way out of a call that may fail where the graph cannot be run again.
   enum class ExitKind : uint8_t {

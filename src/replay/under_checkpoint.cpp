@@ -1,5 +1,5 @@
 // The steps of a walk that torch's checkpoint makes twice. See recomputation.h.
-#include "ops/without_hooks.h"
+#include "ops/unseen.h"
 #include "replay/walk.h"
 
 namespace firesteel {
@@ -16,6 +16,7 @@ const Ending* Walk::step_under_checkpoint(Keeping& keeping) {
   }
   const size_t inputs = registers_.size();
   const Modes modes = Modes::current();
+  const WithoutDispatchModes unseen;
   const std::vector<const Segment*> alternatives = junction_->alternatives[raised_ ? 1 : 0];
   for (const Segment* segment : alternatives) {
     if (segment->checks.modes != modes) continue;
@@ -38,9 +39,11 @@ const Ending* Walk::step_under_checkpoint(Keeping& keeping) {
 
 const Ending* Walk::step_again(const Recomputation::Step& step) {
   const size_t inputs = registers_.size();
+  const Modes modes = Modes::current();
   {
+    const WithoutDispatchModes unseen;
     Program::Attempt attempt(step.segment->program.get(), registers_);
-    if (step.segment->checks.modes == Modes::current() && checks_pass(*step.segment, attempt)) {
+    if (step.segment->checks.modes == modes && checks_pass(*step.segment, attempt)) {
       const Ending* ending = run_between_hooks(*step.segment, attempt);
       if (ending == nullptr) registers_.resize(inputs);
       if (ending == nullptr) recomputation_->stop_replaying();
@@ -49,12 +52,13 @@ const Ending* Walk::step_again(const Recomputation::Step& step) {
   }
   registers_.resize(inputs);
   if (step.segment->program) {
+    const WithoutDispatchModes unseen;
     recomputation_->before_plan();
     Recomputation::save_again(step, registers_);
     stop_ = recomputation_->after_plan(true);
   }
-  const WithoutSavedTensorHooks unseen;
-  return record(Keeping::Junctions);
+  Repetition repetition(*step.segment);
+  return record(Keeping::Junctions, &repetition);
 }
 
 const Ending* Walk::run_between_hooks(const Segment& segment, Program::Attempt& attempt) {

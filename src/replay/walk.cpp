@@ -151,8 +151,7 @@ const Ending* Walk::replay() {
   const Modes modes = Modes::current();
   if (!grad_at_entry_) {
     grad_at_entry_ = modes.grad;
-    if (modes.under_checkpoint && modes.intercepted_by == nullptr)
-      recomputation_ = std::make_unique<Recomputation>(trace_);
+    if (modes.under_checkpoint) recomputation_ = std::make_unique<Recomputation>(trace_);
   }
   if (recomputation_) return nullptr;
   const size_t inputs = registers_.size();
@@ -231,14 +230,14 @@ void Walk::retire(const Segment& segment, const char* assumption) {
   retired_ = {&segment, std::nullopt, assumption};
 }
 
-const Segment* Walk::record(Keeping keeping) {
+const Segment* Walk::record(Keeping keeping, Repetition* repetition) {
   served_ = std::max(served_, Served::Interpreted);
   const bool keeps = keeping != Keeping::Nothing && !function_.gave_up_ &&
                      junction_ != loose_junction_.get() && !interruption_;
   std::optional<Miss> miss = std::exchange(retired_, std::nullopt);
   if (keeps && !miss) miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
   recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
-                  .run(raised_);
+                  .run(raised_, repetition);
   // The segment has ended early. A signal is handled at its exit, and an error at the next op.
   if (interruption_) interruption_->moment = 0;
   if (interruption_ && !interruption_->error) interruption_.reset();

@@ -34,7 +34,7 @@ class Walk {
                             bool drops_results = false);
   const Ending* take_node_exit(const Segment& segment, Program::Failure& failure);
   void retire(const Segment& segment, const char* assumption);
-  const Segment* record(Keeping keeping);
+  const Segment* record(Keeping keeping, Repetition* repetition = nullptr);
   void count(const Exit& exit);
   void pass_exit(const Exit& exit, Builder& builder);
   Ref finish(const Exit& exit, Builder& builder);

@@ -8,6 +8,7 @@
 namespace firesteel {
 
 struct Junction;
+struct Reason;
 struct Segment;
 
 // A line of the program.
@@ -42,6 +43,10 @@ struct SegmentNotes {
   std::vector<Site> sites = {Site()};
   std::vector<int32_t> range_tests;  // Registers that say whether a loop over a range goes on.
   std::optional<Miss> miss;
+  // Where it ended, for the second run of a checkpoint.
+  size_t tensor_calls = 0;
+  const Reason* last_op_left_out = nullptr;
+  bool ends_at_save = false;
   float recording_seconds = 0;
   mutable float checking_seconds = 0;  // The least of the replays that were timed.
   mutable uint64_t replays = 0;

@@ -100,6 +100,8 @@ inline constexpr Reason kTable[] = {
     {"collective_needs_grad", Direct, "{callee} ends a graph: it takes a tensor that requires grad",
      kCheap},
     {"unsupported_result", Direct, "{callee} ends a graph: graphs cannot hold its result", kCheap},
+    {"kept_by_policy", Direct, "{callee} ends a graph: a selective checkpoint keeps its result",
+     kCheap},
     {"makes_tensor_unseen", Direct, "{callee} ends a graph: it makes a tensor unseen", kCheap},
 
     // Other calls that run none of the program's Python.
@@ -122,7 +124,8 @@ inline constexpr Reason kTable[] = {
      "Nothing to do: that backward is compiled by itself. docs/capture.md says when it joins the "
      "graph."},
     {"checkpoint_with_contexts", Tolerated, "{callee} has contexts that may see every op",
-     "What is checkpointed selectively, or with debug=True, runs eagerly."},
+     "What is checkpointed selectively is compiled if its policy is a list, or only looks up the "
+     "op. Under other contexts it runs eagerly."},
     {"custom_autograd_function", Tolerated, "{callee} is not captured",
      "A custom autograd function runs eagerly under a transform or a mode, and if it registers "
      "hooks on its context."},

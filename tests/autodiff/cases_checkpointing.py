@@ -2,6 +2,7 @@
 
 import torch
 import torch.nn.functional as F
+from cases.calling import attempt_briefly
 from torch import nn
 from torch.utils.checkpoint import (
     checkpoint,
@@ -27,14 +28,6 @@ CALLS = 4
 
 def keep_products():
     return create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
-
-
-def attempt_briefly(function, *args):
-    """The result, or the error's type and the opening of its message, which names no node."""
-    try:
-        return function(*args)
-    except Exception as error:
-        return type(error).__name__, str(error)[:48]
 
 
 def case_sizes_change_before_recomputation(jit):

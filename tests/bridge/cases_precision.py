@@ -2,6 +2,7 @@
 
 import torch
 import torch.nn.functional as F
+from cases.calling import attempt_briefly
 from torch import nn
 
 CALLS = 4
@@ -14,14 +15,6 @@ def exact(*shape):
 
 def leaf(*shape):
     return torch.randn(shape, requires_grad=True)
-
-
-def attempt_briefly(function, *args):
-    """The result, or the error's type and the opening of its message, which names no node."""
-    try:
-        return function(*args)
-    except Exception as error:
-        return type(error).__name__, str(error)[:48]
 
 
 def case_backward_inside_autocast_whole(jit):

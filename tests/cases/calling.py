@@ -22,3 +22,11 @@ def skip_if_dynamo_refuses_modules():
 def thrice(function, *args):
     for _ in range(3):
         yield attempt(function, torch.randn(3), *args)
+
+
+def attempt_briefly(function, *args):
+    """The result, or the error's type and the opening of its message, which names no node."""
+    try:
+        return function(*args)
+    except Exception as error:
+        return type(error).__name__, str(error)[:48]

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, note
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from tests.programs.choices import Choices, alternatives, seeded, statement, statements
 
@@ -41,6 +41,7 @@ FORMS = [
     "firesteel.graph_break(); V = E",
     "V = checkpoint(lambda: E, use_reentrant=False)",
     "V = checkpoint(lambda x: x.sin() * x, T, use_reentrant=True)",
+    "V = checkpoint(lambda: E, use_reentrant=False, context_fn=keep_tanh)",
     "V = slope(E, T)",
     "V = slope(E, T, create_graph=True)",
     "V = torch.func.vmap(lambda x: x.tanh() * K, D)(E)",
@@ -90,8 +91,12 @@ class Marked(torch.Tensor):
     pass
 
 
+def keep_tanh():
+    return create_selective_checkpoint_contexts([torch.ops.aten.tanh.default])
+
+
 SCOPE = {"torch": torch, "F": F, "firesteel": firesteel} | {
-    each.__name__: each for each in (checkpoint, slope, Rounded, Doubling, Marked)
+    each.__name__: each for each in (checkpoint, keep_tanh, slope, Rounded, Doubling, Marked)
 }
 
 

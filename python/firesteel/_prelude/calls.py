@@ -30,6 +30,12 @@ def as_callback(function: Function) -> Function:
     return partial(call_back, calling_function(), function)
 
 
+def as_selective_callback(function: Function) -> Function:
+    from firesteel._selective import call_selectively
+
+    return partial(call_selectively, as_callback(function), function)
+
+
 def call_for_effect(function: Function, *arguments: Any) -> None:
     function(*arguments)
 

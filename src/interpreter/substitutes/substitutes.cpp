@@ -51,7 +51,8 @@ const SubstituteTable& substitute_table() {
           add_generator_substitutes,  add_library_substitutes,  add_import_substitutes,
           add_torch_substitutes,      add_size_substitutes,     add_optimizer_substitutes,
           add_collective_substitutes, add_gradient_substitutes, add_custom_function_substitutes,
-          add_override_substitutes,   add_wrapper_substitutes,  add_array_substitutes}) {
+          add_override_substitutes,   add_wrapper_substitutes,  add_array_substitutes,
+          add_restated_substitutes}) {
       add(substitutes);
     }
     table = new SubstituteTable(std::move(substitutes));

@@ -41,6 +41,7 @@ void add_generator_substitutes(SubstituteTable& table);
 void add_library_substitutes(SubstituteTable& table);
 void add_import_substitutes(SubstituteTable& table);
 void add_torch_substitutes(SubstituteTable& table);
+void add_restated_substitutes(SubstituteTable& table);
 void add_size_substitutes(SubstituteTable& table);
 void add_optimizer_substitutes(SubstituteTable& table);
 void add_collective_substitutes(SubstituteTable& table);
