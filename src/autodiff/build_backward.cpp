@@ -16,6 +16,7 @@ struct Gathered {
   };
   Expr total;
   std::vector<Part> parts;
+  std::vector<Expr> thin_products;  // Not in the total yet.
 
   void add(const Expr& gradient) {
     total = total ? total.builder()->call("add.Tensor", {total, gradient}, gradient.layout().dtype)
@@ -80,7 +81,11 @@ class BackwardBuilder {
     }
     void add(ValueId operand, const Expr& gradient) override {
       owner_.show(node, gradient);
-      owner_.gradients_[operand].add(gradient);
+      Gathered& gathered = owner_.gradients_[operand];
+      if (is_final && owner_.is_thin_product(gradient) && !gathered.total)
+        return gathered.thin_products.push_back(gradient);
+      owner_.add_thin_products(gathered);
+      gathered.add(gradient);
     }
     void add_part(int64_t dim, int64_t start, const Expr& gradient) override {
       owner_.show(node, gradient);
@@ -133,11 +138,42 @@ class BackwardBuilder {
     if (info.loop == nullptr && info.op_class != OpClass::View) recomputed_.clear();
   }
 
+  // Such as one step's share of a recurrent weight's gradient: its operands are smaller than it is.
+  [[nodiscard]] bool is_thin_product(const Expr& gradient) const {
+    const Graph& graph = result_.graph;
+    const GraphValue& value = graph.values[gradient.value()];
+    if (!region_.has_kernels || value.producer < 0 ||
+        name_of(graph.nodes[value.producer]) != "matmul" ||
+        c10::isReducedFloatingType(value.layout.dtype))
+      return false;
+    const auto& operands = graph.nodes[value.producer].arguments;
+    const Layout &left = *graph.layout(operands[0]), &right = *graph.layout(operands[1]);
+    return left.rank() == 2 && right.rank() == 2 &&
+           left.numel() + right.numel() <= value.layout.numel();
+  }
+
+  // Their sum is one product, of their joined operands.
+  void add_thin_products(Gathered& gathered) {
+    const std::vector<Expr> products = std::exchange(gathered.thin_products, {});
+    if (products.size() == 1) gathered.add(products[0]);
+    if (products.size() <= 1) return;
+    GraphBuilder b(result_.graph, products[0].layout());
+    std::vector<Expr> lefts, rights;
+    for (const Expr& product : products) {
+      const Node node = b.graph.nodes[b.graph.values[product.value()].producer];
+      lefts.push_back(b.operand(node, 0).transposed());
+      rights.push_back(b.operand(node, 1));
+    }
+    const Expr left = b.call("cat", {lefts, 0}).transposed(), right = b.call("cat", {rights, 0});
+    gathered.add(builder_.value(left.call("matmul", {right}).value()));
+  }
+
   // Slices that do not overlap are joined, where eager would pad each with zeros and add them up.
   Expr total_for(ValueId value) {
     const auto found = gradients_.find(value);
     if (found == gradients_.end()) return {};
     Gathered& gathered = found->second;
+    add_thin_products(gathered);
     std::vector<Gathered::Part> parts = std::exchange(gathered.parts, {});
     std::ranges::stable_sort(parts, {},
                              [](const auto& part) { return std::pair(part.dim, part.start); });

@@ -3,6 +3,7 @@
 #include "bindings/compiled_type.h"
 #include "bindings/diagnostics.h"
 #include "cpu/failing_allocator.h"
+#include "cpu/tally.h"
 #include "graph/faults.h"
 #include "interpreter/substitutes/substitutes.h"
 #include "policy/policy.h"
@@ -57,6 +58,13 @@ PyObject* inject(PyObject* /*module*/, PyObject* arguments) {
   return PyBool_FromLong(armed_fault.kind.exchange(kind) == Fault::None ? 1 : 0);
 }
 
+// Starts a new count, and gives the last.
+PyObject* count_work(PyObject* /*module*/, PyObject* /*unused*/) {
+  cpu::tally.is_on = true;
+  return at_boundary(
+      [] { return tuple_of(cpu::tally.all.exchange(0), cpu::tally.busiest.exchange(0)); });
+}
+
 PyObject* tables(PyObject* /*module*/, PyObject* /*unused*/) {
   return at_boundary([] {
     const auto export_row = [](const Reason& row) {
@@ -77,6 +85,7 @@ void add_diagnostics(PyObject* module) {
                                     {"on_recording", observe, METH_O},
                                     {"dump_into", dump_into, METH_O},
                                     {"inject", inject, METH_VARARGS},
+                                    {"count_work", count_work, METH_NOARGS},
                                     {"tables", tables, METH_NOARGS},
                                     {}};
   checked(PyModule_AddFunctions(module, functions));

@@ -237,7 +237,7 @@ class BlockRunner {
                    .m = keys_,
                    .n = width,
                    .k = queries_,
-                   .epilogue = {.residual = total.data}});
+                   .adds = true});
   }
 
   const simd::RoutineSet& routines_ = simd::active();
@@ -274,9 +274,9 @@ void AttentionKernel::run(Workspace& workspace) const {
   const int64_t heads = form.batch * form.heads;
   const int64_t work = heads * (form.queries + 4) * form.keys * (form.depth + form.value_depth) / 4;
   if (!form.gradients) {
-    share_out(heads * blocks, work, [&](int64_t begin, int64_t end) {
+    take_turns(heads * blocks, work, [&](auto next) {
       BlockRunner runner(form, scores, workspace, height);
-      for (int64_t task = begin; task < end; ++task) {
+      for (int64_t task = next(); task >= 0; task = next()) {
         runner.weigh(task / blocks / form.heads, task / blocks % form.heads,
                      task % blocks * height);
         runner.forward();

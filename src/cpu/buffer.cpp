@@ -1,6 +1,8 @@
 #include "cpu/buffer.h"
 
 #include <c10/core/impl/alloc_cpu.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -52,13 +54,25 @@ void give_back(void* context) {
 
 }  // namespace
 
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  if (bytes < kFewestBytesForHugePages) return;
+  static const auto page = static_cast<uintptr_t>(getpagesize());
+  const uintptr_t lead = reinterpret_cast<uintptr_t>(data) % page;
+  madvise(static_cast<char*>(data) - lead, lead + bytes, MADV_HUGEPAGE);
+#endif
+}
+
 c10::DataPtr borrow_memory(int64_t bytes) {
   if (bytes == 0) return {};
   may_run_out_of_memory();
   static const PerThread<SpareBlocks> by_thread;
   SpareBlocks& spare = by_thread.get();
   Block* block = spare.take(bytes);
-  if (block == nullptr) block = new (c10::alloc_cpu(sizeof(Block) + bytes)) Block{&spare, bytes};
+  if (block == nullptr) {
+    block = new (c10::alloc_cpu(sizeof(Block) + bytes)) Block{&spare, bytes};
+    prefer_huge_pages(block + 1, bytes);
+  }
   return {block + 1, block, give_back, c10::kCPU};
 }
 

@@ -25,8 +25,7 @@ bool follows_its_operand(const OpInfo& info) { return ignores_strides(info) && i
 bool is_own_convolution(const Graph& graph, const Node& node) {
   const FormRule<ConvolutionForm> rule = op_info(node.op).convolution;
   const std::optional<ConvolutionForm> form = rule == nullptr ? std::nullopt : rule(graph, node);
-  return form && form->kind == ConvolutionForm::Kind::Forward &&
-         has_kernel_once_reordered(graph, *form);
+  return form && form->weight != kNoValue && has_kernel_once_reordered(graph, *form);
 }
 
 }  // namespace
@@ -45,12 +44,14 @@ Graph put_channels_last(Graph graph) {
     const ValueId result = node.results[0];
     Layout& layout = graph.values[result].layout;
     if (pinned[result] || graph.storage(result) != result || graph.is_external(result) ||
-        !suits_form(graph, result, c10::kCPU) || layout.rank() != 4 ||
+        !suits_form(graph, result, c10::kCPU) || layout.rank() < 3 ||
         !computes_in_float32(layout.dtype) || !layout.dense()) {
       continue;
     }
     bool follows = false;
-    node.for_each_operand([&](ValueId value) { follows |= moved[value]; });
+    node.for_each_operand([&](ValueId value) {
+      follows |= moved[value] && graph.layout(value).rank() == layout.rank();
+    });
     moved[result] =
         is_own_convolution(graph, node) || (follows && follows_its_operand(op_info(node.op)));
     if (!moved[result]) continue;

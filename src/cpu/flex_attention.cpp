@@ -69,7 +69,7 @@ class FlexAttention final : public Kernel {
     const int64_t work = heads * form_.queries * form_.keys * (form_.depth + form_.value_depth) / 4;
     // From both ends in turn, because under a causal mask the late blocks have the most to do.
     share_out(heads * blocks, work, [&](int64_t begin, int64_t end) {
-      const Buffer scores(kFlexQueries * (form_.keys + form_.value_depth) * int64_t{sizeof(float)});
+      const Buffer scores = Buffer::of_floats(kFlexQueries * form_.keys);
       with_tile_runner(loop_, workspace, [&](RunTile run_tile) {
         for (int64_t task = begin; task < end; ++task) {
           const int64_t turn = task % blocks, head = task / blocks;
@@ -158,12 +158,18 @@ class FlexAttention final : public Kernel {
     const simd::Tile all = {scores, width};
     simd::active().routine(simd::Routine::SafeSoftmax, 0)(&all, {}, rows, width);
     for (float* part = scores; const KeyRange range : ranges) {
-      // A product may store partial sums, so its residual cannot be its own result.
-      float* sums = part == scores ? out : scores + kFlexQueries * form_.keys;
-      multiply_here({part, width, 1, start(form_.value, range.first), form_.value.row_stride,
-                     form_.value.column_stride, sums, form_.value_depth, rows, form_.value_depth,
-                     range.count});
-      if (sums != out) std::transform(out, out + rows * form_.value_depth, sums, out, std::plus());
+      multiply_here({.left = part,
+                     .left_m = width,
+                     .left_k = 1,
+                     .right = start(form_.value, range.first),
+                     .right_k = form_.value.row_stride,
+                     .right_n = form_.value.column_stride,
+                     .out = out,
+                     .out_m = form_.value_depth,
+                     .m = rows,
+                     .n = form_.value_depth,
+                     .k = range.count,
+                     .adds = part != scores});
       part += range.count;
     }
   }

@@ -6,6 +6,7 @@
 #include "cpu/forks.h"
 #include "cpu/kernels.h"
 #include "cpu/rewrites.h"
+#include "cpu/tuning.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -15,7 +16,9 @@ class CpuTarget final : public Target {
   [[nodiscard]] c10::ArrayRef<c10::ScalarType> dtypes_for(const OpRow& row) const override {
     static constexpr std::array kFloats = {c10::kFloat, c10::kBFloat16, c10::kHalf, c10::kDouble};
     static constexpr std::array kBools = {c10::kBool};
-    if (row.loop_types == LoopTypes::Lookup) return {};  // A bad index has to raise here.
+    if (row.rows != nullptr) return kFloats;
+    if (row.resample != nullptr) return {kFloats.data(), 1};
+    if (row.loop_types == LoopTypes::Lookup) return {};  // A loop cannot raise for a bad index.
     if (row.loop != nullptr && row.loop_types == LoopTypes::Logic) return kBools;
     if (row.loop != nullptr || row.product != nullptr) return kFloats;
     const bool has_rule =
@@ -28,6 +31,9 @@ class CpuTarget final : public Target {
     if (const auto* loop = std::get_if<LoopForm>(&form)) return has_kernel(graph, node, *loop);
     if (const auto* product = std::get_if<ProductForm>(&form)) return has_kernel(graph, *product);
     if (const auto* attention = std::get_if<AttentionForm>(&form)) return has_kernel(*attention);
+    if (const auto* rows = std::get_if<RowsForm>(&form)) return has_kernel(graph, *rows);
+    if (const auto* resample = std::get_if<ResampleForm>(&form))
+      return has_kernel(graph, *resample);
     return has_kernel(graph, std::get<ConvolutionForm>(form));
   }
 
@@ -42,7 +48,10 @@ class CpuTarget final : public Target {
   [[nodiscard]] Rewrite lowering_of(const OpRow& row) const override { return lowering_rule(row); }
 
   [[nodiscard]] at::Tensor allocate(const Layout& layout) const override {
-    return at::detail::empty_strided_cpu(layout.sizes, layout.strides, layout.dtype);
+    at::Tensor tensor = at::detail::empty_strided_cpu(layout.sizes, layout.strides, layout.dtype);
+    if (const auto bytes = static_cast<int64_t>(tensor.nbytes()); bytes >= kFewestBytesForHugePages)
+      prefer_huge_pages(tensor.mutable_data_ptr(), bytes);
+    return tensor;
   }
   [[nodiscard]] c10::DataPtr allocate_arena(c10::Device /*device*/, int64_t bytes) const override {
     return borrow_memory(bytes);

@@ -9,11 +9,15 @@ bool has_kernel(const Graph& graph, const Node& node, const LoopForm& form);
 bool has_kernel(const Graph& graph, const ProductForm& form);
 bool has_kernel(const AttentionForm& form);
 bool has_kernel(const Graph& graph, const ConvolutionForm& form);
+bool has_kernel(const Graph& graph, const RowsForm& form);
+bool has_kernel(const Graph& graph, const ResampleForm& form);
 
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, Group group);
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ProductForm form);
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, AttentionForm form);
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ConvolutionForm form);
+std::unique_ptr<const Kernel> kernel_for(const Graph& graph, RowsForm form);
+std::unique_ptr<const Kernel> kernel_for(const Graph& graph, const ResampleForm& form);
 // For a form that says which keys are seen.
 std::unique_ptr<const Kernel> flex_kernel_for(const Graph& graph, AttentionForm form);
 

@@ -26,10 +26,7 @@ bool attention_without_kernel(GraphBuilder& b, const Node& node) {
 }
 
 Expr with_channels_last(const Expr& images) {
-  if (images.layout().is_channels_last()) return images;
-  return images.builder()->call_giving("clone",
-                                       {images, Expr::of_constant(c10::MemoryFormat::ChannelsLast)},
-                                       {images.layout().channels_last()})[0];
+  return images.laid_out(images.layout().channels_last());
 }
 
 // Appends the node with that result in the given order, and a copy where it has to be in another.
@@ -43,14 +40,21 @@ void append_in_order(GraphBuilder& b, Node node, size_t position, const Layout& 
 }
 
 // One node for each gradient.
-void split_gradients(GraphBuilder& b, const Node& node) {
+void split_gradients(GraphBuilder& b, const Node& node, bool by_channel) {
   const Expr gradient = with_channels_last(b.operand(node, 0));
-  if (node.results[2] != kNoValue)
-    b.define("sum.dim_IntList", {gradient, c10::DimVector{0, 2, 3}}, node.results[2]);
+  const bool is_transposed = is_transposed_convolution(node);
+  if (node.results[2] != kNoValue) {
+    c10::DimVector others = {0};
+    for (int64_t dim = 2; dim < gradient.layout().rank(); ++dim) others.push_back(dim);
+    b.define("sum.dim_IntList", {gradient, others}, node.results[2]);
+  }
   for (const size_t index : {1, 0}) {
     if (node.results[index] == kNoValue) continue;
     Node one = node;
     one.arguments[0] = gradient.argument();
+    if (index == 1 && (is_transposed || by_channel))
+      one.arguments[1] = with_channels_last(b.operand(node, 1)).argument();
+    if (index == 0 && !is_transposed) one.arguments[2] = b.operand(node, 2).contiguous().argument();
     one.arguments.back().constant = std::vector{index == 0, index == 1, false};
     one.results.assign(3, kNoValue);
     const Layout& layout = b.graph.layout(one.results[index] = node.results[index]);
@@ -63,14 +67,16 @@ bool convolution(GraphBuilder& b, const Node& node) {
   const std::optional<ConvolutionForm> form = window_geometry(b.graph, node);
   // Pooling alone does not repay two copies.
   if (!form || form->weight == kNoValue || !has_kernel_once_reordered(b.graph, *form)) return false;
-  const bool by_channel = is_by_channel(b.graph, *form);
+  const bool by_channel = is_by_channel(b.graph, *form),
+             is_transposed = is_transposed_convolution(node);
   if (node.results.size() > 1) {
-    if (by_channel || form->groups != 1) return false;
-    split_gradients(b, node);
+    split_gradients(b, node, by_channel);
     return true;
   }
   Node own = node;
-  if (by_channel) own.arguments[0] = with_channels_last(b.operand(node, 0)).argument();
+  if (by_channel || is_transposed)
+    own.arguments[0] = with_channels_last(b.operand(node, 0)).argument();
+  if (is_transposed) own.arguments[1] = b.operand(node, 1).contiguous().argument();
   append_in_order(b, std::move(own), 0, b.graph.layout(node.results[0]).channels_last());
   return true;
 }

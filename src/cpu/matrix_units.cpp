@@ -8,13 +8,13 @@
 #include <c10/util/ScopeExit.h>
 
 #include <bit>
-#include <chrono>
 #include <map>
 #include <mutex>
 
 #include "cpu/buffer.h"
 #include "cpu/halves.h"
 #include "cpu/threads.h"
+#include "cpu/trials.h"
 
 namespace firesteel::cpu {
 namespace {
@@ -98,11 +98,6 @@ class RowBlock {
   simd::Pairs copy_ = {};
 };
 
-// Whatever the thread is in the middle of, our trials are plain ops on the CPU.
-struct PlainOps {
-  c10::impl::ForceDispatchKeyGuard keys{c10::default_included_set, c10::default_excluded_set};
-};
-
 at::Tensor product_on_units(const at::Tensor& left, const at::Tensor& right) {
   const at::Tensor out = left.new_empty({left.size(0), right.size(1)});
   const int64_t k = left.size(1), n = out.size(1);
@@ -110,14 +105,18 @@ at::Tensor product_on_units(const at::Tensor& left, const at::Tensor& right) {
                     columns = {right.const_data_ptr(), right.stride(1), right.stride(0), 0, k};
   const Narrower narrower(out.scalar_type());
   auto* first = static_cast<char*>(out.data_ptr());
-  share_parts(out.size(0), n, k, [&](Part part) {
-    multiply_on_units({out.scalar_type(), part_of(rows, part.row, part.rows, 0, k),
-                       part_of(columns, part.column, part.columns, 0, k)},
-                      [&](Part block, simd::Tile sums) {
-                        const int64_t at = (part.row + block.row) * n + part.column + block.column;
-                        narrower.store(sums, first + at * kHalfBytes, n, block.rows, block.columns);
-                      });
-  });
+  share_parts(
+      out.size(0), n, k,
+      [&](Part part) {
+        multiply_on_units(
+            {out.scalar_type(), part_of(rows, part.row, part.rows, 0, k),
+             part_of(columns, part.column, part.columns, 0, k)},
+            [&](Part block, simd::Tile sums) {
+              const int64_t at = (part.row + block.row) * n + part.column + block.column;
+              narrower.store(sums, first + at * kHalfBytes, n, block.rows, block.columns);
+            });
+      },
+      kUnitColumns);
   return out;
 }
 
@@ -136,18 +135,6 @@ bool gives_known_product(c10::ScalarType dtype) {
   } catch (const std::exception&) {
     return false;
   }
-}
-
-// The first run generates code.
-double least_seconds(c10::function_ref<void()> work) {
-  double least = INFINITY;
-  for (int run = 0; run < 3; ++run) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    least = std::min(
-        least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  return least;
 }
 
 }  // namespace
@@ -190,8 +177,8 @@ bool units_keep_up(const ProductForm& form) {
     return by_rows ? at::ones({rows, columns}, dtype) : at::ones({columns, rows}, dtype).t();
   };
   const at::Tensor left = matrix(m, k, left_by_rows), right = matrix(k, n, right_by_rows);
-  return known[shape] = least_seconds([&] { product_on_units(left, right); }) <=
-                        kWorthOfEpilogue * least_seconds([&] { at::mm(left, right); });
+  return known[shape] =
+             keeps_up([&] { product_on_units(left, right); }, [&] { at::mm(left, right); });
 }
 
 void multiply_on_units(const UnitProduct& product,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/epilogue.h"
+#include "cpu/tuning.h"
 
 namespace firesteel::cpu {
 
@@ -13,8 +14,10 @@ struct Part {
   int64_t row, rows, column, columns;
 };
 
-// Divides a result among torch's threads, where that pays.
-void share_parts(int64_t m, int64_t n, int64_t k, c10::function_ref<void(Part)> compute);
+// Divides a result among torch's threads, where that pays. A part's columns start at a multiple of
+// `unit`.
+void share_parts(int64_t m, int64_t n, int64_t k, c10::function_ref<void(Part)> compute,
+                 int64_t unit = kCacheLineFloats);
 
 // This thread's working memory for the routines of products.
 float* product_scratch();

@@ -40,6 +40,26 @@ bool batch_norm(GraphBuilder& b, const Node& node) {
   return true;
 }
 
+// Eager saves a copy of the weight, and of an input that is not contiguous.
+bool instance_norm(GraphBuilder& b, const Node& node) {
+  const Expr input = b.operand(node, 0), weight = b.operand(node, 1);
+  const auto has = [&](size_t position) {
+    return b.graph.layout(node.arguments[position]) != nullptr;
+  };
+  const bool is_saved_itself =
+      input.layout().is_contiguous() || b.graph.values[input.value()].reordered;
+  if (!constant_of(node, "use_input_stats").toBool() || has(3) || has(4) || (has(2) && !has(1)) ||
+      input.layout().rank() < 3 || (node.taped && !is_saved_itself) || b.dtype != c10::kFloat ||
+      b.graph.backend)
+    return false;
+  const Expr copy = has(1) ? weight.copied(weight.layout().contiguous()) : Expr();
+  b.define(
+      "group_norm",
+      {input, input.sizes()[1], copy, has(2) ? b.operand(node, 2) : Expr(), b.operand(node, 7)},
+      node.results);
+  return true;
+}
+
 // Where eager itself spells attention out: with dropout, with a mask that is learned, or where its
 // kernel is switched off or cannot read an operand.
 bool spell_out_attention(GraphBuilder& b, const Node& node) {
@@ -87,6 +107,8 @@ bool attention(GraphBuilder& b, const Node& node) {
 
 Rewrite opening_rule(std::string_view op) {
   if (op == "dropout") return dropout;
+  if (op == "gru" || op == "rnn_tanh" || op == "rnn_relu") return unroll_recurrence;
+  if (op == "instance_norm") return instance_norm;
   if (op == "batch_norm") return batch_norm;
   return op == "scaled_dot_product_attention" ? attention : common_opening_of(op);
 }

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "cpu/buffer.h"
 #include "cpu/silent_writes.h"
 #include "cpu/threads.h"
 
@@ -60,6 +61,7 @@ at::Tensor PackedWeights::get(const at::Tensor& weight, const simd::Product& pro
   const int64_t panels = divide_up(product.n, kPanel);
   at::Tensor packed = at::detail::empty_cpu({panels * kPanel * product.k}, c10::kFloat);
   auto* to = packed.mutable_data_ptr<float>();
+  prefer_huge_pages(to, static_cast<int64_t>(packed.nbytes()));
   share_out(panels, product.n * product.k, [&](int64_t begin, int64_t end) {
     simd::Product part = product;
     part.right = product.right_at(begin * kPanel * product.right_n);

@@ -1,4 +1,6 @@
 // The kernels of product forms.
+#include <ATen/ops/mm.h>
+#include <ATen/ops/ones.h>
 #include <c10/util/accumulate.h>
 
 #include "cpu/buffer.h"
@@ -7,26 +9,53 @@
 #include "cpu/matrix_units.h"
 #include "cpu/multiply.h"
 #include "cpu/threads.h"
+#include "cpu/trials.h"
 
 namespace firesteel::cpu {
 namespace {
 
-// torch's BLAS is MKL, which leaves AMD's processors half idle.
+template <typename Float>
+bool blas_is_quicker() {
+  static const bool is_quicker = [] {
+    const PlainOps plain;
+    constexpr int64_t kSide = kTimedSide * int64_t{sizeof(float)} / int64_t{sizeof(Float)};
+    const auto dtype = c10::CppTypeToScalarType<Float>::value;
+    const at::Tensor left = at::ones({kTimedRows, kSide}, dtype),
+                     right = at::ones({kSide, kSide}, dtype);
+    at::Tensor out = at::ones({kTimedRows, kSide}, dtype);
+    const auto part_by_ours = [&](Part part) {
+      const Float* rows = left.const_data_ptr<Float>() + part.row * kSide;
+      const Float* columns = right.const_data_ptr<Float>() + part.column * kSide;
+      Float* to = out.mutable_data_ptr<Float>() + part.row * kSide + part.column;
+      if constexpr (std::is_same_v<Float, float>) {
+        multiply_here(
+            {rows, kSide, 1, columns, 1, kSide, to, kSide, part.rows, part.columns, kSide});
+      } else {
+        simd::active().multiply_wide(
+            {rows, kSide, 1, columns, 1, kSide, to, kSide, part.rows, part.columns, kSide},
+            product_scratch());
+      }
+    };
+    return !keeps_up([&] { share_parts(kTimedRows, kSide, kSide, part_by_ours); },
+                     [&] { at::mm_out(out, left, right.t()); });
+  }();
+  return is_quicker;
+}
+
 bool is_for_blas(const ProductForm& form) {
   const int64_t multiplications = form.m * form.n * form.k;
   if (form.out.dtype == c10::kDouble) {
     const bool idles = std::min(form.m, form.n) <= kMostWideRowsForDots &&
                        (form.left.column_stride != 1 || form.right.row_stride != 1);
-    return multiplications > (idles ? kMostThinWideWork : kMostWideWork);
+    return idles ? multiplications > kMostThinWideWork
+                 : multiplications > kMostWideWork && blas_is_quicker<double>();
   }
   if (is_half(form.out.dtype)) {
     return is_for_matrix_units(form.out.dtype, form.m, multiplications) &&
            !(can_drive_units(form.out.dtype) && units_keep_up(form));
   }
-#if defined(__x86_64__)
-  if (__builtin_cpu_is("amd")) return false;
-#endif
-  return form.m >= kFewestRowsForBlas && std::min(form.n, form.k) >= kNarrowestForBlas;
+  return form.m >= kFewestRowsForBlas && std::min(form.n, form.k) >= kNarrowestForBlas &&
+         form.right.dtype == c10::kFloat && blas_is_quicker<float>();
 }
 
 class ProductKernel : public Kernel {
@@ -46,28 +75,29 @@ class ProductKernel : public Kernel {
     int64_t left, right, out;
   };
 
+  [[nodiscard]] Offsets offsets_of(int64_t index) const {
+    return {offset_at(index, form_.batch, form_.left.batch_strides),
+            offset_at(index, form_.batch, form_.right.batch_strides),
+            offset_at(index, form_.batch, form_.out.batch_strides)};
+  }
+
   // Calls compute(offsets, is_alone). A matrix that is alone may be shared among threads.
   template <typename Compute>
   void for_each_matrix(Compute compute) const {
-    const auto offsets = [&](int64_t index) {
-      return Offsets{offset_at(index, form_.batch, form_.left.batch_strides),
-                     offset_at(index, form_.batch, form_.right.batch_strides),
-                     offset_at(index, form_.batch, form_.out.batch_strides)};
-    };
     const int64_t matrices = c10::multiply_integers(form_.batch);
-    if (matrices == 1 || matrices < at::get_num_threads()) {
-      for (int64_t index = 0; index < matrices; ++index) compute(offsets(index), true);
+    const int64_t each = work_of(form_.m, form_.n, form_.k);
+    if (matrices == 1 || (matrices < at::get_num_threads() && threads_for(each) > matrices)) {
+      for (int64_t index = 0; index < matrices; ++index) compute(offsets_of(index), true);
       return;
     }
-    share_out(matrices, matrices * work_of(form_.m, form_.n, form_.k),
-              [&](int64_t begin, int64_t end) {
-                for (int64_t index = begin; index < end; ++index) compute(offsets(index), false);
-              });
+    share_out(matrices, matrices * each, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) compute(offsets_of(index), false);
+    });
   }
 
   // Calls compute(offsets, part), with the offsets of the part's first row and column.
   template <typename Compute>
-  void for_each_part(Compute compute) const {
+  void for_each_part(int64_t unit, Compute compute) const {
     for_each_matrix([&](Offsets at, bool is_alone) {
       const auto one = [&](Part part) {
         compute(Offsets{at.left + part.row * form_.left.row_stride,
@@ -75,7 +105,8 @@ class ProductKernel : public Kernel {
                         at.out + part.row * form_.out.row_stride + part.column},
                 part);
       };
-      return is_alone ? share_parts(form_.m, form_.n, form_.k, one) : one({0, form_.m, 0, form_.n});
+      return is_alone ? share_parts(form_.m, form_.n, form_.k, one, unit)
+                      : one({0, form_.m, 0, form_.n});
     });
   }
 
@@ -106,13 +137,37 @@ class Float32Product final : public ProductKernel {
       const at::Tensor packed = use_packed(whole, form_.right.value, workspace);
       return multiply(whole);
     }
-    for_each_matrix([&](Offsets at, bool is_alone) {
+    const auto moved = [&](Offsets at) {
       simd::Product one = whole;
       one.left += at.left;
       one.right = whole.right_at(at.right);
       one.out += at.out;
-      return is_alone ? multiply(one) : multiply_here(one);
-    });
+      return one;
+    };
+    if (!is_small()) {
+      return for_each_matrix([&](Offsets at, bool is_alone) {
+        return is_alone ? multiply(moved(at)) : multiply_here(moved(at));
+      });
+    }
+    const int64_t matrices = c10::multiply_integers(form_.batch), run = form_.batch.back();
+    share_out(matrices, matrices * (form_.m + 1) * form_.n * form_.k,
+              [&](int64_t begin, int64_t end) {
+                for (int64_t count = 0; begin < end; begin += count) {
+                  count = std::min({end - begin, run - begin % run, kTileFloats});
+                  simd::active().multiply_many(
+                      moved(offsets_of(begin)),
+                      {count, form_.left.batch_strides.back(), form_.right.batch_strides.back(),
+                       form_.out.batch_strides.back()});
+                }
+              });
+  }
+
+ private:
+  [[nodiscard]] bool is_small() const {
+    const bool has_vectors = form_.right.column_stride == 1 && form_.n >= kCacheLineFloats / 2;
+    return form_.right.dtype == c10::kFloat &&
+           form_.m * form_.n * form_.k <=
+               (has_vectors ? kMostWorkForSmall : kMostWorkForSmallNumbers);
   }
 };
 
@@ -127,7 +182,7 @@ class Float64Product final : public ProductKernel {
                                : static_cast<const double*>(workspace.read(value)) + offset;
     };
     const simd::RoutineSet& routines = simd::active();
-    for_each_part([&](Offsets at, Part part) {
+    for_each_part(kCacheLineFloats, [&](Offsets at, Part part) {
       routines.multiply_wide(
           {doubles(form_.left.value, at.left), form_.left.row_stride, form_.left.column_stride,
            doubles(form_.right.value, at.right), form_.right.row_stride, form_.right.column_stride,
@@ -154,7 +209,7 @@ class HalfProduct final : public ProductKernel {
         form_.right.dtype == form_.out.dtype &&
         is_for_matrix_units(form_.out.dtype, form_.m, form_.m * form_.n * form_.k) &&
         can_drive_units(form_.out.dtype);
-    for_each_part([&](Offsets at, Part part) {
+    for_each_part(has_units ? kUnitColumns : kCacheLineFloats, [&](Offsets at, Part part) {
       if (has_units) return run_on_units(workspace, at, out + at.out * kHalfBytes, part);
       const int64_t most =
           std::clamp(kMostWidenedFloats / form_.k, kFewestWidenedRows, kMostWidenedRows);

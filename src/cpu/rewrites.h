@@ -12,4 +12,6 @@ Graph put_channels_last(Graph graph);
 Rewrite opening_rule(std::string_view op);
 Rewrite lowering_rule(const OpRow& row);
 
+bool unroll_recurrence(GraphBuilder& b, const Node& node);
+
 }  // namespace firesteel::cpu

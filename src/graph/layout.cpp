@@ -31,7 +31,10 @@ Layout Layout::contiguous(c10::IntArrayRef sizes, c10::ScalarType dtype, c10::De
 }
 
 Layout Layout::channels_last() const {
-  return {sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]}, dtype, device};
+  Layout layout = contiguous();
+  for (int64_t dim = 2; dim < rank(); ++dim) layout.strides[dim] *= sizes[1];
+  layout.strides[1] = 1;
+  return layout;
 }
 
 int64_t Layout::numel() const { return c10::multiply_integers(sizes); }
@@ -61,7 +64,7 @@ bool Layout::matches(c10::IntArrayRef other_sizes, c10::IntArrayRef other_stride
 }
 
 bool Layout::is_channels_last() const {
-  return rank() == 4 && is_readable() && matches(sizes, channels_last().strides);
+  return rank() >= 3 && is_readable() && matches(sizes, channels_last().strides);
 }
 
 c10::DimVector Layout::broadcast_strides(c10::IntArrayRef other_sizes) const {

@@ -48,7 +48,8 @@ struct Layout {
   // Whether the elements fill their memory with no gap and no overlap, in any order.
   [[nodiscard]] bool dense() const;
   [[nodiscard]] bool is_contiguous() const;
-  // Whether it is a batch of images, dense, with the channels of a pixel adjacent.
+  // Whether it is a batch of lines, images or volumes, dense, with the channels of a pixel
+  // adjacent.
   [[nodiscard]] bool is_channels_last() const;
   // Whether these sizes and strides address the same elements in the same order.
   [[nodiscard]] bool matches(c10::IntArrayRef other_sizes, c10::IntArrayRef other_strides) const;

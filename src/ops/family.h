@@ -17,7 +17,7 @@ using Rows = std::vector<OpRow>;
 #define FIRESTEEL_FAMILIES(X)                                                                      \
   X(arithmetic) X(functions) X(activations) X(logic) X(foreach) X(factories) X(views) X(copies)    \
   X(indexing) X(reductions) X(normalization) X(group_norm) X(losses) X(products) X(attention)      \
-  X(convolution) X(pooling) X(transformer_layers) X(autograd_ops) X(own_ops)
+  X(convolution) X(pooling) X(resampling) X(transformer_layers) X(autograd_ops) X(own_ops)
 // clang-format on
 
 #define FIRESTEEL_DECLARE(family) Rows family##_rows();

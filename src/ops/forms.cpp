@@ -78,6 +78,10 @@ std::optional<Form> find_form(const Graph& graph, const Node& node,
   if (info.convolution != nullptr) return if_wanted(info.convolution(graph, node));
   if (info.product != nullptr && has_writable_result(graph, node))
     return if_wanted(info.product(graph, node));
+  if (info.rows != nullptr && has_writable_result(graph, node))
+    return if_wanted(info.rows(graph, node));
+  if (info.resample != nullptr && has_writable_result(graph, node))
+    return if_wanted(info.resample(graph, node));
   if (info.attention != nullptr && (node.results.size() > 1 || has_writable_result(graph, node)))
     return if_wanted(info.attention(graph, node));
   return std::nullopt;
@@ -97,6 +101,12 @@ Values values_of(const AttentionForm& form) {
 
 Values values_of(const ConvolutionForm& form) {
   return with_those_of(form.epilogue, {form.input, form.weight, form.bias, form.output});
+}
+
+Values values_of(const RowsForm& form) {
+  Values values = {form.out};
+  form.node->for_each_operand([&](ValueId value) { values.push_back(value); });
+  return values;
 }
 
 }  // namespace firesteel

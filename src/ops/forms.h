@@ -57,23 +57,51 @@ struct AttentionForm {
   std::shared_ptr<const Gradients> gradients;
 };
 
-// In two dimensions. For a gradient, the values keep the names that they have in the forward op.
+// In one to three dimensions. For a gradient, the values keep the names that they have in the
+// forward op. A transposed convolution is the gradient of an input, with a bias.
 struct ConvolutionForm {
   enum class Kind : uint8_t { Forward, InputGradient, WeightGradient, MaxPool };
   Kind kind;
   c10::ScalarType dtype;
   ValueId input, weight = kNoValue, bias = kNoValue, output;
-  // Rows, then columns. The padding is that before the image; the output's size tells the rest.
-  std::array<int64_t, 2> window, stride, dilation, padding;
+  // Slices, rows and columns, of which a line or an image lacks the first. The padding is that
+  // before the image; the output's size tells the rest.
+  using Axes = std::array<int64_t, 3>;
+  Axes window, stride, dilation, padding;
   int64_t groups = 1;
   Formula epilogue;  // Over the sizes of the output.
 
+  [[nodiscard]] int64_t taps() const { return window[0] * window[1] * window[2]; }
   [[nodiscard]] ValueId written() const {
     return kind == Kind::InputGradient ? input : kind == Kind::WeightGradient ? weight : output;
   }
 };
 
-using Form = std::variant<LoopForm, ProductForm, AttentionForm, ConvolutionForm>;
+// Whole rows of a table, picked by their numbers or added to. All its tensors are contiguous. It is
+// the one form that may raise: for a number that is no row's, the node's own op has to run.
+struct RowsForm {
+  ValueId table;  // Absent for zeros.
+  ValueId numbers;
+  ValueId added;  // If absent, the rows are picked. Otherwise the result is the whole table.
+  ValueId out;
+  int64_t rows, width;
+  bool counts_from_end = false;  // For a negative number.
+  int64_t skipped = -1;
+  std::shared_ptr<const Node> node;
+};
+
+// Each pixel of an image is a weighted sum of another image's, along each axis by itself.
+struct ResampleForm {
+  struct Term {
+    int64_t to, from;
+    float weight;
+  };
+  ValueId input, output;
+  std::array<std::vector<Term>, 2> terms;  // Of the rows, and of the columns.
+};
+
+using Form =
+    std::variant<LoopForm, ProductForm, AttentionForm, ConvolutionForm, RowsForm, ResampleForm>;
 
 // The first of the node's forms that is wanted. Most ops that have any have one.
 std::optional<Form> find_form(const Graph& graph, const Node& node,
@@ -87,5 +115,7 @@ using Values = c10::SmallVector<ValueId, 8>;
 Values values_of(const ProductForm& form);
 Values values_of(const AttentionForm& form);
 Values values_of(const ConvolutionForm& form);
+Values values_of(const RowsForm& form);
+inline Values values_of(const ResampleForm& form) { return {form.input, form.output}; }
 
 }  // namespace firesteel

@@ -74,6 +74,7 @@ struct OpRow {
   // Where no loop would fuse that rule's ops: eager's one op, on tensors that the rule reads too.
   DerivativeRule derive_unfused = nullptr;
   bool is_composite = false;  // Devices differ in what it saves, so the rule waits for a target.
+  bool is_always_opened = false;  // If a target has a rule for that, then also off the tape.
   Precision precision = Precision::OfResult;
 
   // Its forms: at most one kind, or else a restatement as ops that have forms.
@@ -86,6 +87,8 @@ struct OpRow {
   FormRule<ProductForm> product = nullptr;
   FormRule<AttentionForm> attention = nullptr;
   FormRule<ConvolutionForm> convolution = nullptr;
+  FormRule<RowsForm> rows = nullptr;
+  FormRule<ResampleForm> resample = nullptr;
   Rewrite lower = nullptr;
 
   [[nodiscard]] std::vector<std::string_view> each_name() const;

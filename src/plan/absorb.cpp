@@ -106,12 +106,13 @@ class Absorber {
     }
     const ValueId source = node.arguments[0].value();
     const c10::DimVector widths = node.arguments[1].constant.toDimVector();
-    if (widths.size() != 4 || std::ranges::min(widths) < 0 || !is_settled(source, index) ||
+    if (std::ssize(widths) > 2 * (graph_.layout(form.input).rank() - 2) || widths.empty() ||
+        std::ranges::min(widths) < 0 || !is_settled(source, index) ||
         !suits_form(graph_, source, graph_.layout(form.input).device)) {
       return;
     }
     form.input = source;
-    form.padding = {form.padding[0] + widths[2], form.padding[1] + widths[0]};
+    for (size_t i = 0; i < widths.size(); i += 2) form.padding[2 - i / 2] += widths[i];
     take(kernel, index, std::move(form));
   }
 

@@ -55,6 +55,8 @@ Facts facts_of(const Family& family, const OpRow& row, std::string_view name) {
                                                 {"product", row.product != nullptr},
                                                 {"attention", row.attention != nullptr},
                                                 {"convolution", row.convolution != nullptr},
+                                                {"rows", row.rows != nullptr},
+                                                {"resampling", row.resample != nullptr},
                                                 {"lowering", row.lower != nullptr}};
   Words present;
   for (const auto& [rule, is_there] : rules) {

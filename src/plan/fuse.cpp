@@ -31,7 +31,8 @@ constexpr size_t kMostEntries = 512;
 constexpr size_t kMostOpenGroups = 8;
 
 // By the alternative of Work.
-constexpr const char* kKinds[] = {"loop", "product", "attention", "convolution"};
+constexpr const char* kKinds[] = {"loop",        "product", "attention",
+                                  "convolution", "rows",    "resampling"};
 static_assert(std::size(kKinds) == std::variant_size_v<Work>);
 
 KernelLaunch launch_of(const Graph& graph, const Target& target, Work work) {

@@ -123,7 +123,8 @@ const Target* rewriter_of(const Graph& graph, const Node& node) {
 }
 
 Rewrite opening_of(const Graph& graph, const Node& node) {
-  const Target* target = node.taped && !node.is_opened ? rewriter_of(graph, node) : nullptr;
+  const bool is_due = node.taped || op_info(node.op).is_always_opened;
+  const Target* target = is_due && !node.is_opened ? rewriter_of(graph, node) : nullptr;
   return target == nullptr ? nullptr : target->opening_of(name_of(node));
 }
 

@@ -15,7 +15,8 @@ namespace firesteel {
 class Workspace;
 struct Plan;
 
-// One step's work, ready to run. Threads share it, and it raises only when memory runs out.
+// One step's work, ready to run. Threads share it, and but for that of a RowsForm it raises only
+// when memory runs out.
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -32,7 +33,8 @@ class Conductor {
 };
 
 // Accepted forms, and those of loops gathered into groups.
-using Work = std::variant<Group, ProductForm, AttentionForm, ConvolutionForm>;
+using Work =
+    std::variant<Group, ProductForm, AttentionForm, ConvolutionForm, RowsForm, ResampleForm>;
 
 class Target {
  public:

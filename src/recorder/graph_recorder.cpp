@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include "bridge/tensor_guard.h"
 #include "ops/op_info.h"
+#include "ops/unseen.h"
 #include "recorder/collective.h"
 #include "recorder/counters.h"
 #include "recorder/state.h"
@@ -46,11 +47,13 @@ GraphRecorder::Outcome GraphRecorder::State::record(const Call& call) {
     const DispatcherHook hook(*this);
     outcome.result = invoke(call);
   }
+  const Reason* imposed = outcome.result && call.is_left_out ? call.is_left_out() : nullptr;
+  const WithoutDispatchModes unseen;
   const std::span<Node> nodes = std::span(graph_.nodes).subspan(nodes_before);
   if (!outcome.result) {
     leave_out("op_raised"_reason);
-  } else if (const Reason* reason = call.is_left_out ? call.is_left_out() : nullptr) {
-    left_out_ = reason;
+  } else if (imposed != nullptr) {
+    left_out_ = imposed;
   } else if (!is_traced(outcome.result.get())) {
     leave_out("reads_values"_reason);
   } else if (is_transformed_) {

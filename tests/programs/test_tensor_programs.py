@@ -45,7 +45,7 @@ FORMS = [
     "V = slope(E, T)",
     "V = slope(E, T, create_graph=True)",
     "V = torch.func.vmap(lambda x: x.tanh() * K, D)(E)",
-    "V = torch.func.grad(lambda x: (x * T).sin().sum())(E)",
+    "V = torch.func.grad(lambda x: (x.tanh() * T).square().sum())(E)",
     "V = torch.func.jvp(lambda x: x.softmax(D) * T, (T.float(),) , (T.float(),))[I]",
     "V = Rounded.apply(E, K)",
     "with Doubling(): V = E",

@@ -39,7 +39,7 @@ class Step:
 
     @property
     def is_fused(self) -> bool:
-        return self.kind in ("loop", "product", "attention", "convolution")
+        return self.kind in ("loop", "product", "attention", "convolution", "rows", "resampling")
 
     @property
     def site(self) -> Site | None:

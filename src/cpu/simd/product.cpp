@@ -10,18 +10,14 @@
 namespace firesteel::simd::FIRESTEEL_ISA {
 namespace {
 
-using cpu::kCacheLineFloats, cpu::kDeepestBlock, cpu::kDeepestBlockForCopies,
-    cpu::kFloatsOfBlockForCopies, cpu::kGroupRows, cpu::kMostRowsForDots, cpu::kMostRowsForPanels;
+using cpu::kCacheLineFloats, cpu::kDeepestBlock, cpu::kDeepestBlockForCopies, cpu::kDeepestPanel,
+    cpu::kGroupRows, cpu::kMostRowsForDots, cpu::kMostRowsForPanels;
 
-// These follow from the registers.
-constexpr int kPanelVectors = kRegisters / 8;
-constexpr int64_t kPanelWidth = int64_t{kPanelVectors} * kLanes;
-constexpr int64_t kBlockFloats = kDeepestBlock * 2 * kPanelWidth;
 constexpr int kStripRows = 6;
 constexpr int64_t kStripPitch = 8;  // In the copy of a transposed left operand.
-static_assert(kBlockFloats <= kFloatsOfBlockForCopies &&
-              kFloatsOfBlockForCopies + kGroupRows / kStripRows * kStripPitch * kDeepestBlock <=
-                  kProductScratch);
+constexpr int64_t kCopyFloats = kGroupRows / kStripRows * kStripPitch * kDeepestBlockForCopies;
+static_assert(cpu::kMostBlockFloats * 5 / 4 + kCopyFloats <= kProductScratch &&
+              kDeepestPanel * kPanelWidth + kCopyFloats <= kProductScratch);
 
 // Columns of the right operand, for `depth` values of k from `start`.
 struct Block {
@@ -141,12 +137,26 @@ struct Strip {
   int64_t left_m, left_k;
 };
 
+FIRESTEEL_INLINE int64_t out_offset(const Product& p, int64_t row) {
+  return p.out_rows != nullptr ? p.out_rows[row] : row * p.out_m;
+}
+
 template <int Rows, int Vectors, bool Listed>
-void multiply_tile(const Product& p, const Block& panel, const Strip& strip, Lookahead& shared) {
+[[gnu::noinline]] void multiply_tile(const Product& p, const Block& panel, const Strip& strip,
+                                     Lookahead& shared) {
   const float* left[Rows];
+  float* out[Rows];
 #pragma GCC unroll 8
-  for (int i = 0; i < Rows; ++i)
+  for (int i = 0; i < Rows; ++i) {
     left[i] = strip.left + (Listed ? p.left_rows[strip.row + i] : i * strip.left_m);
+    out[i] = p.out + out_offset(p, strip.row + i) + panel.column;
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < Vectors * kLanes; j += kCacheLineFloats) {
+      __builtin_prefetch(out[i] + j, 1);
+      if (p.epilogue.residual != nullptr)
+        __builtin_prefetch(p.epilogue.residual + (out[i] - p.out) + j);
+    }
+  }
   const int64_t* depths = Listed ? p.left_depths + panel.start : nullptr;
   const float* right = panel.data;
   const int64_t left_k = strip.left_k, stride = panel.stride;
@@ -170,41 +180,50 @@ void multiply_tile(const Product& p, const Block& panel, const Strip& strip, Loo
     }
     if constexpr (!Listed) offset += left_k;
     right += stride;
+    // Or the compiler keeps pointers for each of the unrolled turns, and runs out of registers.
+    asm("" : "+r"(offset), "+r"(right));
   };
   int64_t k = panel.depth;
-  for (; k >= 2 && shared.runs > 0; k -= 2) {
+  for (; k >= 4 && shared.runs > 0; k -= 4) {
+    shared.advance();
+    accumulate();
+    accumulate();
     shared.advance();
     accumulate();
     accumulate();
   }
-#pragma GCC unroll 2
+  for (; k >= 4; k -= 4) {
+    accumulate();
+    accumulate();
+    accumulate();
+    accumulate();
+  }
+#pragma GCC unroll 1
   for (; k > 0; --k) accumulate();
 
-  const bool is_first = panel.start == 0, is_last = panel.start + panel.depth == p.k;
-  const Epilogue epilogue = is_last ? p.epilogue : Epilogue();
-  const int64_t column = panel.column, last = panel.width - int64_t{Vectors - 1} * kLanes;
-  const auto store_all = [&](int64_t last_count, auto complete) __attribute__((always_inline)) {
+  const int64_t last = panel.width - int64_t{Vectors - 1} * kLanes;
+  const auto store_all = [&](int64_t last_count, bool adds) __attribute__((always_inline)) {
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
-      const int64_t at =
-          p.out_rows != nullptr ? p.out_rows[strip.row + i] : (strip.row + i) * p.out_m;
-      float* out = p.out + at + column;
 #pragma GCC unroll 8
       for (int64_t j = 0; j < Vectors; ++j) {
         const int64_t count = j == Vectors - 1 ? last_count : kLanes;
-        const Floats x = is_first ? sums[i][j] : sums[i][j] + load_some(out + j * kLanes, count);
-        store_some(out + j * kLanes, count, complete(x, at, column + j * kLanes, count));
+        float* to = out[i] + j * kLanes;
+        store_some(to, count, adds ? sums[i][j] + load_some(to, count) : sums[i][j]);
       }
     }
   };
-  if (last == kLanes && epilogue.bias == nullptr && has_only_bias(epilogue)) {
-    store_all(kLanes, [](Floats x, int64_t, int64_t, int64_t) { return x; });
-  } else {
-    store_all(last,
-              [&](Floats x, int64_t at, int64_t from, int64_t count)
-                  __attribute__((always_inline)) { return finish(epilogue, x, at, from, count); });
-  }
-  activate(epilogue, p.out + strip.row * p.out_m + column, p.out_m, Rows, panel.width);
+  const bool adds = p.adds || panel.start > 0;
+  if (last != kLanes) return store_all(last, adds);
+  return adds ? store_all(kLanes, true) : store_all(kLanes, false);
+}
+
+[[gnu::noinline]] void finish_strip(const Product& p, const Block& block, int64_t row,
+                                    int64_t rows) {
+  const Epilogue e = p.epilogue;
+  for (int64_t i = 0; i < rows && !is_idle(e); ++i)
+    finish_row(e, p.out, out_offset(p, row + i), block.column, block.column + block.width);
+  activate(e, p.out + row * p.out_m + block.column, p.out_m, rows, block.width);
 }
 
 template <int Rows, bool Listed, int Vectors = kPanelVectors>
@@ -247,14 +266,31 @@ void pack_strips(const Product& p, const Block& block, int64_t row, int64_t rows
   }
 }
 
-bool copies_left(const Product& p) {
-  return p.left_rows == nullptr && p.left_m == 1 && p.left_k > 2 * kCacheLineFloats;
+void gather_strips(const Product& p, const Block& block, int64_t row, int64_t rows, float* to) {
+  const int64_t* depths = p.left_depths + block.start;
+  for (int64_t i = 0; i < rows; i += kStripRows) {
+    const int64_t* own = p.left_rows + row + i;
+    bool is_run = row + i + kStripPitch <= p.m;
+    for (int64_t j = 1; j < kStripPitch && is_run; ++j) is_run = own[j] == own[0] + j;
+    for (int64_t k = 0; k < block.depth; ++k, to += kStripPitch) {
+      const float* from = p.left + depths[k];
+      if (is_run) {
+        __builtin_memcpy(to, from + own[0], kStripPitch * sizeof(float));
+      } else {
+        for (int64_t j = 0; j < smaller(kStripRows, rows - i); ++j) to[j] = from[own[j]];
+      }
+    }
+  }
 }
 
-template <bool Listed>
+bool copies_left(const Product& p) {
+  return p.left_rows != nullptr ? p.gathers_left : p.left_m == 1 && p.left_k > 2 * kCacheLineFloats;
+}
+
 void multiply_block(const Product& p, const Block& block, float* strips) {
   Lookahead lookahead = after(p, block);
-  const bool packs = !Listed && copies_left(p) && block.width > kPanelWidth;
+  const bool is_listed = p.left_rows != nullptr;
+  const bool packs = copies_left(p) && block.width > kPanelWidth;
   for (int64_t row = 0; row < p.m;) {
     const int64_t rest = p.m - row, within = row % kGroupRows;
     // Two short strips are quicker than a full one and a very short one.
@@ -262,24 +298,42 @@ void multiply_block(const Product& p, const Block& block, float* strips) {
         !packs && rest > kStripRows && rest < kStripRows + 3 ? 4 : smaller(rest, kStripRows);
     Strip strip = {row, p.left, p.left_m, p.left_k};
     if (packs) {
-      if (within == 0) pack_strips(p, block, row, smaller(rest, kGroupRows), strips);
+      if (within == 0)
+        (is_listed ? gather_strips : pack_strips)(p, block, row, smaller(rest, kGroupRows), strips);
       strip = {row, strips + within / kStripRows * block.depth * kStripPitch, 1, kStripPitch};
-    } else if (!Listed) {
+    } else if (!is_listed) {
       strip.left += row * p.left_m + block.start * p.left_k;
+      // The processor follows a row by itself once that has begun.
+      for (int64_t next = kStripRows; next < smaller(rest, int64_t{2} * kStripRows); ++next)
+        __builtin_prefetch(strip.left + next * p.left_m, 0, 2);
     }
-    multiply_strip<Listed>(p, block, strip, rows, lookahead);
+    if (is_listed && !packs) {
+      multiply_strip<true>(p, block, strip, rows, lookahead);
+    } else {
+      multiply_strip<false>(p, block, strip, rows, lookahead);
+    }
+    if (block.start + block.depth == p.k) finish_strip(p, block, row, rows);
     row += rows;
   }
 }
 
+// The size of equal parts that are multiples of `unit`, and no larger than `most` or that.
+int64_t even_part(int64_t whole, int64_t most, int64_t unit) {
+  const int64_t units = (whole + unit - 1) / unit, fit = most < unit ? 1 : most / unit;
+  const int64_t parts = (units + fit - 1) / fit;
+  return (units + parts - 1) / parts * unit;
+}
+
 void multiply_by_panels(const Product& p, float* scratch) {
-  const int64_t unit = p.taps != nullptr ? p.used_taps : kCacheLineFloats,
-                most = (copies_left(p) ? kDeepestBlockForCopies : kDeepestBlock) / unit * unit;
-  const int64_t chunks = (p.k + most - 1) / most;
-  const int64_t depth = ((p.k + chunks - 1) / chunks + unit - 1) / unit * unit;
-  const bool is_narrow = p.m <= kMostRowsForPanels && p.left_m != 1;
-  const int64_t floats = copies_left(p) ? kFloatsOfBlockForCopies : kBlockFloats;
-  const int64_t width = is_narrow ? kPanelWidth : floats / depth / kPanelWidth * kPanelWidth;
+  const bool is_narrow = p.m <= kMostRowsForPanels && p.left_m != 1 && !p.gathers_left;
+  const int64_t most = copies_left(p) ? kDeepestBlockForCopies
+                       : is_narrow    ? kDeepestPanel
+                                      : kDeepestBlock;
+  const int64_t depth = even_part(p.k, most, p.taps != nullptr ? p.used_taps : kCacheLineFloats);
+  const int64_t floats = is_narrow        ? cpu::kFloatsOfNarrowBlock
+                         : copies_left(p) ? block_floats() * 5 / 4
+                                          : block_floats();
+  const int64_t width = even_part(p.n, floats / depth, kPanelWidth);
   for (int64_t column = 0; column < p.n; column += width) {
     for (int64_t start = 0; start < p.k; start += depth) {
       Block block = {start, smaller(depth, p.k - start), column, smaller(width, p.n - column)};
@@ -296,11 +350,7 @@ void multiply_by_panels(const Product& p, float* scratch) {
         block.data = scratch;
         block.panel_stride = block.depth * kPanelWidth;
       }
-      if (p.left_rows != nullptr) {
-        multiply_block<true>(p, block, nullptr);
-      } else {
-        multiply_block<false>(p, block, scratch + kFloatsOfBlockForCopies);
-      }
+      multiply_block(p, block, scratch + kProductScratch - kCopyFloats);
     }
   }
 }
@@ -308,8 +358,9 @@ void multiply_by_panels(const Product& p, float* scratch) {
 }  // namespace
 
 void multiply(const Product& p, float* scratch) {
-  const bool is_simple = p.left_rows == nullptr && p.packed == nullptr && has_only_bias(p.epilogue);
-  const bool along_k = p.left_k == 1 && p.right_k == 1;
+  const bool is_simple = p.left_rows == nullptr && p.packed == nullptr && !p.adds;
+  const bool along_k =
+      p.left_k == 1 && p.right_k == 1 && p.taps == nullptr && p.out_rows == nullptr;
   if (is_simple && along_k && (p.m <= kMostRowsForDots || p.n < kLanes)) {
     multiply_by_dots(p);
   } else {

@@ -11,14 +11,20 @@ TileFunction routine(Routine kind, unsigned splats) {
 }  // namespace
 
 extern const RoutineSet kRoutines;
-const RoutineSet kRoutines = {{routine, gather, scatter, accumulate},
-                              {wide_routine, wide_gather, wide_scatter, wide_accumulate},
-                              FIRESTEEL_ISA_NAME,
-                              multiply,
-                              pack,
-                              pair_up,
-                              slide,
-                              multiply_wide,
-                              kHasWideFunctions};
+const RoutineSet kRoutines = {
+    {routine, gather, scatter, accumulate},
+    {wide_routine, wide_gather, wide_scatter, wide_accumulate},
+    FIRESTEEL_ISA_NAME,
+    kPanelWidth,
+    multiply,
+    multiply_many,
+    pack,
+    pair_up,
+    slide,
+    correlate,
+    blend,
+    {spread_input, spread_gradient, spread_filters, collect_output, collect_filters},
+    multiply_wide,
+    kHasWideFunctions};
 
 }  // namespace firesteel::simd::FIRESTEEL_ISA

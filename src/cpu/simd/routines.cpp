@@ -1,9 +1,14 @@
 #include "cpu/simd/routines.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "cpu/tuning.h"
 
 namespace firesteel::simd {
 
@@ -56,6 +61,16 @@ const PrimitiveInfo& info(Routine kind) {
 std::span<const RoutineSet* const> available() {
   static const std::vector<const RoutineSet*> sets = detect();
   return sets;
+}
+
+int64_t block_floats() {
+#if defined(_SC_LEVEL2_CACHE_SIZE)
+  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+  constexpr int64_t bytes = 0;
+#endif
+  return std::clamp(bytes / cpu::kCacheBytesPerBlockFloat, cpu::kFewestBlockFloats,
+                    cpu::kMostBlockFloats);
 }
 
 const RoutineSet& active() {

@@ -67,6 +67,8 @@ struct Epilogue {
   const float* residual = nullptr;                                  // Laid out as the result is.
   float low = -__builtin_inff(), high = __builtin_inff();
   TileFunction activation = nullptr;
+
+  bool operator==(const Epilogue&) const = default;
 };
 
 // out[m, n] = left[m, k] @ right[k, n], with the operands read in place.
@@ -91,6 +93,8 @@ struct Product {
 
   // Half precision and bytes are widened in registers, or while it is packed.
   Element right_type = Element::Float32;
+  bool adds = false;          // To what the result's memory holds.
+  bool gathers_left = false;  // Its listed rows lie close together, and its depths far apart.
 
   [[nodiscard, gnu::always_inline]] int64_t right_bytes() const {
     return right_type == Element::Float32 ? 4 : right_type == Element::Int8 ? 1 : 2;
@@ -98,6 +102,11 @@ struct Product {
   [[nodiscard, gnu::always_inline]] const char* right_at(int64_t offset) const {
     return static_cast<const char*>(right) + offset * right_bytes();
   }
+};
+
+// From one matrix of a batch to the next, in elements.
+struct Batch {
+  int64_t count, left, right, out;
 };
 
 // The same in float64, for a whole product on one thread.
@@ -115,7 +124,9 @@ struct WideProduct {
 // Splitting a product's columns at multiples of this wastes no lanes on any instruction set.
 inline constexpr int64_t kProductPanel = 64;
 // The floats of working memory that a product needs.
-inline constexpr int64_t kProductScratch = 120'000;
+inline constexpr int64_t kProductScratch = 220'000;
+// Those of a packed block of the right operand, which has to stay in this machine's L2.
+int64_t block_floats();
 
 // The rows of a left operand, or the columns of a right one, in half precision.
 struct Lines {
@@ -145,6 +156,50 @@ struct WindowRow {
   Epilogue epilogue = {};
 };
 
+// One term of a weighted sum of pixels, or of whole rows of them.
+struct Share {
+  int64_t source;
+  float weight;
+};
+
+// Result i is the sum of the shares from starts[i] to starts[i + 1]. All have `length` floats.
+struct Blend {
+  const float* sources;
+  float* results;
+  const Share* shares;
+  const int64_t* starts;
+  int64_t count, length;
+};
+
+// Winograd's F(2x2, 3x3) has 16 products in place of 36. Each of its 16 planes is a matrix.
+struct Planes {
+  float* data;
+  int64_t stride;
+};
+inline constexpr int64_t kPlanes = 16;
+
+// The weights of a 3x3 convolution, as the right operand of a product over the channels.
+struct Filters {
+  const float* data;
+  int64_t depth, depth_stride;
+  int64_t columns, column_stride;
+  int64_t tap_stride;
+  bool is_flipped;
+};
+
+struct WinogradRoutines {
+  // Each of these two fills one row of the planes: from 4x4 pixels, or from 2x2.
+  void (*spread_input)(const float* const* pixels, Planes to, int64_t channels);
+  void (*spread_gradient)(const float* const* pixels, Planes to, int64_t channels);
+  // Each plane becomes what `pack` would make of it.
+  void (*spread_filters)(const Filters& filters, Planes to);
+  // These two take one row of the planes to 2x2 pixels, or to 3x3 weights, at offsets into `out`.
+  // A negative offset is skipped. They say whether all sums were finite.
+  bool (*collect_output)(Planes from, float* out, const int64_t* offsets, int64_t channels,
+                         const Epilogue& epilogue);
+  bool (*collect_filters)(Planes from, float* out, int64_t tap_stride, int64_t channels);
+};
+
 struct LoopRoutines {
   // Bit i of `splats` says that operand i is a splat.
   TileFunction (*routine)(Routine kind, unsigned splats);
@@ -156,11 +211,18 @@ struct LoopRoutines {
 struct RoutineSet : LoopRoutines {
   LoopRoutines wide;  // In float64.
   const char* name;
+  int64_t panel_width;  // It divides kProductPanel.
   void (*multiply)(const Product& product, float* scratch);
+  // For matrices so small that a call for each would cost more than its arithmetic.
+  void (*multiply_many)(const Product& first, const Batch& batch);
   // Lays out the right operand in k floats for each column, with n rounded up to kProductPanel.
   void (*pack)(const Product& product, float* to);
   void (*pair_up)(const Lines& from, const Pairs& to);
   void (*slide)(const WindowRow& row);
+  // Adds to the gradient of the row's weights. The row's `out` has that of its results.
+  void (*correlate)(const WindowRow& row, float* totals);
+  void (*blend)(const Blend& blend);
+  WinogradRoutines winograd;
   void (*multiply_wide)(const WideProduct& product, float* scratch);
   bool has_wide_functions;  // Else exp, tanh and their kin go to the C library one by one.
 };

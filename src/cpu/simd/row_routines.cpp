@@ -24,7 +24,7 @@ FIRESTEEL_INLINE Floats reduce(const float* in, int64_t count, float neutral, Te
   }
   for (; i < count; i += kLanes) {
     const int64_t rest = smaller(count - i, kLanes);
-    const Floats x = term(load_first(in + i, rest));
+    const Floats x = term(load_some(in + i, rest));
     total[0] = combine(total[0], lanes_below(rest, Lanes{}) ? x : splat(neutral));
   }
   return across_lanes(combine(combine(total[0], total[1]), combine(total[2], total[3])), combine);
@@ -105,7 +105,7 @@ void accumulate(Strided totals, Tile tile, int64_t rows, int64_t columns) {
       const int64_t count = smaller(columns - i, kLanes);
       Floats sum{};
       for (int64_t row = 0; row < rows; ++row)
-        sum += load_first(tile.data + row * tile.row_stride + i, count);
+        sum += load_some(tile.data + row * tile.row_stride + i, count);
       if (count == kLanes) {
         Doubles wide;
         __builtin_memcpy(&wide, to + i, sizeof wide);

@@ -1,5 +1,4 @@
-// Products with few rows: each result is a dot product along the operands' own memory. Of the
-// epilogue, they take only the bias and the activation.
+// Products with few rows: each result is a dot product along the operands' own memory.
 #include "cpu/simd/epilogue.h"
 #include "cpu/simd/families.h"
 #include "cpu/simd/halves.h"
@@ -57,7 +56,7 @@ FIRESTEEL_INLINE void dot_block(const Product& p, const Right* weights, int64_t 
   for (int i = 0; i < Rows; ++i) {
     float* out = p.out + (row + i) * p.out_m;
     for (int64_t j = 0, own = column; j < Columns && own < p.n; ++j, own += share)
-      out[own] = totals[i * Columns + j] + (p.epilogue.bias != nullptr ? p.epilogue.bias[own] : 0);
+      out[own] = totals[i * Columns + j];
   }
 }
 
@@ -80,7 +79,7 @@ void dot_all(const Product& p, const Right* weights) {
 
 void multiply_by_dots(const Product& p) {
   with_right(p, [&](const auto* weights) { dot_all(p, weights); });
-  activate(p.epilogue, p.out, p.out_m, p.m, p.n);
+  finish_all(p.epilogue, p.out, p.out_m, p.m, p.n);
 }
 
 }  // namespace firesteel::simd::FIRESTEEL_ISA

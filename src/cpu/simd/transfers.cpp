@@ -106,11 +106,11 @@ void copy_transposed(const float* from, int64_t from_stride, float* to, int64_t 
       Floats block[kLanes];
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i)
-        block[i] = load_first(from + (row + smaller(i, height - 1)) * from_stride + column, width);
+        block[i] = load_some(from + (row + smaller(i, height - 1)) * from_stride + column, width);
       transpose(block);
 #pragma GCC unroll 16
       for (int i = 0; i < kLanes; ++i) {
-        if (i < width) store_first(to + (column + i) * to_stride + row, height, block[i]);
+        if (i < width) store_some(to + (column + i) * to_stride + row, height, block[i]);
       }
     }
   }

@@ -29,6 +29,10 @@ inline constexpr int kLanes = 4, kRegisters = 32;
 inline constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
+// A product keeps so many registers of each row of its result.
+inline constexpr int kPanelVectors = kRegisters / 8;
+inline constexpr int64_t kPanelWidth = int64_t{kPanelVectors} * kLanes;
+
 using Floats = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 using Doubles = double __attribute__((vector_size(kLanes * 8)));

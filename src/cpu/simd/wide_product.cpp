@@ -1,5 +1,4 @@
-// Matrix products in float64: one packed panel of the right operand at a time, under strips of
-// rows.
+// Matrix products in float64: a packed block of the right operand at a time, under strips of rows.
 #include "cpu/simd/families.h"
 #include "cpu/simd/wide_vector.h"
 #include "cpu/tuning.h"
@@ -11,7 +10,7 @@ using cpu::kDeepestWideBlock;
 
 constexpr int kVectors = 2, kStripRows = 6;
 constexpr int64_t kWidth = int64_t{kVectors} * kWideLanes;
-static_assert(kDeepestWideBlock * kWidth * 2 <= kProductScratch);
+static_assert(kDeepestWideBlock * kWidth * 2 <= cpu::kFewestBlockFloats);
 
 struct Panel {
   int64_t start, depth, column, width;
@@ -35,6 +34,7 @@ void multiply_strip(const WideProduct& p, const Panel& panel, int64_t row) {
   const double* left = p.left + row * p.left_m + panel.start * p.left_k;
   const int64_t left_m = p.left_m, left_k = p.left_k;
   Wide sums[Rows][kVectors] = {};
+#pragma GCC unroll 2
   for (int64_t k = 0; k < panel.depth; ++k, left += left_k) {
     const Wide weights[] = {load_wide(panel.data + k * kWidth),
                             load_wide(panel.data + k * kWidth + kWideLanes)};
@@ -44,6 +44,15 @@ void multiply_strip(const WideProduct& p, const Panel& panel, int64_t row) {
 #pragma GCC unroll 8
       for (int j = 0; j < kVectors; ++j) sums[i][j] = mul_add(x, weights[j], sums[i][j]);
     }
+  }
+  if (panel.width == kWidth && panel.start == 0 && p.bias == nullptr) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      double* out = p.out + (row + i) * p.out_m + panel.column;
+      store_wide(out, kWideLanes, sums[i][0]);
+      store_wide(out + kWideLanes, kWideLanes, sums[i][1]);
+    }
+    return;
   }
   const bool adds_bias = p.bias != nullptr && panel.start + panel.depth == p.k;
 #pragma GCC unroll 8
@@ -89,11 +98,19 @@ void multiply_wide(const WideProduct& p, float* scratch) {
   if (p.left_k == 1 && p.right_k == 1 && smaller(p.m, p.n) <= cpu::kMostWideRowsForDots)
     return multiply_by_dots(p);
   for (int64_t start = 0; start < p.k; start += kDeepestWideBlock) {
-    for (int64_t column = 0; column < p.n; column += kWidth) {
-      const Panel panel = {start, smaller(kDeepestWideBlock, p.k - start), column,
-                           smaller(kWidth, p.n - column), reinterpret_cast<double*>(scratch)};
-      pack(p, panel);
-      for (int64_t row = 0; row < p.m; row += kStripRows) multiply_strip<kStripRows>(p, panel, row);
+    const int64_t depth = smaller(kDeepestWideBlock, p.k - start);
+    const int64_t width = block_floats() / 2 / depth / kWidth * kWidth;
+    for (int64_t first = 0; first < p.n; first += width) {
+      const int64_t end = smaller(p.n, first + width);
+      const auto panel_at = [&](int64_t column) {
+        return Panel{start, depth, column, smaller(kWidth, end - column),
+                     reinterpret_cast<double*>(scratch) + (column - first) * depth};
+      };
+      for (int64_t column = first; column < end; column += kWidth) pack(p, panel_at(column));
+      for (int64_t row = 0; row < p.m; row += kStripRows) {
+        for (int64_t column = first; column < end; column += kWidth)
+          multiply_strip<kStripRows>(p, panel_at(column), row);
+      }
     }
   }
 }

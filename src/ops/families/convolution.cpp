@@ -1,4 +1,4 @@
-// Convolutions. Those in two dimensions have a form.
+// Convolutions.
 #include "ops/family.h"
 #include "ops/images.h"
 
@@ -9,14 +9,9 @@ using enum OpClass;
 
 bool convolution(Derivation& d) {
   const int64_t spatial = d.layout(1).rank() - 2;
-  if (!d.constant("padding").isIntList() || d.layout(0).rank() != spatial + 2) return false;
-  const auto per_dim = [&](const char* name) {
-    const c10::IValue given = d.constant(name);
-    const c10::DimVector values = given.isNone() ? c10::DimVector{0} : given.toDimVector();
-    return values.size() == 1 ? c10::DimVector(spatial, values[0]) : values;
-  };
-  const bool transposed = name_of(d.node).starts_with("conv_transpose") ||
-                          (d.constant("transposed").isBool() && d.constant("transposed").toBool());
+  const auto per_dim = [&](const char* name) { return per_axis(d.forward, d.node, name, spatial); };
+  if (d.layout(0).rank() != spatial + 2 || per_dim("padding").empty()) return false;
+  const bool transposed = is_transposed_convolution(d.node);
   const std::vector<bool> wanted = {d.wants(0), d.wants(1), d.wants(2)};
   std::vector<Layout> layouts(3);
   for (size_t i = 0; i < 3; ++i) {
@@ -37,7 +32,10 @@ std::optional<ConvolutionForm> gradient(const Graph& graph, const Node& node) {
   std::optional<ConvolutionForm> form = window_geometry(graph, node);
   if (!form || std::ranges::count(node.results, kNoValue) != 2 || node.results[2] != kNoValue)
     return std::nullopt;
-  if (node.results[0] != kNoValue) {
+  if (node.results[0] != kNoValue && is_transposed_convolution(node)) {
+    form->kind = ConvolutionForm::Kind::Forward;
+    form->output = node.results[0];
+  } else if (node.results[0] != kNoValue) {
     form->kind = ConvolutionForm::Kind::InputGradient;
     form->input = node.results[0];
   } else {
@@ -51,13 +49,15 @@ std::optional<ConvolutionForm> gradient(const Graph& graph, const Node& node) {
 
 Rows convolution_rows() {
   return {
-      {.names = "conv2d convolution",
+      {.names = "conv2d",
+       .op_class = Total,
+       .layout = one_result_for_each_window,
+       .derive = convolution,
+       .convolution = window_geometry},
+      {.names = "convolution conv1d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
        .op_class = Total,
        .derive = convolution,
        .convolution = window_geometry},
-      {.names = "conv1d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
-       .op_class = Total,
-       .derive = convolution},
       {.names = "convolution_backward", .op_class = Total, .convolution = gradient},
   };
 }

@@ -160,7 +160,6 @@ Rows copies_rows() {
       {.names = "flip tril triu", .op_class = Total, .derive = repeat_op},
       {.names = "roll", .op_class = Total, .derive = roll},
       {.names = "pad constant_pad_nd", .op_class = Total, .keeps_order = true, .derive = pad},
-      {.names = "upsample_nearest2d upsample_bilinear2d", .op_class = Total, .keeps_order = true},
       {.names =
            "hstack vstack repeat tile broadcast_tensors meshgrid pixel_shuffle pixel_unshuffle "
            "im2col upsample_nearest1d upsample_bicubic2d slice_backward",

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/family.h"
+#include "ops/images.h"
 
 namespace firesteel {
 namespace {
@@ -115,6 +116,17 @@ bool layer_norm_backward(GraphBuilder& b, const Node& node) {
   const Expr across = weighted - unit * (weighted * unit).mean(last);
   b.define_rounded("mul.Tensor", {across - weighted.mean(last), scale}, node.results[0]);
   return true;
+}
+
+bool batch_norm(const Graph& graph, const Node& node, Layout& result) {
+  const Layout& input = *graph.layout(node.arguments[0]);
+  if (!has_channels_first(input)) return false;
+  for (size_t i = 1; i <= 4; ++i) {
+    const Layout* parameter = graph.layout(node.arguments[i]);
+    if (parameter != nullptr && parameter->numel() != input.sizes[1]) return false;
+  }
+  // With one channel or one pixel, the result has the strides of channels last.
+  return !input.is_channels_last() && contiguous(input.sizes, result);
 }
 
 bool batch_norm(Derivation& d) {
@@ -266,6 +278,7 @@ Rows normalization_rows() {
        .op_class = Total,
        .updates_statistics = true,
        .keeps_order = true,
+       .layout = batch_norm,
        .precision = Precision::Own,
        .lower = batch_norm},
       {.names = "native_batch_norm",
@@ -278,7 +291,11 @@ Rows normalization_rows() {
        .op_class = Total,
        .precision = Precision::Own,
        .lower = batch_norm_backward},
-      {.names = "instance_norm", .op_class = Total, .updates_statistics = true},
+      {.names = "instance_norm",
+       .op_class = Total,
+       .updates_statistics = true,
+       .keeps_order = true,
+       .is_always_opened = true},
   };
 }
 

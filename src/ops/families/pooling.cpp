@@ -32,6 +32,13 @@ bool adaptive_average_pool(Derivation& d) {
   });
 }
 
+bool adaptive_pool(const Graph& graph, const Node& node, Layout& result) {
+  const Layout& input = *graph.layout(node.arguments[0]);
+  const c10::DimVector plane = node.arguments[1].constant.toDimVector();
+  return has_channels_first(input) && plane.size() == 2 && std::ranges::min(plane) > 0 &&
+         contiguous({input.sizes[0], input.sizes[1], plane[0], plane[1]}, result);
+}
+
 bool global_average(GraphBuilder& b, const Node& node) {
   const c10::DimVector sizes = b.graph.layout(node.results[0]).sizes;
   if (sizes.back() != 1 || sizes[sizes.size() - 2] != 1) return false;
@@ -46,12 +53,14 @@ Rows pooling_rows() {
       {.names = "max_pool2d",
        .op_class = Total,
        .keeps_order = true,
+       .layout = one_result_for_each_window,
        .convolution = window_geometry},
       {.names = "max_pool2d_with_indices", .op_class = Total, .derive = max_pool},
       {.names = "avg_pool2d", .op_class = Total, .keeps_order = true, .derive = average_pool},
       {.names = "adaptive_avg_pool1d", .op_class = Total, .derive = adaptive_average_pool},
       {.names = "adaptive_avg_pool2d",
        .op_class = Total,
+       .layout = adaptive_pool,
        .derive = adaptive_average_pool,
        .lower = global_average},
       {.names =

@@ -179,8 +179,8 @@ Rows products_rows() {
       {.names = "outer einsum", .op_class = Total, .is_seen_through = true},
       {.names = "baddbmm mv dot bilinear lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
        .op_class = Total},
-      {.names = "_sparse_mm _sparse_addmm _sparse_sum smm lstm gru rnn_tanh rnn_relu",
-       .op_class = Checked},
+      {.names = "gru rnn_tanh rnn_relu", .op_class = Checked, .is_always_opened = true},
+      {.names = "_sparse_mm _sparse_addmm _sparse_sum smm lstm", .op_class = Checked},
   };
 }
 
