@@ -4,7 +4,7 @@ The figure is the most resident memory that the process has during three warm st
 had before its first step, and without the pages of libraries. So it includes the trace, the plans
 and the arenas. The allocator is told to return freed memory at once.
 
-    memory.py [WORKLOAD ...]
+    memory.py WORKLOAD_OR_GROUP ...
 """
 
 import ctypes
@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 
 import firesteel
+import full_size  # noqa: F401
 import reach  # noqa: F401
 from workloads import WORKLOADS
 
@@ -53,7 +54,9 @@ def main():
     if sys.argv[1:2] == ["--here"]:
         print(*peak(*sys.argv[2:]))
         return
-    for name in sys.argv[1:] or WORKLOADS:
+    for name in [
+        name for name, (group, _) in WORKLOADS.items() if {name, group} & set(sys.argv[1:])
+    ]:
         print(f"{name:20}", end="")
         for side in ("eager", "firesteel"):
             command = [sys.executable, "-B", __file__, "--here", name, side]

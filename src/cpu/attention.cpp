@@ -79,13 +79,10 @@ class BlockRunner {
       float* row = tiles_[kRow].data = weights() + i * keys_;
       if (form_.causal) std::fill(row + std::min(keys_, first + i + 1), row + keys_, -INFINITY);
       if (scores_.masks.value != kNoValue) add_mask(first + i);
-      // A query that may see no key gets zeros, where softmax would give NaN.
-      if (std::all_of(row, row + keys_, [](float score) { return score == -INFINITY; })) {
-        std::fill(row, row + keys_, 0.F);
-      } else {
-        apply(Routine::Softmax, 0, {kRow, {kRow}}, 1, keys_);
-      }
     }
+    // A query that may see no key gets zeros, where softmax would give NaN.
+    tiles_[kRow] = {weights(), keys_};
+    apply(Routine::SafeSoftmax, 0, {kRow, {kRow}}, queries_, keys_);
   }
 
   void forward() { store_product(weights(), form_.value, form_.value_depth, form_.out); }

@@ -42,15 +42,54 @@ class Tiler {
       give_tile(loop_.stores[i], routines_.scatter);
       result_tiles_[group_.definitions[i].entry] = loop_.stores[i].tile;
     }
+    for (size_t i = 0; i < loop_.sums.size(); ++i) sum_load_in_place(entry_of_sum(i));
     for (size_t index = 0; index < calls_.size(); ++index) {
       if (calls_[index].readers > 0) add_instruction(index);
     }
-    for (size_t i = 0; i < loop_.sums.size(); ++i)
-      loop_.sums[i].tile = result_tiles_[group_.definitions[loop_.stores.size() + i].entry];
+    for (size_t i = 0; i < loop_.sums.size(); ++i) {
+      TiledLoop::Stream& sum = loop_.sums[i];
+      sum.tile = result_tiles_[entry_of_sum(i)];
+      if (loop_.wide || sum.row_stride != 0 || sum.column_stride != 1 ||
+          loop_.tile_rows >= kRowsInPartialSum / 4 || loop_.rows <= 2 * loop_.tile_rows)
+        continue;
+      sum.partial = loop_.scratch_floats;
+      loop_.scratch_floats += divide_up(loop_.columns, kCacheLineFloats) * kCacheLineFloats;
+    }
+    loop_.only_copies = only_copies();
+    if (loop_.only_copies && loop_.tile_rows == 1)
+      loop_.tile_columns = std::min(loop_.columns, kWorkPerThread);
     return std::move(loop_);
   }
 
  private:
+  [[nodiscard]] int32_t entry_of_sum(size_t index) const {
+    return group_.definitions[loop_.stores.size() + index].entry;
+  }
+
+  // Sums are taken last, so nothing may have overwritten the load by then.
+  void sum_load_in_place(int32_t entry) {
+    RoutineCall& call = calls_[entry];
+    const Term& source = call.terms[0];
+    if (call.routine != simd::Routine::Copy || call.readers != 1 ||
+        source.kind != Term::Kind::Value || graph_.values[source.index].is_number ||
+        per_row_[tile_of(source)] ||
+        !std::ranges::all_of(group_.definitions, &Group::Definition::fresh))
+      return;
+    result_tiles_[entry] = tile_of(source);
+    call.readers = 0;
+  }
+
+  [[nodiscard]] bool only_copies() const {
+    if (loop_.instructions.size() != 1 || loop_.instructions[0].routine != simd::Routine::Copy ||
+        loop_.loads.size() != 1 || loop_.stores.size() != 1 || !loop_.sums.empty())
+      return false;
+    const TiledLoop::Stream &from = loop_.loads[0], &to = loop_.stores[0];
+    const c10::ScalarType dtype = graph_.layout(to.value).dtype;
+    return from.column_stride == 1 && to.column_stride == 1 &&
+           graph_.layout(from.value).dtype == dtype && dtype != c10::kBool &&
+           loop_.instructions[0].operands.in[0] == from.tile;
+  }
+
   // Until the domain is shaped, `outer_strides` covers all of its dimensions.
   void add_streams() {
     const auto stream = [&](ValueId value, const Layout& layout) {

@@ -63,6 +63,11 @@ bool has_kernel_once_reordered(const Graph& graph, const ConvolutionForm& form) 
   if (by_channel ? weight.rank() > 4 || !has_even_gaps
                  : is_for_matrix_units(form.dtype, pixels, pixels * weight.numel()))
     return false;
+  // Nearly all of such a window would lie in the padding.
+  const Layout& input = graph.layout(form.input);
+  if (!by_channel &&
+      form.taps() > kMostTapsPerPixel * (input.numel() / input.sizes[0] / input.sizes[1]))
+    return false;
   return form.taps() <= kMostTaps && (weight.is_contiguous() || weight.is_channels_last()) &&
          (form.bias == kNoValue || graph.layout(form.bias).is_contiguous());
 }

@@ -35,6 +35,8 @@ Narrower::Narrower(c10::ScalarType half, std::optional<simd::Routine> activation
 
 void Narrower::store(simd::Tile sums, void* to, int64_t row_stride, int64_t rows,
                      int64_t columns) const {
+  if (rows > 1 && columns < kCacheLineFloats && sums.row_stride == columns && row_stride == columns)
+    return store(sums, to, 0, 1, rows * columns);
   const int64_t height = std::max<int64_t>(1, kTileFloats / columns);
   for (int64_t row = 0; row < rows; row += height) {
     const simd::Tile tile = {sums.data + row * sums.row_stride, sums.row_stride};

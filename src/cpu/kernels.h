@@ -18,6 +18,9 @@ std::unique_ptr<const Kernel> kernel_for(const Graph& graph, AttentionForm form)
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ConvolutionForm form);
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, RowsForm form);
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, const ResampleForm& form);
+// For a form with scales.
+bool has_four_bit_kernel(const Graph& graph, const ProductForm& form);
+std::unique_ptr<const Kernel> four_bit_kernel_for(const Graph& graph, ProductForm form);
 // For a form that says which keys are seen.
 std::unique_ptr<const Kernel> flex_kernel_for(const Graph& graph, AttentionForm form);
 

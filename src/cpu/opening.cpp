@@ -4,6 +4,7 @@
 #include <ATen/OpMathType.h>
 
 #include "cpu/kernels.h"
+#include "cpu/masks.h"
 #include "cpu/rewrites.h"
 #include "cpu/tuning.h"
 #include "ops/attention.h"
@@ -17,7 +18,8 @@ Expr dropout_factors(GraphBuilder& b, Layout layout, double dropped) {
   const double kept = 1 - dropped;
   layout.dtype = c10::kBool;
   const Expr mask = b.empty(layout);
-  b.define("bernoulli_.float", {mask, kept}, mask.value());
+  const bool is_ours = layout.numel() >= kSmallestOwnMask && !b.graph.backend && can_draw_masks();
+  b.define(is_ours ? "firesteel::draw_mask_" : "bernoulli_.float", {mask, kept}, mask.value());
   return mask.converted() * (b.dtype == c10::kDouble ? 1 / kept : 1 / static_cast<float>(kept));
 }
 

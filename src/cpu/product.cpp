@@ -268,6 +268,9 @@ class HalfProduct final : public ProductKernel {
         left,  k, 1,     nullptr, form_.right.row_stride, form_.right.column_stride, sums,
         width, m, width, k};
     block.right_type = element_of(form_.right.dtype).value();
+    // So few columns are widened whole, because the kernels for them take only float32.
+    const Buffer few =
+        Buffer::of_floats(part.columns < kFewestColumnsAsTheyLie ? part.columns * k : 0);
     const MatrixView& from = form_.left;
     if (from.row_stride == 1 && from.column_stride > 1) {
       widen(dtype, address(from.value, left_offset), from.column_stride, 1, {left, m}, k, m);
@@ -281,6 +284,14 @@ class HalfProduct final : public ProductKernel {
       block.n = std::min(width, part.columns - column);
       block.right = address(form_.right.value, 0);
       block.right = block.right_at(right_offset + column * block.right_n);
+      if (few.floats() != nullptr) {
+        widen(form_.right.dtype, block.right, block.right_n, block.right_k, {few.floats(), k},
+              block.n, k);
+        block.right = few.floats();
+        block.right_k = 1;
+        block.right_n = k;
+        block.right_type = simd::Element::Float32;
+      }
       if (epilogue_.bias != kNoValue) {
         widen(dtype, address(epilogue_.bias, part.column + column), 0, 1, {bias, 0}, 1, block.n);
         block.epilogue.bias = bias;
@@ -296,12 +307,14 @@ class HalfProduct final : public ProductKernel {
 }  // namespace
 
 bool has_kernel(const Graph& graph, const ProductForm& form) {
+  if (form.scales != kNoValue) return has_four_bit_kernel(graph, form);
   if (form.out.dtype == c10::kDouble && form.right.dtype != c10::kDouble) return false;
   return !is_for_blas(form) && (form.n == 1 || form.out.column_stride == 1) &&
          Epilogue::of(graph, form);
 }
 
 std::unique_ptr<const Kernel> kernel_for(const Graph& graph, ProductForm form) {
+  if (form.scales != kNoValue) return four_bit_kernel_for(graph, std::move(form));
   if (form.out.dtype == c10::kFloat)
     return std::make_unique<Float32Product>(graph, std::move(form));
   if (is_half(form.out.dtype)) return std::make_unique<HalfProduct>(graph, std::move(form));

@@ -47,6 +47,7 @@ class TileRunner {
     row_ = begin / across % down * loop_.tile_rows;
     int64_t outer = begin / across / down;
     move_to(outer);
+    clear_partial_sums();
     for (int64_t tile = begin; tile < end; ++tile) {
       run_tile(std::min(loop_.tile_rows, loop_.rows - row_),
                std::min(loop_.tile_columns, loop_.columns - column_));
@@ -54,10 +55,13 @@ class TileRunner {
       if (column_ < loop_.columns) continue;
       column_ = 0;
       row_ += loop_.tile_rows;
+      partial_rows_ += loop_.tile_rows;
+      if (partial_rows_ >= kRowsInPartialSum || row_ >= loop_.rows) add_partial_sums();
       if (row_ < loop_.rows) continue;
       row_ = 0;
       if (tile + 1 < end) move_to(++outer);
     }
+    add_partial_sums();
   }
 
   void run_at(c10::ArrayRef<char*> addresses, int64_t columns) {
@@ -66,6 +70,23 @@ class TileRunner {
   }
 
  private:
+  void clear_partial_sums() {
+    partial_rows_ = 0;
+    for (const Stream& sum : loop_.sums) {
+      if (sum.partial >= 0) std::fill_n(scratch_.floats() + sum.partial, loop_.columns, 0.F);
+    }
+  }
+
+  void add_partial_sums() {
+    size_t index = loop_.stores.size() + loop_.loads.size();
+    for (const Stream& sum : loop_.sums) {
+      if (sum.partial >= 0)
+        accumulate_({planes_[index], 0, 1}, {scratch_.floats() + sum.partial, 0}, 1, loop_.columns);
+      ++index;
+    }
+    clear_partial_sums();
+  }
+
   void move_to(int64_t outer) {
     planes_.clear();
     for (const auto* streams : {&loop_.stores, &loop_.loads, &loop_.sums}) {
@@ -81,7 +102,17 @@ class TileRunner {
     return {planes_[index] + offset * stream.item_bytes, stream.row_stride, stream.column_stride};
   }
 
+  void copy_tile(int64_t rows, int64_t columns) const {
+    const simd::Strided to = memory(loop_.stores[0], 0), from = memory(loop_.loads[0], 1);
+    const int64_t bytes = loop_.stores[0].item_bytes;
+    for (int64_t row = 0; row < rows; ++row) {
+      std::memmove(static_cast<char*>(to.data) + row * to.row_stride * bytes,
+                   static_cast<char*>(from.data) + row * from.row_stride * bytes, columns * bytes);
+    }
+  }
+
   void run_tile(int64_t rows, int64_t columns) {
+    if (loop_.only_copies) return copy_tile(rows, columns);
     size_t index = 0;
     for (const Stream& store : loop_.stores) {
       if (store.transfer == nullptr)
@@ -102,8 +133,12 @@ class TileRunner {
       const auto extent = static_cast<size_t>(instruction.extent);
       instruction.function(tiles_.data(), instruction.operands, heights[extent], widths[extent]);
     }
-    for (const Stream& sum : loop_.sums)
-      accumulate_(memory(sum, index++), tiles_[sum.tile], rows, columns);
+    for (const Stream& sum : loop_.sums) {
+      const simd::Strided totals = memory(sum, index++);
+      const simd::Tile both[] = {{scratch_.floats() + sum.partial + column_, 0}, tiles_[sum.tile]};
+      if (sum.partial < 0) accumulate_(totals, both[1], rows, columns);
+      if (sum.partial >= 0) add_(both, {0, {0, 1}}, rows, columns);
+    }
     index = 0;
     for (const Stream& store : loop_.stores) {
       if (store.transfer != nullptr) {
@@ -117,11 +152,13 @@ class TileRunner {
   Addresses bases_;
   simd::Transfer accumulate_ =
       loop_.wide ? simd::active().wide.accumulate : simd::active().accumulate;
+  simd::TileFunction add_ =
+      loop_.sums.empty() ? nullptr : simd::active().routine(simd::Routine::Add, 0);
   Buffer scratch_;
   c10::SmallVector<simd::Tile, 32> tiles_;
   c10::SmallVector<double, 32> numbers_;
   Addresses planes_;
-  int64_t row_ = 0, column_ = 0;
+  int64_t row_ = 0, column_ = 0, partial_rows_ = 0;
 };
 
 // The running totals of a loop's sums, for each thread that takes part.

@@ -16,6 +16,8 @@ struct TiledLoop final : Kernel {
     simd::Transfer transfer = nullptr;  // Null where routines use the memory in place.
     bool per_row = false;
     double factor = 1;  // Of a sum.
+    int64_t partial =
+        -1;  // Of one down columns: where in the scratch its row of float32 totals is.
   };
   struct TileHome {
     enum class Kind : uint8_t { Memory, Scratch, Constant, Number };
@@ -39,7 +41,8 @@ struct TiledLoop final : Kernel {
   int64_t rows = 1, columns = 1;
   int64_t tile_rows = 1, tile_columns = 1;
   int64_t scratch_floats = 0;
-  bool wide = false;  // Its tiles hold doubles.
+  bool only_copies = false;  // Rows of bytes, from its one load to its one store.
+  bool wide = false;         // Its tiles hold doubles.
   std::vector<Stream> loads, stores;
   std::vector<Stream> sums;  // Their strides are 0 where they add up.
   std::vector<TileHome> tiles;

@@ -31,6 +31,10 @@ inline constexpr int64_t kMostSums = 1 << 15;
 // Past this many elements in float64, ATen is quicker than a call of the C library for each; and
 // past this many, its `log`, `erf` and `tanh` are quicker than SLEEF's.
 inline constexpr int64_t kMostForLibrary = 256, kMostForSleef = 1 << 15;
+// A smaller mask does not repay copying the generator's state.
+inline constexpr int64_t kSmallestOwnMask = 256;
+// Sums down columns go through float32 for so many rows at a time.
+inline constexpr int64_t kRowsInPartialSum = 32;
 // A batch norm's loop over shorter planes would spend its time between them.
 inline constexpr int64_t kShortestPlane = 32;
 
@@ -44,7 +48,10 @@ inline constexpr int64_t kTimedRows = 1536, kTimedSide = 512;
 inline constexpr int64_t kMostWorkForSmall = 512, kMostWorkForSmallNumbers = 256;
 // Up to here the right operand is read as it lies, and not packed.
 inline constexpr int64_t kMostRowsForDots = 20;
-// How far ahead it is then fetched.
+inline constexpr int64_t kFewestColumnsAsTheyLie = 4;
+// Weights of four bits are widened anew for each of up to so many rows.
+inline constexpr int64_t kMostRowsForNibbleDots = 3;
+// How far ahead those weights are fetched.
 inline constexpr int64_t kBytesAhead = 512;
 // Up to here the weights' way from memory is a large share of the time, so blocks are narrow, and
 // deep enough to be read in long runs.
@@ -112,7 +119,7 @@ inline constexpr int64_t kMostCells = 512;
 // Convolutions.
 
 // With fewer channels most lanes would idle; with more taps a panel would not fit a block.
-inline constexpr int64_t kFewestChannels = 8, kMostTaps = 1024;
+inline constexpr int64_t kFewestChannels = 8, kMostTaps = 1024, kMostTapsPerPixel = 32;
 // A pitch that is a multiple of this would put all pixels into a few sets of the cache.
 inline constexpr int64_t kCollidingPitch = 128;
 // In multiplications: what Winograd's transforms cost for one filter, and for one channel of a

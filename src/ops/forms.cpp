@@ -88,7 +88,8 @@ std::optional<Form> find_form(const Graph& graph, const Node& node,
 }
 
 Values values_of(const ProductForm& form) {
-  return with_those_of(form.epilogue, {form.left.value, form.right.value, form.out.value});
+  return with_those_of(form.epilogue,
+                       {form.left.value, form.right.value, form.out.value, form.scales});
 }
 
 Values values_of(const AttentionForm& form) {

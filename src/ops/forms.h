@@ -38,6 +38,10 @@ struct ProductForm {
   int64_t m = 0, n = 0, k = 0;
   MatrixView left, right, out;
   Formula epilogue;  // Over the sizes of `out`'s value.
+  // If set, the right operand has four bits to a weight, in the order of its device's packing op.
+  // These are [k / group][n][scale, zero], and a weight is (bits - 8) * scale + zero.
+  ValueId scales = kNoValue;
+  int64_t group = 0;
 };
 
 // out = softmax(scores(query @ key^T)) @ value, for each of batch x heads. A query that may see no

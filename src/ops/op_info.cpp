@@ -70,7 +70,8 @@ const OpInfo& op_info(const c10::OperatorHandle& op) {
   if (op.schema().name().starts_with(kPrefix)) return known.emplace(op, describe(op)).first->second;
   if (!op.schema().name().starts_with(kOwnPrefix)) return kForeign;
   const OpRow* own = find_row(op.schema().name());
-  return own == nullptr ? kForeign : known.emplace(op, OpInfo{*own}).first->second;
+  if (own == nullptr) return kForeign;
+  return known.emplace(op, OpInfo{*own, op.hasTag(at::Tag::nondeterministic_seeded)}).first->second;
 }
 
 c10::OperatorHandle find_op(std::string_view name) {

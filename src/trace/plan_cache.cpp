@@ -19,14 +19,13 @@ PlanCache::PlanCache(Graph graph, Freedoms freedoms, std::vector<int32_t> regist
 
 std::string PlanCache::describe() const {
   const auto has_plan = [](const auto& entry) { return entry->plan != nullptr; };
-  const auto last = std::find_if(entries_.rbegin(), entries_.rend(), has_plan);
   return "for changing sizes, with " + std::to_string(std::ranges::count_if(entries_, has_plan)) +
-         " plans\n" + to_string(graph_) +
-         (last == entries_.rend() ? "" : to_string(*(*last)->plan));
+         " plans\n" + to_string(graph_) + (latest_whole_ ? to_string(*latest_whole_->plan) : "") +
+         (latest_ && latest_->is_in_parts ? "the latest is in parts\n" : "");
 }
 
 std::shared_ptr<const Plan> PlanCache::some_plan() const {
-  if (latest_ && latest_->plan) return {latest_, latest_->plan.get()};
+  if (latest_whole_) return {latest_whole_, latest_whole_->plan.get()};
   return std::make_shared<const Plan>(make_plan(graph_));
 }
 
@@ -53,6 +52,21 @@ void PlanCache::keep(std::shared_ptr<Entry> entry) {
   }
 }
 
+Plan PlanCache::plan_for(Graph graph, Entry& entry) {
+  if (!may_have_parts_) return make_plan(std::move(graph));
+  SteadyParts::Sized sized = {std::move(graph), entry.facts};
+  // Planning may let another thread in.
+  std::shared_ptr<const SteadyParts> parts = parts_;
+  if (!parts || !parts->hold_for(freedoms_, sized)) {
+    const std::shared_ptr<const SteadyParts::Sized> earlier = last_planned_;
+    parts = earlier ? SteadyParts::between(freedoms_, *earlier, sized) : nullptr;
+    last_planned_ = std::make_shared<const SteadyParts::Sized>(sized.layouts());
+    if (parts) parts_ = parts;
+  }
+  entry.is_in_parts = parts != nullptr;
+  return parts ? parts->plan(std::move(sized.graph)) : make_plan(std::move(sized.graph));
+}
+
 PlanCache::Lookup::~Lookup() {
   // A check failed on the way. The next call of this kind should find that out quickly.
   if (!resizer_ || std::uncaught_exceptions() != 0) return;
@@ -69,6 +83,7 @@ std::optional<int64_t> PlanCache::Lookup::answer(size_t query) {
 const Plan* PlanCache::Lookup::plan() {
   if (!reach(cache_.freedoms_.queries.size())) return nullptr;
   cache_.latest_ = entry_;
+  if (entry_->plan && !entry_->is_in_parts) cache_.latest_whole_ = entry_;
   return entry_->plan.get();
 }
 
@@ -133,7 +148,7 @@ void PlanCache::Lookup::build(size_t stage) {
   entry.refused = !resizer->advance({freedoms.variables.size(), cache_.size()}, entry.facts);
   try {
     if (!entry.refused) {
-      Plan plan = make_plan(std::move(*resizer).take());
+      Plan plan = cache_.plan_for(std::move(*resizer).take(), entry);
       drop_fused_nodes(plan);
       entry.plan = std::make_unique<const Plan>(std::move(plan));
     }

@@ -25,6 +25,7 @@
 
 #include "passes/resize.h"
 #include "plan/plan.h"
+#include "runtime/steady_parts.h"
 #include "trace/blueprint.h"
 
 namespace firesteel {
@@ -35,6 +36,7 @@ class PlanCache {
     std::vector<int64_t> facts;
     std::vector<int64_t> answers;  // To the queries, as far as the facts go.
     std::unique_ptr<const Plan> plan;
+    bool is_in_parts = false;
     bool refused = false;  // The graph does not fit the last of the facts.
   };
 
@@ -73,14 +75,19 @@ class PlanCache {
 
  private:
   void keep(std::shared_ptr<Entry> entry);
+  Plan plan_for(Graph graph, Entry& entry);
 
   Graph graph_;
   Freedoms freedoms_;
   std::vector<int32_t> registers_;
   std::vector<bool> floating_;  // By variable.
+  bool may_have_parts_ = SteadyParts::may_exist_in(graph_);
   // The GIL guards these.
   std::vector<std::shared_ptr<Entry>> entries_;
   std::shared_ptr<Entry> latest_;
+  std::shared_ptr<Entry> latest_whole_;  // For reports.
+  std::shared_ptr<const SteadyParts> parts_;
+  std::shared_ptr<const SteadyParts::Sized> last_planned_;
   uint64_t evictions_ = 0;
   std::vector<size_t> dropped_;  // Hashes of the facts of dropped entries.
   size_t recurrences_ = 0;

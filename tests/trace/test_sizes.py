@@ -275,3 +275,41 @@ def test_random_programs(seed):
     compiled = firesteel.compile(scope["f"], fullgraph=True, dynamic=bool(seed % 2) or None)
     compare(compiled, scope["f"], make_arguments, sizes)
     assert firesteel.stats(compiled).replays >= 25
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_new_length_plans_only_what_follows_it(dtype):
+    weights = [torch.randn(16, 16, dtype=dtype) / 4 for _ in range(8)]
+
+    def step(x, caches):
+        grown = []
+        for weight, cache in zip(weights, caches, strict=True):
+            for _ in range(8):
+                x = (x @ weight).tanh_() + x.flip(-1) * 0.1
+            row = x.view(-1, 2, 8).transpose(0, 1)
+            grown.append(torch.cat([cache, row], 1))
+            x = x + grown[-1].mean(1).flatten()
+        return x, row, grown
+
+    compiled, close = firesteel.compile(step, fullgraph=True), 1e-4 if dtype.itemsize == 4 else 0.1
+    for rows, length in [
+        (1, 2),
+        (1, 3),
+        (1, 4),
+        (1, 5),
+        (1, 6),
+        (3, 6),
+        (3, 7),
+        (3, 8),
+        (1, 9),
+        (1, 10),
+    ]:
+        x, caches = torch.randn(rows, 16, dtype=dtype), torch.randn(8, 2, length, 8, dtype=dtype)
+        before = firesteel.stats(compiled)
+        with torch.no_grad():
+            ours, eager = (side(x, [each.clone() for each in caches]) for side in (compiled, step))
+        torch.testing.assert_close(ours, eager, check_stride=rows > 1, rtol=close, atol=close)
+        if length in (5, 8, 10):
+            assert "the latest is in parts" in description(compiled)
+            assert firesteel.stats(compiled).replays == before.replays + 1
+            assert firesteel.stats(compiled).dispatched_ops == before.dispatched_ops + 64

@@ -6,7 +6,7 @@ target_link_libraries(firesteel_simd INTERFACE torch_core)
 function(add_instruction_set isa)
   add_library(simd_${isa} OBJECT routine_set.cpp pairs.cpp pointwise_routines.cpp product.cpp row_routines.cpp
               small_products.cpp thin_product.cpp transfers.cpp wide_product.cpp wide_routines.cpp windows.cpp
-              winograd.cpp)
+              winograd.cpp nibbles.cpp twister.cpp)
   target_compile_definitions(simd_${isa} PRIVATE FIRESTEEL_ISA=${isa} FIRESTEEL_ISA_NAME="${isa}")
   # Only explicit multiply-adds are fused, so that a chain rounds where eager's ops do.
   target_compile_options(simd_${isa} PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd ${ARGN})

@@ -361,7 +361,13 @@ void multiply(const Product& p, float* scratch) {
   const bool is_simple = p.left_rows == nullptr && p.packed == nullptr && !p.adds;
   const bool along_k =
       p.left_k == 1 && p.right_k == 1 && p.taps == nullptr && p.out_rows == nullptr;
-  if (is_simple && along_k && (p.m <= kMostRowsForDots || p.n < kLanes)) {
+  // A tile would be all stores, or mostly idle lanes.
+  const bool is_slight = p.n < 4 ? p.k < int64_t{2} * kLanes || (!along_k && p.m < 4)
+                                 : p.k <= 2 && p.right_n == 1 && p.n >= kLanes;
+  if (is_simple && is_slight && p.right_type == Element::Float32 && p.taps == nullptr &&
+      p.out_rows == nullptr) {
+    multiply_many(p, {1});
+  } else if (is_simple && along_k && (p.m <= kMostRowsForDots || p.n < kLanes)) {
     multiply_by_dots(p);
   } else {
     multiply_by_panels(p, scratch);

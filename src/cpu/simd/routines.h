@@ -104,6 +104,15 @@ struct Product {
   }
 };
 
+// Some columns of weights with four bits each. The byte for column j also has column j + half.
+struct Nibbles {
+  const uint8_t* bytes;  // [depth][half]
+  int64_t half, depth, group;
+  const void* scales;  // [depth / group][columns][scale, zero], from the first of these columns.
+  int64_t scales_stride;
+  Element scale_type;
+};
+
 // From one matrix of a batch to the next, in elements.
 struct Batch {
   int64_t count, left, right, out;
@@ -217,6 +226,13 @@ struct RoutineSet : LoopRoutines {
   void (*multiply_many)(const Product& first, const Batch& batch);
   // Lays out the right operand in k floats for each column, with n rounded up to kProductPanel.
   void (*pack)(const Product& product, float* to);
+  // One row's product with them, given also its sum over each group.
+  void (*dot_nibbles)(const Nibbles& right, const float* left, const float* sums, float* out);
+  void (*widen_nibbles)(const Nibbles& from, float* to);  // As [depth][2 * half].
+  // Takes the state of a Mersenne Twister to its next 624 words.
+  void (*twist)(uint32_t* state);
+  // Whether the 53 bits that each two of those words give are below the bound.
+  void (*are_below)(const uint32_t* words, uint64_t bound, bool* out, int64_t count);
   void (*pair_up)(const Lines& from, const Pairs& to);
   void (*slide)(const WindowRow& row);
   // Adds to the gradient of the row's weights. The row's `out` has that of its results.

@@ -73,10 +73,6 @@ FIRESTEEL_INLINE void apply(const float* in, float* out, int64_t count, float ep
     });
     const Floats scale = 1 / across_lanes(total, kAdd);
     map(out, out, count, 0, [&](Floats x) { return x * scale; });
-  } else if constexpr (Kind == Routine::LogSoftmax) {
-    const Floats top = peak(in, count);
-    const Floats shift = log(reduce(in, count, 0, [&](Floats x) { return exp(x - top); }, kAdd));
-    map(in, out, count, 0, [&](Floats x) { return x - top - shift; });
   } else {
     static_assert(Kind == Routine::Standardize);
     const auto size = static_cast<float>(count);
@@ -87,12 +83,36 @@ FIRESTEEL_INLINE void apply(const float* in, float* out, int64_t count, float ep
   }
 }
 
+// One logarithm serves a register of rows, unless so many would not stay in the cache.
+void log_softmax(Tile in, Tile out, int64_t rows, int64_t columns) {
+  const int64_t height = columns <= 256 ? kLanes : 1;
+  for (int64_t first = 0; first < rows; first += height) {
+    const int64_t count = smaller(height, rows - first);
+    float tops[kLanes] = {}, sums[kLanes] = {};
+    for (int64_t i = 0; i < count; ++i) {
+      const float* row = in.data + (first + i) * in.row_stride;
+      const Floats top = peak(row, columns);
+      tops[i] = top[0];
+      sums[i] = reduce(row, columns, 0, [&](Floats x) { return exp(x - top); }, kAdd)[0];
+    }
+    store(sums, log(load(sums)));
+    for (int64_t i = 0; i < count; ++i) {
+      map(in.data + (first + i) * in.row_stride, out.data + (first + i) * out.row_stride, columns,
+          0, [&](Floats x) { return x - tops[i] - sums[i]; });
+    }
+  }
+}
+
 template <Routine Kind, int Arity>
 void run(const Tile* tiles, TileOperands operands, int64_t rows, int64_t columns) {
   const Tile in = tiles[operands.in[0]], out = tiles[operands.out];
   const float parameter = Arity > 1 ? *tiles[operands.in[1]].data : 0;
-  for (int64_t row = 0; row < rows; ++row) {
-    apply<Kind>(in.data + row * in.row_stride, out.data + row * out.row_stride, columns, parameter);
+  if constexpr (Kind == Routine::LogSoftmax) {
+    log_softmax(in, out, rows, columns);
+  } else {
+    for (int64_t row = 0; row < rows; ++row)
+      apply<Kind>(in.data + row * in.row_stride, out.data + row * out.row_stride, columns,
+                  parameter);
   }
 }
 
@@ -107,10 +127,8 @@ void accumulate(Strided totals, Tile tile, int64_t rows, int64_t columns) {
       for (int64_t row = 0; row < rows; ++row)
         sum += load_some(tile.data + row * tile.row_stride + i, count);
       if (count == kLanes) {
-        Doubles wide;
-        __builtin_memcpy(&wide, to + i, sizeof wide);
-        wide += __builtin_convertvector(sum, Doubles);
-        __builtin_memcpy(to + i, &wide, sizeof wide);
+#pragma omp simd
+        for (int64_t lane = 0; lane < kLanes; ++lane) to[i + lane] += sum[lane];
       } else {
         for (int64_t lane = 0; lane < count; ++lane) to[i + lane] += sum[lane];
       }

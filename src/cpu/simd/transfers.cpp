@@ -25,8 +25,16 @@ FIRESTEEL_INLINE Shorts narrowed(Floats x) {
   return __builtin_convertvector(x != x ? nan : extended(to_float16(x)), Shorts);
 }
 
+// Short rows that follow one another are one long row.
+FIRESTEEL_INLINE void join_rows(Strided memory, Tile tile, int64_t& rows, int64_t& columns) {
+  if (tile.row_stride != columns || memory.row_stride != columns * memory.column_stride) return;
+  columns *= rows;
+  rows = 1;
+}
+
 template <typename Half, typename Lane>
 void gather_halves(Strided memory, Tile tile, int64_t rows, int64_t columns) {
+  join_rows(memory, tile, rows, columns);
   for (int64_t row = 0; row < rows; ++row) {
     const Half* from = static_cast<const Half*>(memory.data) + row * memory.row_stride;
     Lane* to = reinterpret_cast<Lane*>(tile.data) + row * tile.row_stride;
@@ -47,6 +55,7 @@ void gather_halves(Strided memory, Tile tile, int64_t rows, int64_t columns) {
 
 template <typename Half>
 void scatter_halves(Strided memory, Tile tile, int64_t rows, int64_t columns) {
+  join_rows(memory, tile, rows, columns);
   for (int64_t row = 0; row < rows; ++row) {
     const float* from = tile.data + row * tile.row_stride;
     uint16_t* to = static_cast<uint16_t*>(memory.data) + row * memory.row_stride;

@@ -117,10 +117,41 @@ struct Pointwise<Kind, Arity, Splats> {
 
 template <typename Term>
 FIRESTEEL_INLINE double total(const double* in, int64_t count, Term term) {
+  constexpr int64_t kChains = int64_t{4} * kWideLanes;
   double sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += term(in[i]);
+  int64_t i = 0;
+  if (count >= kChains) {
+    double chains[kChains] = {};
+    for (; i + kChains <= count; i += kChains) {
+#pragma omp simd
+      for (int64_t j = 0; j < kChains; ++j) chains[j] += term(in[i + j]);
+    }
+    for (const double chain : chains) sum += chain;
+  }
+  for (; i < count; ++i) sum += term(in[i]);
   return sum;
+}
+
+double peak(const double* in, int64_t count) {
+  double top = in[0];
+  int64_t i = 0;
+  if (count >= int64_t{2} * kWideLanes) {
+    Wide tops[2] = {load_wide(in), load_wide(in)}, faults = {};
+    for (; i + int64_t{2} * kWideLanes <= count;) {
+      for (Wide& each : tops) {
+        const Wide x = load_wide(in + i);
+        each = x > each ? x : each;
+        faults = x != x ? x : faults;
+        i += kWideLanes;
+      }
+    }
+    for (int lane = 0; lane < kWideLanes; ++lane) {
+      top = larger(larger(top, tops[0][lane]), tops[1][lane]);
+      if (faults[lane] != faults[lane]) return faults[lane];
+    }
+  }
+  for (; i < count; ++i) top = larger(top, in[i]);
+  return top;
 }
 
 constexpr auto kSame = [](double x) { return x; };
@@ -147,8 +178,7 @@ void along_row(const double* in, double* out, int64_t count, double epsilon) {
     const double scale = 1 / __builtin_sqrt(variance + epsilon);
     for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - mean) * scale;
   } else {
-    double top = in[0];
-    for (int64_t i = 1; i < count; ++i) top = larger(top, in[i]);
+    const double top = peak(in, count);
     if constexpr (Kind == Routine::RowMax) {
       *out = top;
     } else if (Kind == Routine::SafeSoftmax && top == -__builtin_inf()) {
@@ -206,6 +236,9 @@ void wide_accumulate(Strided totals, Tile tile, int64_t rows, int64_t columns) {
     const double* from = row_of(tile, row);
     if (totals.column_stride == 0) {
       *to += total(from, columns, kSame);
+    } else if (totals.column_stride == 1) {
+#pragma omp simd
+      for (int64_t i = 0; i < columns; ++i) to[i] += from[i];
     } else {
       for (int64_t i = 0; i < columns; ++i) to[i * totals.column_stride] += from[i];
     }

@@ -69,6 +69,9 @@ c10::OperatorHandle own_op(std::string_view name) {
         attention_backward);
     made->def("cached_cast(Tensor self, ScalarType dtype) -> Tensor", cached_cast);
     made->def("attend(Tensor scores, Tensor seen, Tensor value) -> Tensor", attend);
+    // As `bernoulli_` on dense bools. A target brings the kernel.
+    made->def("draw_mask_(Tensor(a!) self, float p) -> Tensor(a!)",
+              {at::Tag::nondeterministic_seeded});
     // Unlike `as_strided`, it is known to stay within its operand.
     made->def("rearranged(Tensor(a) self, int[] sizes, int[] strides) -> Tensor(a)",
               [](const at::Tensor& self, at::IntArrayRef sizes, at::IntArrayRef strides) {
@@ -95,6 +98,7 @@ Rows own_ops_rows() {
        .fills_cache = true,
        .layout = like_first},
       {.names = "firesteel::attend", .op_class = OpClass::Total, .layout = attend_layout},
+      {.names = "firesteel::draw_mask_", .op_class = OpClass::Total},
       {.names = "firesteel::rearranged", .op_class = OpClass::View},
       {.names = "firesteel::outlined"},
       {.names = "firesteel::collective firesteel::outlined_with_effects", .foreign = true},

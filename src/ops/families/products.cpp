@@ -165,6 +165,25 @@ bool linear(Derivation& d) {
   });
 }
 
+std::optional<ProductForm> four_bit_product(const Graph& graph, const Node& node) {
+  const Layout& out = graph.layout(node.results[0]);
+  bool suits = true;
+  node.for_each_operand([&](ValueId value) {
+    suits &= suits_form(graph, value, out.device) && graph.layout(value).is_contiguous();
+  });
+  if (!suits) return std::nullopt;
+  ProductForm form = {.m = out.sizes[0],
+                      .n = out.sizes[1],
+                      .k = graph.layout(node.arguments[0])->sizes[1],
+                      .left = MatrixView::of(graph, node.arguments[0].value(), {}),
+                      .right = {node.arguments[1].value(), c10::kUInt4},
+                      .out = MatrixView::of(graph, node.results[0], {}),
+                      .scales = node.arguments[3].value(),
+                      .group = node.arguments[2].constant.toInt()};
+  form.epilogue.cast(form.epilogue.result(at::toOpMathType(out.dtype)), out.dtype);
+  return form;
+}
+
 }  // namespace
 
 Rows products_rows() {
@@ -176,6 +195,7 @@ Rows products_rows() {
        .product = matmul},
       {.names = "addmm", .op_class = Total, .layout = addmm, .derive = addmm, .product = addmm},
       {.names = "linear", .op_class = Total, .layout = linear, .derive = linear, .product = linear},
+      {.names = "_weight_int4pack_mm_for_cpu", .op_class = Total, .product = four_bit_product},
       {.names = "outer einsum", .op_class = Total, .is_seen_through = true},
       {.names = "baddbmm mv dot bilinear lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
        .op_class = Total},
