@@ -12,6 +12,8 @@ namespace {
 // A call costs as much as planning a few nodes, and its results are tensors.
 constexpr size_t kFewestNodesInPart = 12, kFewestNodesInGraph = 200;
 
+constexpr const char* kCall = "firesteel::outlined";
+
 class PartPlan final : public CallOut {
  public:
   explicit PartPlan(Graph graph) : plan_(make_plan(std::move(graph))) {}
@@ -29,18 +31,18 @@ class PartPlan final : public CallOut {
   Plan plan_;
 };
 
+size_t facts_of(const Graph& graph, const Freedoms::Variable& variable) {
+  return variable.input == kNoValue ? 1 : 2 * graph.layout(variable.input).sizes.size();
+}
+
 // By node: whether an operand has another layout, or a number another value.
 std::vector<bool> moved_nodes(const Freedoms& freedoms, const SteadyParts::Sized& a,
                               const SteadyParts::Sized& b) {
   std::vector<bool> moved(b.graph.nodes.size());
   size_t fact = 0;
   for (const Freedoms::Variable& variable : freedoms.variables) {
-    if (variable.input != kNoValue) {
-      fact += 2 * b.graph.layout(variable.input).sizes.size();
-    } else {
-      if (a.facts[fact] != b.facts[fact]) moved[variable.node] = true;
-      ++fact;
-    }
+    if (variable.input == kNoValue && a.facts[fact] != b.facts[fact]) moved[variable.node] = true;
+    fact += facts_of(b.graph, variable);
   }
   for (size_t index = 0; index < moved.size(); ++index) {
     b.graph.nodes[index].for_each_operand([&](ValueId value) {
@@ -70,7 +72,7 @@ Node call_for(const Graph& whole, const Usage& usage, size_t begin, size_t end) 
                 .origin = whole.origin,
                 .frozen_weights = whole.frozen_weights,
                 .acceleration = whole.acceleration};
-  Node call = {.op = find_op("firesteel::outlined"), .arguments = {{Argument::Kind::TensorList}}};
+  Node call = {.op = find_op(kCall), .arguments = {{Argument::Kind::TensorList}}};
   std::unordered_map<ValueId, ValueId> own, own_storage;
   const auto add = [&](ValueId value, int32_t producer) {
     const auto id = static_cast<ValueId>(part.values.size());
@@ -121,6 +123,7 @@ Node call_for(const Graph& whole, const Usage& usage, size_t begin, size_t end) 
 
 bool SteadyParts::may_exist_in(const Graph& graph) {
   return graph.nodes.size() >= kFewestNodesInGraph && graph.exits.empty() && !graph.backend &&
+         std::ranges::none_of(graph.nodes, CallOut::of) &&
          std::ranges::none_of(graph.nodes, &Node::grad_enabled) &&
          std::ranges::all_of(graph.values, [](const GraphValue& value) {
            return value.is_number || value.layout.device.is_cpu();
@@ -142,37 +145,81 @@ std::shared_ptr<const SteadyParts> SteadyParts::between(const Freedoms& freedoms
   }
   if (3 * steady < 2 * moved.size()) return nullptr;
   auto parts = std::make_shared<SteadyParts>();
-  parts->base_ = later.layouts();
-  for (const auto& [begin, end] : runs)
-    parts->parts_.push_back({begin, end, call_for(graph, usage, begin, end)});
+  Graph& calling = parts->graph_ = graph;
+  calling.nodes.clear();
+  // As for dead code, until a node gives it again.
+  for (GraphValue& value : calling.values) {
+    if (value.producer >= 0) value.producer = INT32_MAX;
+  }
+  std::vector<bool> is_in_part(moved.size());
+  auto run = runs.begin();
+  for (size_t index = 0; index < moved.size(); ++index) {
+    parts->nodes_before_.push_back(calling.nodes.size());
+    is_in_part[index] = run != runs.end() && index >= run->first;
+    if (!is_in_part[index]) {
+      calling.append(graph.nodes[index]);
+    } else if (index == run->first) {
+      calling.append(call_for(graph, usage, run->first, run->second));
+    }
+    if (is_in_part[index] && index + 1 == run->second) ++run;
+  }
+  parts->nodes_before_.push_back(calling.nodes.size());
+  size_t fact = 0;
+  for (Freedoms::Variable variable : freedoms.variables) {
+    const bool is_fixed = variable.input == kNoValue && is_in_part[variable.node];
+    parts->fixed_.push_back(is_fixed ? std::optional(later.facts[fact]) : std::nullopt);
+    fact += facts_of(graph, variable);
+    if (variable.input == kNoValue)
+      variable.node = static_cast<int32_t>(parts->nodes_before_[variable.node]);
+    if (!is_fixed) parts->freedoms_.variables.push_back(variable);
+  }
   return parts;
 }
 
-bool SteadyParts::hold_for(const Freedoms& freedoms, const Sized& sized) const {
-  const std::vector<bool> moved = moved_nodes(freedoms, base_, sized);
-  return std::ranges::none_of(parts_, [&](const Part& part) {
-    const auto end = moved.begin() + static_cast<ptrdiff_t>(part.end);
-    return std::find(moved.begin() + static_cast<ptrdiff_t>(part.begin), end, true) != end;
-  });
+Plan SteadyParts::plan(Graph graph) {
+  Plan whole = make_plan(std::move(graph));
+  whole.dispatched_ops -= std::ranges::count(whole.graph.nodes, find_op(kCall), &Node::op);
+  return whole;
 }
 
-Plan SteadyParts::plan(Graph graph) const {
-  std::vector<Node> nodes = std::exchange(graph.nodes, {});
-  // As for dead code, until a node gives it again.
-  for (GraphValue& value : graph.values) {
-    if (value.producer >= 0) value.producer = INT32_MAX;
+Sizing::Sizing(const Graph& whole, const Freedoms& freedoms,
+               std::shared_ptr<const SteadyParts> parts)
+    : whole_(whole),
+      freedoms_(freedoms),
+      parts_(std::move(parts)),
+      resizer_(parts_ ? std::make_unique<Resizer>(parts_->graph_, parts_->freedoms_)
+                      : std::make_unique<Resizer>(whole, freedoms)) {}
+
+bool Sizing::advance(Freedoms::Stage stage, std::span<const int64_t> facts) {
+  if (parts_) {
+    if (advance_in_parts(stage, facts)) return true;
+    resizer_ = std::make_unique<Resizer>(whole_, freedoms_);
+    parts_.reset();
   }
-  auto part = parts_.begin();
-  for (size_t index = 0; index < nodes.size(); ++index) {
-    if (part == parts_.end() || index < part->begin) {
-      graph.append(std::move(nodes[index]));
-    } else if (index + 1 == part->end) {
-      graph.append((part++)->call);
+  return resizer_->advance(stage, facts);
+}
+
+bool Sizing::advance_in_parts(Freedoms::Stage stage, std::span<const int64_t> facts) {
+  for (; variables_read_ < stage.variables; ++variables_read_) {
+    const auto own =
+        facts.subspan(facts_read_, facts_of(whole_, freedoms_.variables[variables_read_]));
+    facts_read_ += own.size();
+    if (const std::optional<int64_t> fixed = parts_->fixed_[variables_read_]) {
+      if (*fixed != own[0]) return false;
+    } else {
+      own_facts_.insert(own_facts_.end(), own.begin(), own.end());
+      ++own_variables_;
     }
   }
-  Plan whole = make_plan(std::move(graph));
-  whole.dispatched_ops -= std::ranges::count(whole.graph.nodes, parts_[0].call.op, &Node::op);
-  return whole;
+  bool holds = resizer_->advance({own_variables_, parts_->nodes_before_[stage.nodes]}, own_facts_);
+  if (stage.nodes < whole_.nodes.size()) return holds;
+  // A query in the middle of a part passes its call before all of its operands have their sizes.
+  for (const Node& node : graph().nodes) {
+    if (CallOut::of(node) == nullptr) continue;
+    node.for_each_operand(
+        [&](ValueId v) { holds &= graph().layout(v) == parts_->graph_.layout(v); });
+  }
+  return holds;
 }
 
 }  // namespace firesteel

@@ -28,17 +28,43 @@ class SteadyParts {
   // Whether that could ever give any.
   static bool may_exist_in(const Graph& graph);
 
-  [[nodiscard]] bool hold_for(const Freedoms& freedoms, const Sized& sized) const;
-  [[nodiscard]] Plan plan(Graph graph) const;
+  // For the graph with calls, at some sizes.
+  static Plan plan(Graph graph);
+  [[nodiscard]] const Graph& graph() const { return graph_; }
 
  private:
-  struct Part {
-    size_t begin, end;  // Nodes.
-    Node call;
-  };
+  friend class Sizing;
 
-  Sized base_;
-  std::vector<Part> parts_;
+  // Both have a call in place of each part, and are for the later sizes.
+  Graph graph_;
+  Freedoms freedoms_;
+  // By the whole graph's nodes, and one more: how many of the former come before.
+  std::vector<size_t> nodes_before_;
+  // By its variables: for a number within a part, the value that it has to keep.
+  std::vector<std::optional<int64_t>> fixed_;
+};
+
+// A Resizer that works on the graph with calls for as long as the parts hold, and else on the
+// whole.
+class Sizing {
+ public:
+  Sizing(const Graph& whole, const Freedoms& freedoms, std::shared_ptr<const SteadyParts> parts);
+
+  bool advance(Freedoms::Stage stage, std::span<const int64_t> facts);
+  // Null once they have not held.
+  [[nodiscard]] const SteadyParts* parts() const { return parts_.get(); }
+  [[nodiscard]] const Graph& graph() const { return resizer_->graph(); }
+  Graph take() && { return std::move(*resizer_).take(); }
+
+ private:
+  bool advance_in_parts(Freedoms::Stage stage, std::span<const int64_t> facts);
+
+  const Graph& whole_;
+  const Freedoms& freedoms_;
+  std::shared_ptr<const SteadyParts> parts_;
+  std::unique_ptr<Resizer> resizer_;
+  size_t variables_read_ = 0, facts_read_ = 0, own_variables_ = 0;
+  std::vector<int64_t> own_facts_;
 };
 
 }  // namespace firesteel

@@ -52,19 +52,18 @@ void PlanCache::keep(std::shared_ptr<Entry> entry) {
   }
 }
 
-Plan PlanCache::plan_for(Graph graph, Entry& entry) {
-  if (!may_have_parts_) return make_plan(std::move(graph));
-  SteadyParts::Sized sized = {std::move(graph), entry.facts};
-  // Planning may let another thread in.
-  std::shared_ptr<const SteadyParts> parts = parts_;
-  if (!parts || !parts->hold_for(freedoms_, sized)) {
-    const std::shared_ptr<const SteadyParts::Sized> earlier = last_planned_;
-    parts = earlier ? SteadyParts::between(freedoms_, *earlier, sized) : nullptr;
-    last_planned_ = std::make_shared<const SteadyParts::Sized>(sized.layouts());
-    if (parts) parts_ = parts;
-  }
-  entry.is_in_parts = parts != nullptr;
-  return parts ? parts->plan(std::move(sized.graph)) : make_plan(std::move(sized.graph));
+Plan PlanCache::plan_for(Sizing&& sizing, Entry& entry) {
+  entry.is_in_parts = sizing.parts() != nullptr;
+  SteadyParts::Sized sized = {std::move(sizing).take(), entry.facts};
+  if (entry.is_in_parts) return SteadyParts::plan(std::move(sized.graph));
+  if (!may_have_parts_) return make_plan(std::move(sized.graph));
+  const auto earlier =
+      std::exchange(last_planned_, std::make_shared<const SteadyParts::Sized>(sized.layouts()));
+  const auto parts = earlier ? SteadyParts::between(freedoms_, *earlier, sized) : nullptr;
+  if (!parts) return make_plan(std::move(sized.graph));
+  parts_ = parts;
+  entry.is_in_parts = true;
+  return SteadyParts::plan(parts->graph());
 }
 
 PlanCache::Lookup::~Lookup() {
@@ -127,7 +126,7 @@ bool PlanCache::Lookup::reach(size_t stage) {
         cache_.entries_, [&](const auto& entry) { return serves(*entry, stage, 0); });
     entry_ = found == cache_.entries_.end() ? std::make_shared<Entry>() : *found;
     if (found == cache_.entries_.end())
-      resizer_ = std::make_unique<Resizer>(cache_.graph_, freedoms);
+      resizer_ = std::make_unique<Sizing>(cache_.graph_, freedoms, cache_.parts_);
   }
   if (resizer_) build(stage);
   return entry_->answers.size() > stage || entry_->plan != nullptr;
@@ -144,11 +143,11 @@ void PlanCache::Lookup::build(size_t stage) {
     entry.answers.push_back(resizer_->graph().layout(query.value).sizes[query.dim]);
   }
   if (stage < freedoms.queries.size()) return;
-  const std::unique_ptr<Resizer> resizer = std::move(resizer_);
+  const std::unique_ptr<Sizing> resizer = std::move(resizer_);
   entry.refused = !resizer->advance({freedoms.variables.size(), cache_.size()}, entry.facts);
   try {
     if (!entry.refused) {
-      Plan plan = cache_.plan_for(std::move(*resizer).take(), entry);
+      Plan plan = cache_.plan_for(std::move(*resizer), entry);
       drop_fused_nodes(plan);
       entry.plan = std::make_unique<const Plan>(std::move(plan));
     }

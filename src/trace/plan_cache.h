@@ -70,12 +70,12 @@ class PlanCache {
     c10::SmallVector<int64_t, 128> facts_;
     size_t variables_ = 0;
     std::shared_ptr<Entry> entry_ = cache_.latest_;
-    std::unique_ptr<Resizer> resizer_;  // Set while `entry_` is being built.
+    std::unique_ptr<Sizing> resizer_;  // Set while `entry_` is being built.
   };
 
  private:
   void keep(std::shared_ptr<Entry> entry);
-  Plan plan_for(Graph graph, Entry& entry);
+  Plan plan_for(Sizing&& sizing, Entry& entry);
 
   Graph graph_;
   Freedoms freedoms_;

@@ -283,6 +283,14 @@ void gather_strips(const Product& p, const Block& block, int64_t row, int64_t ro
   }
 }
 
+// The processor cannot foresee these. One offset in a line's worth meets most lines of a patch.
+void fetch_listed(const Product& p, const Block& block, int64_t row) {
+  for (int64_t k = block.start; k < block.start + block.depth; k += kCacheLineFloats) {
+    for (int64_t i = row; i < smaller(p.m, row + kStripRows); ++i)
+      __builtin_prefetch(p.left + p.left_rows[i] + p.left_depths[k], 0, 2);
+  }
+}
+
 bool copies_left(const Product& p) {
   return p.left_rows != nullptr ? p.gathers_left : p.left_m == 1 && p.left_k > 2 * kCacheLineFloats;
 }
@@ -308,6 +316,7 @@ void multiply_block(const Product& p, const Block& block, float* strips) {
         __builtin_prefetch(strip.left + next * p.left_m, 0, 2);
     }
     if (is_listed && !packs) {
+      fetch_listed(p, block, row + rows);
       multiply_strip<true>(p, block, strip, rows, lookahead);
     } else {
       multiply_strip<false>(p, block, strip, rows, lookahead);
