@@ -24,7 +24,8 @@ def main():
             continue
         torch.set_num_threads(usual)
         step = build(firesteel.compile)
-        step()
+        for _ in range(2):
+            step()
         torch.set_num_threads(THREADS)
         _native.count_work()
         step()

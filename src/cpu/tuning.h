@@ -52,7 +52,7 @@ inline constexpr int64_t kFewestColumnsAsTheyLie = 4;
 // Weights of four bits are widened anew for each of up to so many rows.
 inline constexpr int64_t kMostRowsForNibbleDots = 3;
 // How far ahead those weights are fetched.
-inline constexpr int64_t kBytesAhead = 512;
+inline constexpr int64_t kBytesAhead = 384;
 // Up to here the weights' way from memory is a large share of the time, so blocks are narrow, and
 // deep enough to be read in long runs.
 inline constexpr int64_t kMostRowsForPanels = 200, kDeepestPanel = 1024,

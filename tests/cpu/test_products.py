@@ -75,3 +75,11 @@ def test_weights_in_bytes_are_read_as_they_lie(rows, dtype):
 
     tolerance = 1e-3 if dtype is torch.float32 else 2e-2
     assert steps(assert_replays(f, arguments, rtol=tolerance, atol=tolerance)) == ["product"]
+
+
+@pytest.mark.parametrize("size", [1, 1e-30, 1e33])
+def test_bytes_are_widened_exactly_at_any_size_of_the_other_operand(size):
+    arguments = lambda: (torch.rand(2, 77) * size, torch.randint(-128, 128, (19, 77)).char())
+    function = lambda x, weight: x @ weight.t().to(x.dtype)
+    compiled = assert_replays(function, arguments, rtol=1e-5, atol=1e-3 * size)
+    assert steps(compiled) == ["product"]

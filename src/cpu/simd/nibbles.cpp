@@ -54,7 +54,7 @@ void dot_columns(const Nibbles n, const Scale* scales, const float* left, const 
       __builtin_prefetch(scales + 2 * n.scales_stride + j);
     Both totals[kTurns][kVectors] = {};
     for (int64_t k = start; k < start + n.group; k += kTurns) {
-      __builtin_prefetch(bytes + 2 * cpu::kBytesAhead);
+      __builtin_prefetch(bytes + 3 * cpu::kBytesAhead);
 #pragma GCC unroll 4
       for (int turn = 0; turn < kTurns; ++turn, bytes += Half) {
         const Floats x = splat(left[k + turn]);
