@@ -25,20 +25,25 @@ demo: build
 docs: build
 	$(BIN)/python scripts/write_docs.py
 
+# LLAMA_CPP names the folder of its programs, if it is to be measured.
 bench: build
-	$(BIN)/pip install --quiet matplotlib torchao
+	$(BIN)/pip install --quiet matplotlib gguf onnxruntime onnxscript
+	$(BIN)/pip install --quiet --no-deps openvino  # Without its telemetry.
 	$(BIN)/python -m compileall -q python  # As an installed package is.
 	$(CXX) -O3 -march=native -fopenmp benchmarks/fma_peak.cpp -o build/fma_peak
-	$(BIN)/python benchmarks/measure.py --json build/plain.json
+	$(CXX) -O3 -march=native -fopenmp benchmarks/bandwidth.cpp -o build/bandwidth
+	$(BIN)/python benchmarks/measure.py --json build/plain.json full-inference full-training breadth \
+	    reach flex small fusion inference training
 	$(BIN)/python benchmarks/measure.py --json build/frozen.json \
-	    --compilers firesteel_frozen,inductor_frozen inference
-	$(BIN)/python benchmarks/measure.py --json build/second.json --compilers firesteel
-	$(BIN)/python benchmarks/measure.py --json build/third.json --compilers firesteel
+	    --compilers firesteel_frozen,inductor_frozen,onnxruntime,openvino \
+	    bert_base_1 bert_base_8 resnet50_4 convnext_tiny_1
 	$(BIN)/python benchmarks/report.py build/plain.json build/frozen.json \
-	    --repeats build/second.json build/third.json \
 	    --peak $$(build/fma_peak) --chart docs/speed.svg
-	$(BIN)/python benchmarks/measure.py reach flex
-	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/decoding.py --bandwidth $$(build/bandwidth) \
+	    $(if $(LLAMA_CPP),--llama-cpp $(LLAMA_CPP))
+	$(BIN)/python benchmarks/sweep.py
+	OMP_WAIT_POLICY=passive $(BIN)/python benchmarks/many_cores.py full-inference full-training
+	$(BIN)/python benchmarks/memory.py full-inference full-training llama_checkpointed_train
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/changing_sizes.py
 	$(BIN)/python benchmarks/side_exits.py

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import math
 import statistics
 from pathlib import Path
 
+import full_size  # noqa: F401
 import matplotlib.pyplot as plt
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -19,47 +21,76 @@ def flops_of(name):
     return counter.get_total_flops()
 
 
-def speed_ups(runs, name, side):
-    return [row[side]["speed_up"] for rows in runs for row in rows if row["workload"] == name]
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |")
 
 
-def spread(speeds):
-    return f"{min(speeds):.2f} to {max(speeds):.2f}" if len(speeds) > 1 else ""
+def print_titles(*titles):
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
 
 
-def print_table(rows, ours, theirs, peak, repeats=()):
-    """`repeats` are further runs, of our side alone."""
-    runs = [rows, *repeats]
-    titles = "Workload,Eager,firesteel,In all runs,torch.compile,Ratio,First call,Start-up"
-    print(f"| {titles.replace(',', ' | ')} | Its start-up | Of peak |")
-    print("| --- " * 10 + "|")
+def duration(seconds):
+    return f"{seconds * 1e3:,.{max(0, 2 - math.floor(math.log10(seconds * 1e3)))}f} ms"
+
+
+def print_group(rows, peak):
+    is_full = rows[0]["group"].startswith("full")
+    titles = (
+        "Workload,Eager,firesteel,torch.compile,Ratio,First call,Its start-up"
+        + ",Of peak" * is_full
+    )
+    print_titles(*titles.split(","))
     for row in rows:
-        own, other, seconds = row[ours], row[theirs], row["eager_seconds"]
-        share = ""
-        if row["group"] in ("inference", "training"):
-            share = f"{flops_of(row['workload']) * own['speed_up'] / seconds / 1e9 / peak:.0%}"
+        own, other, seconds = row["firesteel"], row["inductor"], row["eager_seconds"]
         cells = [
             f"`{row['workload']}`",
-            f"{seconds * 1e3:.3g} ms",
+            duration(seconds),
             f"{own['speed_up']:.2f}×",
-            spread(speed_ups(runs, row["workload"], ours)),
             f"{other['speed_up']:.2f}×",
             f"{own['speed_up'] / other['speed_up']:.2f}",
-            f"{own['first_call'] * 1e3:.0f} ms",
-            f"{own['start_up'] * 1e3:.0f} ms",
+            f"{own['first_call']:.2f} s",
             f"{other['start_up']:.0f} s",
-            share,
         ]
-        print(f"| {' | '.join(cells)} |")
-    for group in dict.fromkeys(row["group"] for row in rows):
-        ratios = [r[ours]["speed_up"] / r[theirs]["speed_up"] for r in rows if r["group"] == group]
-        means = [
-            statistics.geometric_mean(r[ours]["speed_up"] for r in run if r["group"] == group)
-            for run in runs
-        ]
-        print(
-            f"{group}, {ours} over {theirs}: {statistics.geometric_mean(ratios):.2f}, "
-            f"over eager: {spread(means) or f'{means[0]:.2f}'}"
+        if is_full:
+            cells.append(
+                f"{flops_of(row['workload']) * own['speed_up'] / seconds / 1e9 / peak:.0%}"
+            )
+        print_row(*cells)
+    ours, theirs = (
+        statistics.geometric_mean(row[side]["speed_up"] for row in rows)
+        for side in ("firesteel", "inductor")
+    )
+    print_row(
+        f"Geometric mean, `{rows[0]['group']}`",
+        "",
+        f"{ours:.2f}×",
+        f"{theirs:.2f}×",
+        f"{ours / theirs:.2f}",
+        *[""] * (2 + is_full),
+    )
+
+
+def print_peers(rows):
+    sides = ("firesteel_frozen", "inductor_frozen", "onnxruntime", "openvino")
+    print_titles(
+        "Workload",
+        "Eager",
+        "`freeze=True`",
+        "Frozen Inductor",
+        "ONNX Runtime",
+        "OpenVINO",
+        "Over the best",
+    )
+    for row in rows:
+        ours, *theirs = speeds = [row[side]["speed_up"] for side in sides]
+        cells = [f"{speed:.2f}×" for speed in speeds]
+        print_row(
+            f"`{row['workload']}`",
+            duration(row["eager_seconds"]),
+            *cells,
+            f"{ours / max(theirs):.2f}",
         )
 
 
@@ -73,14 +104,13 @@ def draw(rows, path):
         bars = axes.barh(places, [s - 1 for s in speeds], 0.4, left=1, label=label, color=color)
         axes.bar_label(bars, [f"{speed:.1f}" for speed in speeds], padding=3, fontsize=8)
     axes.set_yticks(range(len(rows)), [row["workload"] for row in rows])
-    axes.set(xscale="log", xlim=(0.25, 200), ylim=(len(rows) - 0.4, -0.6))
-    axes.set_xticks(
-        [0.5, 1, 2, 5, 10, 20, 50, 100], ["0.5", "1", "2", "5", "10", "20", "50", "100"]
-    )
+    axes.set(xscale="log", xlim=(0.5, 12), ylim=(len(rows) - 0.4, -0.6))
+    axes.set_xticks([0.5, 1, 2, 5, 10], ["0.5", "1", "2", "5", "10"])
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.set_xlabel("Times as fast as eager")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
+    axes.legend(loc="upper right", frameon=False)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
@@ -88,16 +118,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plain", type=Path)
     parser.add_argument("frozen", type=Path)
-    parser.add_argument("--repeats", type=Path, nargs="*", default=[], help="of firesteel alone")
     parser.add_argument("--peak", type=float, required=True, help="in GFLOP/s")
     parser.add_argument("--chart", required=True)
     args = parser.parse_args()
     plain, frozen = (json.loads(path.read_text()) for path in (args.plain, args.frozen))
     print(f"Peak: {args.peak:.0f} GFLOP/s")
-    repeats = [json.loads(path.read_text()) for path in args.repeats]
-    print_table(plain, "firesteel", "inductor", args.peak, repeats)
-    print_table(frozen, "firesteel_frozen", "inductor_frozen", args.peak)
-    draw(plain, args.chart)
+    for group in dict.fromkeys(row["group"] for row in plain):
+        print_group([row for row in plain if row["group"] == group], args.peak)
+    print_peers(frozen)
+    draw([row for row in plain if row["group"].startswith(("full", "breadth"))], args.chart)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ RUNS_AS = {
     "product": "product",
     "attention": "attention",
     "convolution": "convolution",
+    "rows": "rows",
+    "resampling": "resampling",
     "lowering": "other ops",
 }
 

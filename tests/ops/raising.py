@@ -60,6 +60,16 @@ HINTS = {
     "adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d": {
         "output_size": [2, 2]
     },
+    "upsample_nearest2d_backward upsample_bilinear2d_backward": {
+        "output_size": [4, 4],
+        "input_size": [4, 4, 2, 2],
+    },
+    "_weight_int4pack_mm_for_cpu": {
+        "mat2": torch.ones(16, 16, dtype=torch.uint8),
+        "qGroupSize": 32,
+        "qScaleAndZeros": (1, 16, 2),
+        "self": (4, 32),
+    },
     "adaptive_avg_pool3d": {"output_size": [2, 2, 2]},
     "im2col": POOL,
     "slice_backward": {"input_sizes": [4, 4], "start": 0, "end": 4},
@@ -110,7 +120,7 @@ def from_schema(op, dtype, shape, others):
             value = BY_TYPE[name, kind]
         elif name == "max" and kind == "Optional[Tensor]":
             value = tensor
-        elif name in hints and not (kind == "Tensor" and hints[name] == 0):
+        elif name in hints and not (kind == "Tensor" and isinstance(hints[name], int)):
             value = (
                 torch.ones(hints[name], dtype=dtype)
                 if isinstance(hints[name], tuple)

@@ -46,6 +46,15 @@ def batch_norm(op, training):
     return sample(call, IMAGE, (4,), (4,))
 
 
+def recurrent(op, gates):
+    def call(x, state, *weights):
+        return op(x, state, weights, True, 1, 0.0, True, False, False)[0]
+
+    return sample(
+        call, (3, 2, 5), (1, 2, 4), (4 * gates, 5), (4 * gates, 4), (4 * gates,), (4 * gates,)
+    )
+
+
 UNARY = "neg negative square abs absolute log log1p sin cos erf relu exp expm1 sqrt rsqrt"
 ELEMENTWISE = {
     **alike(UNARY + " reciprocal tanh sigmoid clone", M),
@@ -97,6 +106,8 @@ MOVING = {
     **alike("flip", M, [0]),
     **alike("roll", M, [1], [1]),
     **alike("index_select", M, 0, ROWS),
+    **alike("index_add", M, 0, ROWS, (4, 12)),
+    "upsample_nearest2d": [sample(F.interpolate, IMAGE, scale_factor=2)],
     **alike("gather", M, 0, ROWS[:, None]),
     **alike("embedding", ROWS, M, space=F),
     **alike("pad constant_pad_nd", IMAGE, [1, -1, 2, 0], space=aten),
@@ -136,6 +147,10 @@ MIXING = {
     **alike("cross_entropy_loss", M, CLASSES, space=aten),
     "layer_norm": [sample(F.layer_norm, M, [12], V, V), sample(F.layer_norm, IMAGE, [6, 6])],
     "rms_norm": [sample(F.rms_norm, M, [12], V)],
+    "instance_norm": [sample(F.instance_norm, IMAGE, None, None, (4,), (4,))],
+    "upsample_bilinear2d": [sample(F.interpolate, IMAGE, [9, 11], mode="bilinear")],
+    "gru": [recurrent(torch.gru, 3)],
+    **{name: [recurrent(getattr(torch, name), 1)] for name in ("rnn_tanh", "rnn_relu")},
     "group_norm": [sample(F.group_norm, IMAGE, 2, (4,), (4,))],
     **{
         name: [batch_norm(getattr(torch, name), training) for training in (True, False)]

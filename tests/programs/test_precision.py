@@ -96,10 +96,9 @@ def test_training_under_autocast_follows_eager(dtype):
 def test_a_pretrained_model_keeps_its_perplexity():
     name = "distilbert/distilgpt2"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16).eval()
-    tokens = transformers.AutoTokenizer.from_pretrained(name)(
-        " ".join(TEXT.split()[:500])
-    ).input_ids
-    pieces = torch.tensor(tokens[:512]).view(4, 1, 128)
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(" ".join(TEXT.split())).input_ids
+    # Over 512 tokens, eager's own rounding moves its perplexity by 0.5% from that in float32.
+    pieces = torch.tensor(tokens[:1792]).view(14, 1, 128)
     for module in model.modules():
         # Without matrix instructions, eager takes a minute over weights in the other order.
         if isinstance(module, transformers.Conv1D):
@@ -111,8 +110,10 @@ def test_a_pretrained_model_keeps_its_perplexity():
         losses = [side(input_ids=x, labels=x, use_cache=False).loss.item() for x in pieces]
         return math.exp(sum(losses) / len(losses))
 
-    perplexity(compiled, pieces[:1].flip(2))
+    # The first call of a process also logs a warning, on a path of its own.
+    perplexity(compiled, pieces[:2].flip(2))
+    before = firesteel.stats(compiled).replays
     ours, eager = perplexity(compiled, pieces), perplexity(model, pieces)
     assert ours == pytest.approx(eager, rel=0.005)
     stats = firesteel.stats(compiled)
-    assert stats.replays == 4 and stats.fused_ops > stats.dispatched_ops
+    assert stats.replays == before + len(pieces) and stats.fused_ops > stats.dispatched_ops
