@@ -43,15 +43,15 @@ def print_group(rows, peak):
     )
     print_titles(*titles.split(","))
     for row in rows:
-        own, other, seconds = row["firesteel"], row["inductor"], row["eager_seconds"]
+        own, other, seconds = row["firesteel"], row.get("inductor"), row["eager_seconds"]
         cells = [
             f"`{row['workload']}`",
             duration(seconds),
             f"{own['speed_up']:.2f}×",
-            f"{other['speed_up']:.2f}×",
-            f"{own['speed_up'] / other['speed_up']:.2f}",
+            f"{other['speed_up']:.2f}×" if other else "Raises",
+            f"{own['speed_up'] / other['speed_up']:.2f}" if other else "",
             f"{own['first_call']:.2f} s",
-            f"{other['start_up']:.0f} s",
+            f"{other['start_up']:.0f} s" if other else "",
         ]
         if is_full:
             cells.append(
@@ -59,7 +59,7 @@ def print_group(rows, peak):
             )
         print_row(*cells)
     ours, theirs = (
-        statistics.geometric_mean(row[side]["speed_up"] for row in rows)
+        statistics.geometric_mean(row[side]["speed_up"] for row in rows if "inductor" in row)
         for side in ("firesteel", "inductor")
     )
     print_row(
@@ -99,7 +99,7 @@ def draw(rows, path):
     figure, axes = plt.subplots(figsize=(7.5, 6), layout="constrained")
     sides = (("firesteel", "firesteel", "#d9531e"), ("inductor", "torch.compile", "#7f8c99"))
     for index, (side, label, color) in enumerate(sides):
-        speeds = [row[side]["speed_up"] for row in rows]
+        speeds = [row[side]["speed_up"] if side in row else math.nan for row in rows]
         places = [place + 0.4 * index - 0.2 for place in range(len(rows))]
         bars = axes.barh(places, [s - 1 for s in speeds], 0.4, left=1, label=label, color=color)
         axes.bar_label(bars, [f"{speed:.1f}" for speed in speeds], padding=3, fontsize=8)
