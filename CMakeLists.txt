@@ -70,7 +70,7 @@ endif()
 # The rooms that know Python. Only a few of their files see torch's headers.
 sources_of(python_sources python bytecode policy bridge trace recorder interpreter interpreter/substitutes report replay bindings)
 sources_of(bridge_sources bridge recorder)
-foreach(name trace/plan_cache trace/program trace/size_history interpreter/custom_backward report/export_program bindings/cuda_setup)
+foreach(name trace/plan_cache trace/program trace/size_history interpreter/custom_backward report/export_program report/export_for_symbols bindings/cuda_setup)
   list(APPEND bridge_sources ${PROJECT_SOURCE_DIR}/src/${name}.cpp)
 endforeach()
 list(REMOVE_ITEM python_sources ${bridge_sources})

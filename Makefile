@@ -27,13 +27,14 @@ docs: build
 
 # LLAMA_CPP names the folder of its programs, if it is to be measured.
 bench: build
-	$(BIN)/pip install --quiet matplotlib gguf onnxruntime onnxscript
+	$(BIN)/pip install --quiet matplotlib gguf
 	$(BIN)/pip install --quiet --no-deps openvino  # Without its telemetry.
 	$(BIN)/python -m compileall -q python  # As an installed package is.
 	$(CXX) -O3 -march=native -fopenmp benchmarks/fma_peak.cpp -o build/fma_peak
 	$(CXX) -O3 -march=native -fopenmp benchmarks/bandwidth.cpp -o build/bandwidth
 	$(BIN)/python benchmarks/measure.py --json build/plain.json full-inference full-training breadth \
-	    reach flex small fusion inference training
+	    reach flex
+	$(BIN)/python benchmarks/measure.py --compilers firesteel small fusion inference training
 	$(BIN)/python benchmarks/measure.py --json build/frozen.json \
 	    --compilers firesteel_frozen,inductor_frozen,onnxruntime,openvino \
 	    bert_base_1 bert_base_8 resnet50_4 convnext_tiny_1

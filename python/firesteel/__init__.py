@@ -9,6 +9,8 @@ _environment.check()
 from firesteel._compile import compile  # noqa: A004, E402
 from firesteel._errors import CaptureError  # noqa: E402
 from firesteel._explain import explain  # noqa: E402
+from firesteel._export import export  # noqa: E402
+from firesteel._install import install, uninstall  # noqa: E402
 from firesteel._marks import (  # noqa: E402
     allow_in_graph,
     assume_constant_result,
@@ -27,9 +29,12 @@ __all__ = [
     "compile",
     "disable",
     "explain",
+    "export",
     "forbid_in_graph",
     "graph_break",
+    "install",
     "mark_dynamic",
     "reset",
     "stats",
+    "uninstall",
 ]

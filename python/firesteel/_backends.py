@@ -12,6 +12,7 @@ from firesteel._graphs import Graph, Node, Value
 from firesteel._options import Options
 
 Backend = Callable[[fx.GraphModule, list[Tensor]], Callable[..., Any]]
+_NUMBERS = (int, float, complex, torch.SymInt, torch.SymFloat)
 
 
 def _inductor(options: Options) -> Backend:
@@ -41,6 +42,34 @@ def _find(options: Options) -> Backend:
     return functools.partial(backend, **{name: value for name, value in keywords.items() if value})
 
 
+def _overload_of(node: Node) -> Any:
+    return getattr(
+        getattr(torch.ops.aten, node.op.removeprefix("aten::")), node.overload or "default"
+    )
+
+
+def call_of(node: Node, arguments: list[Any]) -> tuple[Any, list[Any], dict[str, Any]]:
+    """The op, and its positional and keyword arguments from those in the order of its schema."""
+    op = overload = _overload_of(node)
+    positional, keywords = [], {}
+    for declared, recorded, argument in zip(
+        op._schema.arguments, node.arguments, arguments, strict=True
+    ):
+        if not declared.kwarg_only:
+            positional.append(argument)
+        elif (
+            argument is not recorded
+            or isinstance(argument, Tensor)
+            or argument != declared.default_value
+        ):
+            keywords[declared.name] = argument
+        # Only some ops take a number for a tensor. The others have an overload for it.
+        if isinstance(argument, _NUMBERS) and str(declared.type) == "Tensor":
+            if not torch._C._should_allow_numbers_as_tensors(overload.overloadpacket.__name__):
+                op = overload.overloadpacket
+    return op, positional, keywords
+
+
 class _Converter:
     def __init__(self) -> None:
         self.graph = fx.Graph()
@@ -59,20 +88,9 @@ class _Converter:
         return argument
 
     def add(self, node: Node) -> None:
-        packet = getattr(torch.ops.aten, node.op.removeprefix("aten::"))
-        op = getattr(packet, node.overload or "default")
-        schema = op._schema
-        positional, keywords = [], {}
-        for declared, argument in zip(schema.arguments, node.arguments, strict=True):
-            if not declared.kwarg_only:
-                positional.append(self.argument(argument))
-            elif isinstance(argument, Value | Tensor) or argument != declared.default_value:
-                keywords[declared.name] = self.argument(argument)
-            # Only some ops take a number for a tensor. The others have an overload for it.
-            if isinstance(argument, int | float | complex) and str(declared.type) == "Tensor":
-                takes_it = torch._C._should_allow_numbers_as_tensors(packet.__name__)
-                op = op if takes_it else packet
+        op, positional, keywords = call_of(node, self.argument(node.arguments))
         call = self.graph.call_function(op, tuple(positional), keywords)
+        schema = _overload_of(node)._schema
         is_single = len(schema.returns) == 1 and str(schema.returns[0].type) == "Tensor"
         for position, result in enumerate(node.results):
             if result is not None:

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import os
 import platform
+import shutil
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,7 +13,7 @@ import torch
 
 import firesteel
 from firesteel import _compile, _cuda, _native, _settings
-from firesteel._script import Script
+from firesteel._script import Module, Script
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,6 +29,12 @@ def _parser() -> _Parser:
     run.add_argument("--report", metavar="OUT.html", help="write a page on what was compiled")
     run.add_argument(
         "--check", action="store_true", help="compare each replayed graph with its ops run unfused"
+    )
+    run.add_argument(
+        "-m",
+        dest="module",
+        nargs=argparse.REMAINDER,
+        help="a module in place of a script, and its own arguments",
     )
     run.add_argument("script", nargs=argparse.REMAINDER, help="the script, and its own arguments")
     commands.add_parser(
@@ -47,23 +54,6 @@ def _print_info() -> None:
     }
     for name, value in rows.items():
         print(f"{name:16} {value}")
-
-
-def _serve_torch_compile() -> None:
-    original = torch.compile
-
-    def serve(*arguments: Any, **keywords: Any) -> Any:
-        # torch builds `cond` and flex attention on Dynamo itself.
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        is_internal = caller.startswith("torch.") and caller not in (
-            "torch.compiler",
-            "torch.nn.modules.module",
-        )
-        compiler: Any = original if is_internal else firesteel.compile
-        return compiler(*arguments, **keywords)
-
-    serve.__wrapped__ = original  # type: ignore[attr-defined]
-    torch.compile = serve
 
 
 class _Checks:
@@ -87,12 +77,17 @@ def _write_report(path: Path, title: str, compiled: list[Any], process: int) -> 
 
 def _run(parser: _Parser, options: argparse.Namespace) -> int:
     argv = options.script[1:] if options.script[:1] == ["--"] else options.script
+    if options.module is not None:
+        argv = options.module + options.script
     if not argv:
-        parser.error("run needs a script")
+        parser.error("run needs a script, or -m and a module")
+    # Such as torchrun and accelerate.
+    if options.module is None and not os.path.exists(argv[0]):
+        argv[0] = shutil.which(argv[0]) or argv[0]
     path = Path(argv[0])
     report = Path(options.report).absolute() if options.report is not None else None
     try:
-        script = Script(argv[0])
+        script = Script(argv[0]) if options.module is None else Module()
     except OSError as error:
         parser.error(f"cannot read {path}: {error.strerror}")
     try:
@@ -114,7 +109,7 @@ def _run(parser: _Parser, options: argparse.Namespace) -> int:
         atexit.register(_write_report, report, path.name, compiled, process)
     if options.check:
         _native.on_check(checks.note)
-    _serve_torch_compile()
+    firesteel.install()
     try:
         script.run(argv)
     except SystemExit as request:

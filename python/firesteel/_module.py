@@ -19,9 +19,11 @@ from typing import Any
 
 from torch import nn
 
-from firesteel import _hooks, _native, _pickling
+from firesteel import _checkpoint_keys, _hooks, _native, _pickling
 from firesteel._function import compile_function
 from firesteel._options import Options
+from firesteel._parts import Parts, with_parts
+from firesteel._prelude.basics import is_compiled_code
 from firesteel._stand_in_class import class_behind, make_stand_in
 
 _read, _write = object.__getattribute__, object.__setattr__
@@ -30,6 +32,7 @@ _SLOTS = ("_compiled_call", "_compiled_forward")
 _OWN = frozenset({"__call__", "__new__", "__copy__", "__deepcopy__", "__reduce_ex__", "_orig_mod"})
 # They pass `self` to hooks, and those that were put on the original must get that.
 _RUN_ON_ORIGINAL = frozenset({"_call_impl", "_wrapped_call_impl", "state_dict"})
+_OF_ANY_MODULE = frozenset(vars(nn.Module))
 
 
 class _Layout:
@@ -121,7 +124,17 @@ def _bind(compiled: Any, name: str, method: Any) -> Any:
         return functools.partial(_hooks.register, method, compiled)
     if name in _RUN_ON_ORIGINAL or type(method.__func__) is not types.FunctionType:
         return method
-    return types.MethodType(method.__func__, compiled)
+    function: Any = method.__func__
+    if name == "_load_from_state_dict":
+        function = _checkpoint_keys.taking_torch_compile_keys(function)
+    elif not (name in _OF_ANY_MODULE or name.startswith("__") or is_compiled_code()):
+        if (parts := _parts(compiled)).concerns(name):
+            function = with_parts(function, name, parts)
+    return types.MethodType(function, compiled)
+
+
+def _parts(compiled: Any) -> Parts:
+    return vars(_read(compiled, "_compiled_call"))["parts"]  # type: ignore[no-any-return]
 
 
 def _forward(compiled: Any) -> Any:
@@ -199,6 +212,7 @@ def _stand_in_for(kind: type) -> type:
 def _attach(compiled: Any, original: nn.Module, options: Options) -> None:
     call = _native.Compiled(original, options)
     vars(call).update(__name__="__call__", __qualname__="__call__", module=weakref.ref(compiled))
+    vars(call)["parts"] = Parts(original, options)
     _write(compiled, "_compiled_call", call)
     _write(compiled, "_compiled_forward", None)
     _follow(compiled)
@@ -222,7 +236,8 @@ def original_of(value: Any) -> Any:
 
 def calls_of(compiled: Any) -> list[_native.Compiled]:
     forward = _read(compiled, "_compiled_forward")
-    return [compiled.__call__, *([] if forward is None else [forward.__func__])]
+    own = [compiled.__call__, *([] if forward is None else [forward.__func__])]
+    return [*own, *_parts(compiled).calls.values()]
 
 
 def _module_of(call: _native.Compiled) -> Any:

@@ -52,6 +52,8 @@ def settle(given: Options, others: dict[str, Any]) -> Options:
     expect("mode", given.mode, str | None, "a string")
     expect("options", given.options, dict | None, "a dict")
 
+    if given.backend == "firesteel":
+        given = given._replace(backend=None)
     # Each compiled callable has a trace of its own in any case.
     ignored = [name for name in others if others[name] is not None and name != "isolate_recompiles"]
     if given.backend is None:

@@ -5,6 +5,7 @@ threads and exit handlers lose them, and it sets no `__loader__`.
 """
 
 import builtins
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -12,6 +13,7 @@ import pkgutil
 import runpy
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -30,18 +32,13 @@ class Script:
         if not sys.flags.safe_path:
             del sys.path[0]
         namespace = _reset_main()
-        try:
+        with _as_the_first_frame():
             if self._source is None:
                 sys.path.insert(0, self._path)
                 # What the interpreter itself calls.
                 runpy._run_module_as_main("__main__", False)  # type: ignore[attr-defined]
             else:
                 self._run_file(self._source, namespace)
-        except SystemExit:
-            raise
-        except BaseException as error:
-            _hide_own_frames(error.__traceback__)
-            raise
 
     def _run_file(self, source: bytes, namespace: dict[str, Any]) -> None:
         if not sys.flags.safe_path:
@@ -55,6 +52,28 @@ class Script:
             code = compile(source, self._path, "exec", dont_inherit=True)
         namespace.update(__loader__=loader, __file__=self._path, __cached__=None)
         exec(code, namespace)
+
+
+class Module:
+    def run(self, argv: list[str]) -> None:
+        """As `python -m`."""
+        sys.argv[:] = ["-m", *argv[1:]]
+        if not sys.flags.safe_path:
+            sys.path[0] = os.getcwd()
+        _reset_main()
+        with _as_the_first_frame():
+            runpy._run_module_as_main(argv[0])  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def _as_the_first_frame() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit:
+        raise
+    except BaseException as error:
+        _hide_own_frames(error.__traceback__)
+        raise
 
 
 def _reset_main() -> dict[str, Any]:

@@ -63,7 +63,11 @@ def selection() -> int:
         return NONE
     frame = innermost()[0]
     second_mode = cells_of(frame.recompute_fn).get("recompute_context")
-    if type(second_mode) not in _MODES or second_mode.storage is not mode.storage:
+    if (
+        second_mode is None
+        or type(second_mode) not in _MODES
+        or second_mode.storage is not mode.storage
+    ):
         return NONE
     if "firesteel_selection" not in vars(frame):
         frame.firesteel_selection = _number_for(getattr(mode, "policy_fn", selection))

@@ -34,7 +34,7 @@ class Stats(NamedTuple):
 
 
 def parts_of(compiled: Any) -> list[_native.Compiled]:
-    """What has a trace: a compiled module has two. Empty for anything that is not compiled."""
+    """What has a trace: a compiled module has several. Empty for anything that is not compiled."""
     if isinstance(compiled, _native.Compiled):
         return [compiled]
     if is_compiled_module(compiled):

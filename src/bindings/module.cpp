@@ -8,6 +8,7 @@
 #include "plan/coverage.h"
 #include "policy/marks.h"
 #include "python/building.h"
+#include "report/export.h"
 
 namespace firesteel {
 namespace {
@@ -35,6 +36,23 @@ PyObject* export_trace(PyObject* /*module*/, PyObject* compiled) {
     CompiledFunction& function = function_of(compiled);
     return function.export_for(checked(PyObject_GetAttr(compiled, "_original_callable"_id)).get());
   });
+}
+
+PyObject* export_to(PyObject* /*module*/, PyObject* arguments) {
+  PyObject *compiled = nullptr, *exporter = nullptr;
+  if (PyArg_ParseTuple(arguments, "OO", &compiled, &exporter) == 0) return nullptr;
+  return at_boundary([&] {
+    function_of(compiled).export_to(Ref::borrow(exporter));
+    return Ref::borrow(Py_None);
+  });
+}
+
+PyObject* build(PyObject* /*module*/, PyObject* arguments) {
+  PyObject *handle = nullptr, *replaced = nullptr, *operands = nullptr;
+  if (PyArg_ParseTuple(arguments, "OO!O!", &handle, &PyDict_Type, &replaced, &PyTuple_Type,
+                       &operands) == 0)
+    return nullptr;
+  return at_boundary([&] { return build_operands(handle, replaced, operands); });
 }
 
 PyObject* seconds_in_checks(PyObject* /*module*/, PyObject* /*unused*/) {
@@ -83,6 +101,8 @@ Ref make_module() {
       {"stats", stats, METH_O},
       {"describe", describe, METH_O},
       {"export", export_trace, METH_O},
+      {"export_to", export_to, METH_VARARGS},
+      {"build", build, METH_VARARGS},
       {"seconds_in_checks", seconds_in_checks, METH_NOARGS},
       {"reset", reset, METH_NOARGS},
       {"mark_residual", mark<CallKind::Residual>, METH_O},

@@ -44,6 +44,7 @@ class TensorGuard {
   [[nodiscard]] Facts facts() const;  // The questions follow the tensor's name.
   // The same of another tensor, with the same sizes left open.
   [[nodiscard]] Facts facts_of(PyObject* tensor) const;
+  [[nodiscard]] const std::vector<int64_t>& sizes() const { return sizes_; }
   [[nodiscard]] bool is_weight() const { return is_weight_; }
 
  private:

@@ -39,7 +39,7 @@ void Interpreter::add_effects_so_far(Serializer& serializer, Ending& ending) {
     Invocation operands = {
         is_call ? serializer.operand(effect.operands[0]) : Operand(), {}, effect.keywords};
     operands.arguments = serializer.operands(std::span(effect.operands).subspan(is_call ? 1 : 0));
-    effects.push_back({effect.kind, std::move(operands)});
+    effects.push_back({effect.kind, std::move(operands), effect.site});
   };
   std::ranges::for_each(without_overwritten(recording), add);
   if (const auto& functions = recording.functions) {

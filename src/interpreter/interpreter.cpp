@@ -81,7 +81,8 @@ void Interpreter::restore(bool raised) {
   }
   for (const int32_t index : snapshot.changing_inputs) recording.expect_change_of_input(index);
   // A float that a real call gives is hardly ever the same twice.
-  if (gives_float_) recording.expect_change_of_input(input_count_ - 1);
+  if (gives_float_ || (is_exported() && snapshot.awaits_result))
+    recording.expect_change_of_input(input_count_ - 1);
   {
     Restorer restorer(recording, snapshot.blueprint);
     for (const FrameSnapshot& frame : snapshot.frames) {

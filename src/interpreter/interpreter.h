@@ -250,6 +250,10 @@ class Interpreter {
   void add_node_exit(const Call& call, GraphRecorder::ExitKind kind);
   Snapshot snapshot_for_node_exit(Serializer& serializer, Exit& exit, size_t whole_frames);
 
+  [[nodiscard]] bool is_exported() const {
+    return trace_ != nullptr && trace_->settings.is_exported;
+  }
+
   // sites.cpp
   [[nodiscard]] Site site() const;
   uint16_t site_index();

@@ -44,6 +44,7 @@ class Recording {
     Effect::Kind kind;
     Vals operands;
     Ref keywords;
+    uint16_t site = 0;
   };
 
   // torch's function modes and its switch for overrides, as the program has them. The real ones
@@ -118,7 +119,7 @@ class Recording {
   void note_write(const Val& owner, uint64_t part);
   void note_read(const Val& owner, uint64_t part);
   void add_effect(Effect::Kind kind, Vals operands, Ref keywords = {}) {
-    effects_.push_back({kind, std::move(operands), std::move(keywords)});
+    effects_.push_back({kind, std::move(operands), std::move(keywords), locate()});
     ++writes;
   }
   [[nodiscard]] const std::vector<PendingEffect>& effects() const { return effects_; }

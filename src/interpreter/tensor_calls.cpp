@@ -30,7 +30,7 @@ Val adopt_result(Recording& recording, PyObject* result, Vals& tensors, bool fle
 // Sizes are guarded until they have been seen to change, whatever the `dynamic` option says.
 void Interpreter::take_result(const Val& result, ResultSizes sizes) {
   const bool is_operand = result->in_register != input_count_ - 1;
-  if (sizes != ResultSizes::Fixed && !is_operand) {
+  if ((sizes != ResultSizes::Fixed || is_exported()) && !is_operand) {
     PyObject* object = result->object.get();
     const std::span<PyObject* const> parts =
         PyTuple_Check(object) ? tuple_items(object) : std::span(&object, 1);
@@ -41,7 +41,8 @@ void Interpreter::take_result(const Val& result, ResultSizes sizes) {
     const bool has_tensors = !all_sizes.empty();
     const bool varies =
         recording.varies(~result->route, make_tuple(&PyTuple_Type, std::move(all_sizes)).get());
-    if (has_tensors && (varies || sizes == ResultSizes::Vary)) recording.make_flexible(result);
+    if (has_tensors && (varies || sizes == ResultSizes::Vary || is_exported()))
+      recording.make_flexible(result);
     if (auto* pieces = result->if_is<ContainerValue>();
         pieces != nullptr && sizes == ResultSizes::VaryInCount)
       pieces->changes_length = true;

@@ -175,9 +175,9 @@ std::unique_ptr<Program> GraphRecorder::State::finish(const GraphSettings& setti
   for (const auto& [storage, writer] : writers_) graph_.values[storage].is_weight = false;
   using enum Program::Kind;
   return std::make_unique<Program>(std::move(graph_), std::move(freedoms_), std::move(homes_),
-                                   settings.is_trial ? Unplanned
-                                   : undoes_draws_   ? UndoesDraws
-                                                     : Ordinary);
+                                   settings.is_trial || settings.is_exported ? Unplanned
+                                   : undoes_draws_                           ? UndoesDraws
+                                                                             : Ordinary);
 }
 
 bool GraphRecorder::State::gives_changing_count(const Call& call, std::span<const Node> nodes) {

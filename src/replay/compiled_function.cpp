@@ -5,8 +5,10 @@
 #include "policy/marks.h"
 #include "python/building.h"
 #include "replay/recent_traces.h"
+#include "replay/stance.h"
 #include "replay/walk.h"
 #include "report/export.h"
+#include "report/original.h"
 #include "trace/limits.h"
 
 namespace firesteel {
@@ -80,9 +82,28 @@ void CompiledFunction::count_fallback(PyObject* original, const Stop& stop) {
   note_fallback(original, stop);
 }
 
+void CompiledFunction::warn_if_never_replayed(PyObject* original) {
+  const uint64_t calls = stats().recordings + stats_.fallbacks;
+  if (calls < limits::kCallsBeforeNeverReplayed || std::exchange(has_said_never_, true) ||
+      gave_up_ || current_stance() != Stance::Default)
+    return;
+  const std::string why =
+      stats_.fallbacks >= stats_.recordings ? stats_.last_fallback : "each took a new path";
+  const std::string warning = definition_of(original).before(
+      "firesteel has replayed none of the " + std::to_string(calls) + " calls of " +
+      title_of(original) + ", because " + why + ". firesteel.explain says more.");
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 1) < 0) PyErr_WriteUnraisable(original);
+}
+
 Ref CompiledFunction::call(PyObject* original, PyObject* const* arguments, size_t positional,
                            PyObject* keywords) {
   renew_trace(original);
+  if (!options_.exporter && current_stance() == Stance::ForceEager) {
+    count_fallback(original, Stop("stance_asks_for_eager"_reason));
+    has_said_never_ = true;
+    return checked(call_python(original, arguments, positional, keywords).release());
+  }
+  if (stats_.replays == 0) warn_if_never_replayed(original);
   const bool has_given_up = calls_in_vain_ >= limits::kCallsInVain;
   if (has_given_up) ++calls_in_vain_;
   if (has_given_up && !std::has_single_bit(calls_in_vain_) &&

@@ -40,6 +40,9 @@ class CompiledFunction {
   Ref call_back(PyObject* original, PyObject* callback, PyObject* const* arguments,
                 size_t positional, PyObject* keywords);
 
+  // Before its first call.
+  void export_to(Ref exporter) { options_.exporter = std::move(exporter); }
+
   // For a call that goes past the trace.
   void count_fallback(PyObject* original, const Stop& stop);
 
@@ -64,6 +67,7 @@ class CompiledFunction {
   };
 
   void renew_trace(PyObject* original);
+  void warn_if_never_replayed(PyObject* original);
   void note_fallback(PyObject* original, const Stop& stop);
 
   Options options_;
@@ -72,7 +76,7 @@ class CompiledFunction {
   // Once this is set, nothing more is recorded.
   Stop gave_up_;
   Site gave_up_at_;
-  bool has_warned_ = false;
+  bool has_warned_ = false, has_said_never_ = false;
   // Since the last replay. Past a limit, most calls skip the trace.
   uint64_t calls_in_vain_ = 0;
   std::map<std::string, Fallbacks, std::less<>> fallbacks_;  // By message.

@@ -86,6 +86,18 @@ bool Walk::refuse(const Exit& exit) {
   return true;
 }
 
+void Walk::refuse_to_record() {
+  std::string message =
+      "Detected recompile when torch.compile stance is 'fail_on_recompile': " + title_of(original_);
+  const auto miss = find_miss(junction_->alternatives[0], registers_);
+  message += miss ? " fails the guard " +
+                        Speller(*miss->segment, parameter_names(original_)).guard_of(*miss)
+                  : " has no recording for this call";
+  note_fallback(Stop("stance_asks_for_eager"_reason));
+  PyErr_SetString(PyExc_RuntimeError, message.c_str());
+  throw PythonError();
+}
+
 Ref Walk::refusal_of_whole_call(const Stop& stop) const {
   return capture_error("fullgraph=True, but " + title_of(original_) +
                        " cannot be compiled, because " + stop.message);

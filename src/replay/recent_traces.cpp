@@ -50,7 +50,7 @@ std::shared_ptr<Trace> trace_for(PyObject* original, const Options& options) {
   auto fresh = std::make_shared<Trace>(options);
   const Ref subject = subject_of(original);
   // Packed weights, a back end's code and CUDA graphs are too much to keep on the chance.
-  if (options.freeze || options.backend ||
+  if (options.freeze || options.backend || options.exporter ||
       options.acceleration.tier == Acceleration::Tier::Graphs ||
       Py_TYPE(subject.get())->tp_weaklistoffset == 0)
     return fresh;

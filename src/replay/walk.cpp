@@ -8,6 +8,7 @@
 #include "bytecode/frames.h"
 #include "policy/policy.h"
 #include "python/building.h"
+#include "replay/stance.h"
 #include "report/export.h"
 #include "report/find_miss.h"
 #include "report/original.h"
@@ -134,9 +135,22 @@ Ref Walk::follow_trace() {
       if (mode == Modes::kReplacedKernel)
         return fall_back(Stop("called_under_replaced_kernel"_reason));
       if (mode != nullptr) return fall_back(Stop("called_under_mode"_reason, {mode}));
+      if (const Stance stance = is_exported() || is_callback_ ? Stance::Default : current_stance();
+          stance != Stance::Default) {
+        refuses_ = false;
+        keeping = Keeping::Nothing;
+        if (at_entry && stance == Stance::FailOnRecompile) refuse_to_record();
+        if (at_entry) return fall_back(Stop("stance_asks_for_eager"_reason));
+      }
       if (!at_entry || !function_.gave_up_) ending = record(keeping);
       if (ending == nullptr)
         return fall_back(function_.gave_up_ ? function_.gave_up_ : Stop("out_of_memory"_reason));
+    }
+    if (is_exported() && !is_callback_) {
+      construct(function_.options_.exporter.get(),
+                recorded_.replayable && !recorded_.segment
+                    ? export_for_symbols(trace_, *static_cast<const Segment*>(ending), registers_)
+                    : Ref());
     }
     Builder builder(ending->blueprint, registers_);
     apply_effects(*ending, builder);
@@ -148,6 +162,7 @@ Ref Walk::follow_trace() {
 }
 
 const Ending* Walk::replay() {
+  if (is_exported()) return nullptr;
   const Modes modes = Modes::current();
   if (!grad_at_entry_) {
     grad_at_entry_ = modes.grad;
@@ -235,7 +250,8 @@ const Segment* Walk::record(Keeping keeping, Repetition* repetition) {
   const bool keeps = keeping != Keeping::Nothing && !function_.gave_up_ &&
                      junction_ != loose_junction_.get() && !interruption_;
   std::optional<Miss> miss = std::exchange(retired_, std::nullopt);
-  if (keeps && !miss) miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
+  if (keeps && !miss && !is_exported())
+    miss = find_miss(junction_->alternatives[raised_ ? 1 : 0], registers_);
   recorded_ = Interpreter(keeps ? trace_.get() : nullptr, *junction_, registers_, interruption_)
                   .run(raised_, repetition);
   // The segment has ended early. A signal is handled at its exit, and an error at the next op.
@@ -250,7 +266,7 @@ const Segment* Walk::record(Keeping keeping, Repetition* repetition) {
   recorded_.segment->notes.miss = std::move(miss);
   const Segment& segment = trace_->publish(*junction_, raised_, std::move(recorded_.segment));
   try {
-    if (observer())
+    if (observer() && !is_exported())
       construct(observer().get(), original_, export_segment(segment, original_, false));
   } catch (const PythonError&) {
     // The segment's work has been done, so its effects have to follow.

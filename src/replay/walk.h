@@ -28,6 +28,7 @@ class Walk {
   // walk.cpp
   Ref follow_trace();
   void count_call();
+  [[nodiscard]] bool is_exported() const { return trace_->settings.is_exported; }
   const Ending* replay();
   bool checks_pass(const Segment& segment, Program::Attempt& attempt);
   const Ending* run_program(const Segment& segment, Program::Attempt& attempt,
@@ -52,6 +53,7 @@ class Walk {
   Ref fall_back(const Stop& stop);
   void note_fallback(const Stop& stop);
   bool refuse(const Exit& exit);
+  [[noreturn]] void refuse_to_record();
   [[nodiscard]] Ref refusal_of_whole_call(const Stop& stop) const;
 
   CompiledFunction& function_;

@@ -16,4 +16,11 @@ Ref export_program(const Program& program);
 // `original` is what was compiled. Plans that have not been needed yet are made for the purpose.
 Ref export_segment(const Segment& segment, PyObject* original, bool with_graphs);
 
+// What it takes to do a segment's work again on symbolic sizes, with the registers of its
+// recording. python/firesteel/_export/segments.py has the classes.
+Ref export_for_symbols(std::shared_ptr<const Trace> trace, const Segment& segment,
+                       const Registers& registers);
+// The objects that operands of that segment stand for, with some of its registers replaced.
+Ref build_operands(PyObject* handle, PyObject* replaced, PyObject* operands);
+
 }  // namespace firesteel

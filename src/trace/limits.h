@@ -63,4 +63,7 @@ inline constexpr size_t kFewestPlans = 16, kMostPlans = 256;
 // Each time that a dropped plan is needed again, there is room for one more, up to this.
 inline constexpr size_t kMostRecurringPlans = 4096;
 
+// A callable that has had so many calls, and no replay, says so.
+inline constexpr uint64_t kCallsBeforeNeverReplayed = 12;
+
 }  // namespace firesteel::limits

@@ -16,6 +16,7 @@ struct Options {
   bool freeze = false;
   Ref backend;  // Null, or what compiles a graph.
   Acceleration acceleration;
+  Ref exporter;           // No keyword. If set, it gets each segment, and none is replayed.
   bool is_trial = false;  // No keyword. As in GraphSettings.
 };
 

@@ -120,6 +120,7 @@ Program::Program(Graph graph, Freedoms freedoms, Homes homes, Kind kind)
     : homes_(std::move(homes)), kind_(kind) {
   if (kind == Kind::Unplanned) {
     unplanned_ = std::make_shared<const Graph>(std::move(graph));
+    freedoms_ = std::make_shared<const Freedoms>(std::move(freedoms));
     return;
   }
   calls_python_ = graph.backend || std::ranges::any_of(graph.nodes, CallOut::of);
@@ -279,7 +280,10 @@ std::string Program::describe() const {
 
 std::shared_ptr<const Plan> Program::plan() const { return plan_ ? plan_ : plans_->some_plan(); }
 
-size_t Program::size() const { return plan_ ? plan_->graph.nodes.size() : plans_->size(); }
+size_t Program::size() const {
+  if (unplanned_) return unplanned_->nodes.size();
+  return plan_ ? plan_->graph.nodes.size() : plans_->size();
+}
 
 bool is_graph_number(PyObject* number) {
   // Some ops raise for a finite number that float32 cannot hold, and a loop would not.

@@ -92,6 +92,7 @@ class Program {
   [[nodiscard]] bool sizes_change() const { return plans_ != nullptr; }
   [[nodiscard]] size_t size() const;
   [[nodiscard]] const Graph& unplanned_graph() const { return *unplanned_; }
+  [[nodiscard]] const Freedoms& unplanned_freedoms() const { return *freedoms_; }
   // By input.
   [[nodiscard]] bool writes(size_t input) const { return written_[input]; }
 
@@ -102,6 +103,7 @@ class Program {
   std::shared_ptr<const Graph> unplanned_;
   std::shared_ptr<const Plan> plan_;
   std::unique_ptr<PlanCache> plans_;
+  std::shared_ptr<const Freedoms> freedoms_;  // Of the first.
   Homes homes_;
   std::vector<bool> written_;  // By input.
   bool checks_overlap_ = false;
@@ -116,6 +118,7 @@ struct GraphSettings {
   Acceleration acceleration;
   // The recording is no call of the program's, so it may do nothing that shows.
   bool is_trial = false;
+  bool is_exported = false;
 };
 
 // Whether a graph can take the Python number as an input.

@@ -185,6 +185,8 @@ inline constexpr Reason kTable[] = {
     {"called_under_replaced_kernel", Fallback,
      "it was called under a kernel that torch.library has replaced", kRegisterAnOp},
     {"called_under_tracer", Fallback, "it was called under another tracer", kLeaveTheContext},
+    {"stance_asks_for_eager", Fallback, "torch.compiler.set_stance asks for eager",
+     kLeaveTheContext},
     {"out_of_memory", Fallback, "memory ran out",
      "Nothing to do: the next call is recorded if there is memory for it."},
     {"too_many_paths", GivesUp, "too many different paths start at one point",

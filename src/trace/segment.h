@@ -25,6 +25,7 @@ struct Effect {
   };
   Kind kind;
   Invocation operands;
+  uint16_t site = 0;
 };
 
 // A frame of the program around a real call.

@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "bridge/tensor_guard.h"
+#include "bytecode/internals.h"
 #include "trace/snapshot.h"
 
 namespace firesteel {
@@ -16,6 +17,23 @@ struct Mark {
 auto& marks() {
   static auto& table = *new std::unordered_map<const c10::TensorImpl*, Mark>();
   return table;
+}
+
+// `torch._dynamo.mark_dynamic` and `maybe_mark_dynamic` leave sets among the tensor's attributes.
+DimSet dims_marked_for_dynamo(PyObject* tensor) {
+  DimSet dims = 0;
+  if (!has_instance_dict(tensor)) return dims;
+  const Ref attributes = checked(PyObject_GenericGetDict(tensor, nullptr));
+  const int64_t rank = THPVariable_Unpack(tensor).dim();
+  for (PyObject* name : {"_dynamo_dynamic_indices"_id, "_dynamo_weak_dynamic_indices"_id}) {
+    PyObject* marked = PyDict_GetItem(attributes.get(), name);
+    for (int64_t dim = -rank; marked != nullptr && PyAnySet_CheckExact(marked) && dim < rank;
+         ++dim) {
+      if (PySet_Contains(marked, checked(PyLong_FromLongLong(dim)).get()) == 1)
+        dims |= dim_bit((dim + rank) % rank);
+    }
+  }
+  return dims;
 }
 
 }  // namespace
@@ -48,6 +66,7 @@ std::optional<DimSet> SizeHistory::changing_dims(uint64_t route, PyObject* objec
   if (is_new) seen = {tensor.sizes().vec(), tensor.strides().vec()};
   const auto mark = marks().find(tensor.unsafeGetTensorImpl());
   DimSet dims = mark == marks().end() ? 0 : mark->second.dims;
+  dims |= dims_marked_for_dynamo(object);
   for (size_t dim = 0; dim < std::min(seen.sizes.size(), tensor.sizes().size()); ++dim)
     dims |= seen.sizes[dim] == tensor.sizes()[dim] ? 0 : dim_bit(dim);
   if (dims != 0 || tensor.strides() != c10::IntArrayRef(seen.strides))

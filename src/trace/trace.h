@@ -67,7 +67,7 @@ class Trace {
                  options.backend ? make_backend(options.backend) : nullptr,
                  options.backend ? Acceleration{.held_back = "a back end has its ops"}
                                  : options.acceleration,
-                 options.is_trial} {}
+                 options.is_trial, static_cast<bool>(options.exporter)} {}
 
   const Dynamic dynamic;
   const bool fullgraph;

@@ -38,6 +38,10 @@ def is_subtype(kind: Any, base: Any) -> bool:
     return False
 
 
+def is_compiled_code() -> bool:
+    return False
+
+
 def type_name(kind: type) -> str:
     raise NotImplementedError
 

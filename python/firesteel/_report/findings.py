@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
+NEVER_CALLED = "It has never been called. Call it, or give its arguments to explain."
+
 
 @dataclass(frozen=True)
 class Site:

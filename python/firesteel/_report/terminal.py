@@ -13,7 +13,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from firesteel._report.findings import Findings, Site
+from firesteel._report.findings import NEVER_CALLED, Findings, Site
 from firesteel._report.units import counted, duration, size
 
 _MOST_ROWS = 12
@@ -115,6 +115,8 @@ def _graphs(report: Findings) -> Iterator[RenderableType]:
 def _sections(report: Findings) -> Iterator[RenderableType]:
     counts = [counted(count, name[:-1].replace("_", " ")) for name, count in report.stats.items()]
     yield Text.assemble((report.name, "bold"), ": ", ", ".join(counts))
+    if not report.stats["calls"]:
+        yield Text(f"\n{NEVER_CALLED}")
     yield from _problems(report)
     if report.graphs:
         yield from _graphs(report)

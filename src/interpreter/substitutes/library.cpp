@@ -217,6 +217,9 @@ bool call_for_constant(Interpreter& vm, const Call& call) {
 }
 
 void add_library_substitutes(SubstituteTable& table) {
+  table.add(prelude<"is_compiled_code">(), [](Interpreter& vm, const Call& /*call*/) {
+    return vm.give(vm.recording.boolean(true));
+  });
   table.add("functools:", "partial", make_partial);
   table.add("functools:", "partial.__call__", call_partial);
   table.add("functools:", "_lru_cache_wrapper.__call__", call_cached);

@@ -1,0 +1,167 @@
+"""Records one call, and refuses what no exported program could hold."""
+
+import contextlib
+import contextvars
+import functools
+import inspect
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from firesteel import _native
+from firesteel._errors import CaptureError
+from firesteel._export.segments import Segment, refusal
+from firesteel._options import Options
+
+_ABSENT = object()
+# A loop over one may go on in the next segment.
+_DICT_ITERATORS = tuple(type(iter(view)) for view in ({}.keys(), {}.values(), {}.items()))
+
+
+class Recording(NamedTuple):
+    segments: list[Segment]
+    inputs: Any
+    """The copies of (args, kwargs)."""
+    names: dict[int, str]
+    """Of the parameters and the buffers, by the address of the tensor that stood for each."""
+    replaced: dict[str, Tensor]
+    """The buffers that were given another tensor."""
+    result: Any
+    alive: list[Any]
+
+
+def _mark(value: Any, shapes: Any) -> None:
+    if isinstance(value, Tensor):
+        for dim, size in shapes.items() if isinstance(shapes, dict) else enumerate(shapes or ()):
+            is_static = size is None or isinstance(size, int) or size == torch.export.Dim.STATIC
+            if not is_static and -value.dim() <= dim < value.dim():
+                _native.mark_dimension(value, dim % value.dim())
+    elif isinstance(shapes, dict) and isinstance(value, dict):
+        for key in shapes.keys() & value.keys():
+            _mark(value[key], shapes[key])
+    elif isinstance(shapes, list | tuple) and not pytree.tree_is_leaf(value):
+        children = pytree.tree_flatten(value, lambda each: each is not value)[0]
+        for child, own in zip(children, shapes, strict=False):
+            _mark(child, own)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
+@contextlib.contextmanager
+def _as_under_torch_export() -> Iterator[None]:
+    """Libraries leave out their branches on data when they see these."""
+    flags = vars(torch.compiler)
+    before = {name: flags[name] for name in ("_is_compiling_flag", "_is_exporting_flag")}
+    flags.update(dict.fromkeys(before, True))
+    try:
+        yield
+    finally:
+        flags.update(before)
+
+
+def _can_be_held(stop: dict[str, str]) -> bool:
+    if stop["kind"] in ("direct", "cache"):
+        return stop["name"] != "checkpoint"
+    return stop["name"] == "python_op"
+
+
+class _Listener:
+    """Sees each segment before its effects."""
+
+    def __init__(self, buffer_tables: set[int], name_sets: set[int]) -> None:
+        self.segments: list[Segment] = []
+        self.refusals: list[CaptureError] = []
+        self._buffer_tables, self._name_sets = buffer_tables, name_sets
+        self._entries: dict[tuple[int, Any], tuple[dict[Any, Any], Any, Any]] = {}
+
+    def __call__(self, segment: Segment | None) -> None:
+        if segment is None:
+            return self.refusals.append(refusal(None, "a part of the call could not be recorded"))
+        self.segments.append(segment)
+        for sets_item, call, site in segment.effects:
+            callee, operands, _ = segment.build_call(call, {})
+            if sets_item:
+                table, key, _ = operands
+                first = (table, dict.get(table, key, _ABSENT), segment.sites[site])
+                self._entries.setdefault((id(table), key), first)
+            elif not self._leaves_no_state(callee, operands[0] if operands else None):
+                self.refusals.append(refusal(segment.sites[site], "it writes to a Python object"))
+        stop = segment.stop
+        if stop and not _can_be_held(stop):
+            self.refusals.append(refusal(segment.site, stop["message"]))
+        return None
+
+    def _leaves_no_state(self, callee: Any, target: Any) -> bool:
+        return (
+            callee is torch._C._set_grad_enabled
+            or isinstance(callee, functools._lru_cache_wrapper)
+            or (callee is next and isinstance(target, _DICT_ITERATORS))
+            or isinstance(target, contextvars.ContextVar)
+            or id(target) in self._name_sets
+        )
+
+    def finish(self) -> None:
+        for (address, key), (table, before, site) in self._entries.items():
+            now = dict.get(table, key, _ABSENT)
+            is_buffer = (
+                address in self._buffer_tables
+                and isinstance(before, Tensor)
+                and isinstance(now, Tensor)
+            )
+            if is_buffer and (now.shape, now.dtype) == (before.shape, before.dtype):
+                continue
+            if now is not before and not (
+                type(now) in (int, float, str) and repr(now) == repr(before)
+            ):
+                self.refusals.append(refusal(site, f"it writes {key!r} of a Python object"))
+        if self.refusals:
+            raise self.refusals[0]
+
+
+def record(
+    model: Any, signature: inspect.Signature, args: Any, kwargs: Any, shapes: Any
+) -> Recording:
+    inputs = pytree.tree_map_only(Tensor, _copy, (args, kwargs))
+    bound = signature.bind(*inputs[0], **inputs[1]).arguments
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD and isinstance(shapes, dict):
+            _mark(bound.get(name), shapes)
+    _mark(dict(bound), shapes)
+
+    whole = model if isinstance(model, nn.Module) else nn.Module()
+    names = {id(each): name for name, each in whole.named_parameters()}
+    copies = {id(each): _copy(each) for each in whole.buffers()}
+    names |= {id(copies[id(each)]): name for name, each in whole.named_buffers()}
+    buffers = [
+        (f"{path}.{key}".removeprefix("."), module._buffers, key, each)
+        for path, module in whole.named_modules()
+        for key, each in module._buffers.items()
+        if each is not None
+    ]
+    # An assignment to a buffer also says again whether that is persistent.
+    name_sets = {id(module._non_persistent_buffers_set) for module in whole.modules()}
+    listener = _Listener({id(table) for _, table, _, _ in buffers}, name_sets)
+    compiled = _native.Compiled(model, Options(fullgraph=True))
+    _native.export_to(compiled, listener)
+    try:
+        for _, table, key, each in buffers:
+            table[key] = copies[id(each)]
+        with _as_under_torch_export(), torch.random.fork_rng(devices=[]):
+            result = compiled(*inputs[0], **inputs[1])
+        listener.finish()
+        replaced = {
+            name: now
+            for name, table, key, each in buffers
+            if (now := table[key]) is not copies[id(each)] and now is not None
+        }
+    except CaptureError as error:
+        raise (listener.refusals or [error])[0] from None
+    finally:
+        for _, table, key, each in buffers:
+            table[key] = each
+    return Recording(listener.segments, inputs, names, replaced, result, [*copies.values()])
