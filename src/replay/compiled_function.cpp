@@ -82,16 +82,16 @@ void CompiledFunction::count_fallback(PyObject* original, const Stop& stop) {
   note_fallback(original, stop);
 }
 
+// One whose calls are all recorded anew says so when it gives up.
 void CompiledFunction::warn_if_never_replayed(PyObject* original) {
-  const uint64_t calls = stats().recordings + stats_.fallbacks;
-  if (calls < limits::kCallsBeforeNeverReplayed || std::exchange(has_said_never_, true) ||
-      gave_up_ || current_stance() != Stance::Default)
+  if (stats().fallbacks < limits::kCallsBeforeNeverReplayed ||
+      std::exchange(has_said_never_, true) || has_warned_ || gave_up_ ||
+      current_stance() != Stance::Default)
     return;
-  const std::string why =
-      stats_.fallbacks >= stats_.recordings ? stats_.last_fallback : "each took a new path";
   const std::string warning = definition_of(original).before(
-      "firesteel has replayed none of the " + std::to_string(calls) + " calls of " +
-      title_of(original) + ", because " + why + ". firesteel.explain says more.");
+      "firesteel has replayed none of the " + std::to_string(stats_.recordings + stats_.fallbacks) +
+      " calls of " + title_of(original) + ", because " + stats_.last_fallback +
+      ". firesteel.explain says more.");
   if (PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 1) < 0) PyErr_WriteUnraisable(original);
 }
 

@@ -160,8 +160,7 @@ def test_giving_up_warns_once_with_the_line_and_the_reason():
     with pytest.warns(RuntimeWarning) as caught:
         for size in range(1, 301):
             compiled(torch.ones(size))
-    never_replayed, warning = caught
-    assert "has replayed none of the 12 calls" in str(never_replayed.message)
+    (warning,) = caught
     assert str(warning.message).startswith(f"{__file__}:{line_of(f, 'return')}: firesteel stops")
     assert "too many different paths" in str(warning.message) and "x.shape ==" in str(
         warning.message

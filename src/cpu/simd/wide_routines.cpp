@@ -147,7 +147,7 @@ double peak(const double* in, int64_t count) {
     }
     for (int lane = 0; lane < kWideLanes; ++lane) {
       top = larger(larger(top, tops[0][lane]), tops[1][lane]);
-      if (faults[lane] != faults[lane]) return faults[lane];
+      if (__builtin_isnan(faults[lane])) return faults[lane];
     }
   }
   for (; i < count; ++i) top = larger(top, in[i]);
