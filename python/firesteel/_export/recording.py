@@ -18,7 +18,11 @@ from firesteel._options import Options
 
 _ABSENT = object()
 # A loop over one may go on in the next segment.
-_DICT_ITERATORS = tuple(type(iter(view)) for view in ({}.keys(), {}.values(), {}.items()))
+_DICT_ITERATORS: tuple[type, ...] = (
+    type(iter({}.keys())),
+    type(iter({}.values())),
+    type(iter({}.items())),
+)
 
 
 class Recording(NamedTuple):
