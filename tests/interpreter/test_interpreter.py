@@ -7,6 +7,7 @@ state passes through a snapshot there. Results, errors, tracebacks and writes mu
 
 import copy
 import dis
+import gc
 import re
 import traceback
 from pathlib import Path
@@ -65,6 +66,15 @@ def observe(function, arguments):
     return re.sub(r"0x\w+", "", repr((outcome, arguments)))
 
 
+@pytest.fixture
+def no_collections():
+    """One that comes between two calls can cost a recording, which would be counted."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("no_collections")
 @pytest.mark.parametrize("cut", [False, True], ids=["whole", "cut"])
 @pytest.mark.parametrize("body", BODIES, ids=lambda body: body.splitlines()[0][:40])
 def test_program(body, cut):
