@@ -3,6 +3,7 @@
 #if PY_MINOR_VERSION < 13
 // C++20 has no <stdatomic.h>. The compiler's built-ins give these headers the same layout.
 #undef HAVE_STD_ATOMIC
+#undef _PyGC_FINALIZED  // 3.12 has it as a macro outside the core, and as a function inside.
 #include <internal/pycore_runtime.h>
 #endif
 
