@@ -49,6 +49,7 @@ bench: build
 	$(BIN)/python benchmarks/changing_sizes.py
 	$(BIN)/python benchmarks/side_exits.py
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/export_time.py
 
 test: build
 	$(BIN)/cmake --build $(BUILD) --target firesteel_tests
@@ -59,6 +60,7 @@ test-long: build
 	$(BIN)/python -m tests.ops.databases
 	$(BIN)/python -m tests.ops.half_accuracy
 	$(BIN)/python -m tests.ops.raising
+	$(BIN)/python -m tests.package.shipping
 	FIRESTEEL_TEST_PROGRAMS=50000 $(BIN)/pytest --quiet -s tests/programs -k test_generated
 
 test-sanitized: build

@@ -42,7 +42,7 @@ def _find(options: Options) -> Backend:
     return functools.partial(backend, **{name: value for name, value in keywords.items() if value})
 
 
-def _overload_of(node: Node) -> Any:
+def overload_of(node: Node) -> Any:
     return getattr(
         getattr(torch.ops.aten, node.op.removeprefix("aten::")), node.overload or "default"
     )
@@ -50,7 +50,7 @@ def _overload_of(node: Node) -> Any:
 
 def call_of(node: Node, arguments: list[Any]) -> tuple[Any, list[Any], dict[str, Any]]:
     """The op, and its positional and keyword arguments from those in the order of its schema."""
-    op = overload = _overload_of(node)
+    op = overload = overload_of(node)
     positional, keywords = [], {}
     for declared, recorded, argument in zip(
         op._schema.arguments, node.arguments, arguments, strict=True
@@ -90,7 +90,7 @@ class _Converter:
     def add(self, node: Node) -> None:
         op, positional, keywords = call_of(node, self.argument(node.arguments))
         call = self.graph.call_function(op, tuple(positional), keywords)
-        schema = _overload_of(node)._schema
+        schema = overload_of(node)._schema
         is_single = len(schema.returns) == 1 and str(schema.returns[0].type) == "Tensor"
         for position, result in enumerate(node.results):
             if result is not None:

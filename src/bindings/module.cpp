@@ -40,9 +40,10 @@ PyObject* export_trace(PyObject* /*module*/, PyObject* compiled) {
 
 PyObject* export_to(PyObject* /*module*/, PyObject* arguments) {
   PyObject *compiled = nullptr, *exporter = nullptr;
-  if (PyArg_ParseTuple(arguments, "OO", &compiled, &exporter) == 0) return nullptr;
+  int has_cycles = 0;
+  if (PyArg_ParseTuple(arguments, "OOp", &compiled, &exporter, &has_cycles) == 0) return nullptr;
   return at_boundary([&] {
-    function_of(compiled).export_to(Ref::borrow(exporter));
+    function_of(compiled).export_to(Ref::borrow(exporter), has_cycles != 0);
     return Ref::borrow(Py_None);
   });
 }

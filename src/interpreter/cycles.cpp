@@ -39,7 +39,16 @@ void build_containers(const Val& value, Serializer& serializer,
 }  // namespace
 
 bool Interpreter::has_other_length(PyObject* length) {
-  return trace_ != nullptr && trace_->loop_lengths.varies(place_in_all_frames(), length);
+  // An export has only one call to learn from.
+  return is_exported() ||
+         (trace_ != nullptr && trace_->loop_lengths.varies(place_in_all_frames(), length));
+}
+
+// To read the list would fix its length, which in an exported program is the loop's.
+bool Interpreter::joins_list_of_exported_cycle(const Call& call) const {
+  return is_exported() && !trace_->cycles.empty() && !call.arguments.empty() &&
+         call[0]->type == &PyList_Type && !call[0]->is_virtual() &&
+         (call.callee->is("torch:stack"_object) || call.callee->is("torch:cat"_object));
 }
 
 bool Interpreter::is_changing_batch(const Val& sequence) {
@@ -55,7 +64,7 @@ void Interpreter::add_cycle(const Loop& loop) {
   const bool is_known = std::ranges::any_of(trace_->cycles, [&](const Loop& known) {
     return known.code == loop.code && known.head == loop.head;
   });
-  if (!is_known) trace_->cycles.push_back(loop);
+  if (!is_known && trace_->has_cycles) trace_->cycles.push_back(loop);
 }
 
 void Interpreter::make_loop_a_cycle() {
@@ -95,7 +104,8 @@ void Interpreter::note_jump(const Instruction& instruction, bool is_taken) {
   const bool is_cycle = std::ranges::any_of(trace_->cycles, [&](const Loop& loop) {
     return loop.code == frame.code && loop.head == instruction.argument;
   });
-  ends_turn_ = is_cycle && (std::exchange(has_turned_, true) || !junction_.snapshot.awaits_result);
+  ends_turn_ = is_cycle && (std::exchange(has_turned_, true) || !junction_.snapshot.awaits_result ||
+                            is_exported());
 }
 
 bool Interpreter::is_in_cycle(const Frame& frame) const {

@@ -1,5 +1,7 @@
 // The ends of a segment: what it builds and writes, and the snapshot from which the next one
 // starts.
+#include <numeric>
+
 #include "bytecode/frames.h"
 #include "interpreter/callees.h"
 #include "interpreter/fields.h"
@@ -194,6 +196,11 @@ void Interpreter::link_next_junction(Serializer& serializer, bool awaits_result,
   const bool is_cycle = is_in_cycle();
   if (is_cycle) build_what_cycles_fill(serializer);
   Snapshot snapshot = take_snapshot(is_cycle);
+  // So that the second turn serves for all, whichever numbers turn out to change.
+  if (is_cycle && is_exported()) {
+    snapshot.changing_inputs.resize(exit.carried.size());
+    std::iota(snapshot.changing_inputs.begin(), snapshot.changing_inputs.end(), 0);
+  }
   if (trace_ == nullptr) {
     // Generators and the prelude's frames are never handed over. Data that they pile up would be
     // copied at every exit, so it becomes real.

@@ -184,6 +184,7 @@ class Interpreter {
 
   // cycles.cpp
   void note_jump(const Instruction& instruction, bool is_taken);
+  [[nodiscard]] bool joins_list_of_exported_cycle(const Call& call) const;
   void add_cycle(const Loop& loop);
   [[nodiscard]] bool is_in_cycle(const Frame& frame) const;
   [[nodiscard]] bool is_in_cycle() const;

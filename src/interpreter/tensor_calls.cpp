@@ -142,6 +142,7 @@ bool Interpreter::call_tensor_op(const Call& call) {
   const char* mode = recording.segment().checks.modes.intercepted_by;
   if (mode == Modes::kReplacedKernel) return call_for_real(call, "op_under_replaced_kernel"_reason);
   if (mode != nullptr) return call_for_real(call, "op_under_mode"_reason, mode);
+  if (joins_list_of_exported_cycle(call)) return call_directly(call);
   ArgumentScan scan(recording, call);
   // These are no bindings, and ask no override.
   const bool is_binding = call.callee->type != &PyFunction_Type &&

@@ -69,6 +69,12 @@ void CompiledFunction::note_fallback(PyObject* original, const Stop& stop) {
   for (Stats* counts : {&stats(), &process_stats()}) {
     if (counts->last_fallback != stop.message) counts->last_fallback = stop.message;
   }
+  // One whose calls are all recorded anew says so when it gives up.
+  if (!has_warned_ && stats_.replays == 0 &&
+      stats_.fallbacks >= limits::kCallsBeforeNeverReplayed &&
+      stop.reason != &"stance_asks_for_eager"_reason)
+    warn_once(original, definition_of(original),
+              "has replayed none of the calls of " + title_of(original), stop);
   Fallbacks& alike = fallbacks_[stop.message];
   if (++alike.count > 1) return;
   alike.stop = stop;
@@ -82,33 +88,28 @@ void CompiledFunction::count_fallback(PyObject* original, const Stop& stop) {
   note_fallback(original, stop);
 }
 
-// One whose calls are all recorded anew says so when it gives up.
-void CompiledFunction::warn_if_never_replayed(PyObject* original) {
-  if (stats().fallbacks < limits::kCallsBeforeNeverReplayed ||
-      std::exchange(has_said_never_, true) || has_warned_ || gave_up_ ||
-      current_stance() != Stance::Default)
-    return;
-  const std::string warning = definition_of(original).before(
-      "firesteel has replayed none of the " + std::to_string(stats_.recordings + stats_.fallbacks) +
-      " calls of " + title_of(original) + ", because " + stats_.last_fallback +
-      ". firesteel.explain says more.");
+void CompiledFunction::warn_once(PyObject* original, const Site& site, const std::string& what,
+                                 const Stop& why) {
+  if (std::exchange(has_warned_, true) || options_.fullgraph) return;
+  const std::string warning = site.before("firesteel " + what + ", because " + why.message);
+  // A filter that turns this into an error must not cost the program its call.
   if (PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 1) < 0) PyErr_WriteUnraisable(original);
+}
+
+Stop CompiledFunction::reason_to_skip_trace() {
+  if (!options_.exporter && current_stance() == Stance::ForceEager)
+    return Stop("stance_asks_for_eager"_reason);
+  if (calls_in_vain_ < limits::kCallsInVain) return {};
+  const bool tries_again =
+      std::has_single_bit(++calls_in_vain_) || calls_in_vain_ % limits::kMostCallsPerRetry == 0;
+  return tries_again ? Stop() : gave_up_;
 }
 
 Ref CompiledFunction::call(PyObject* original, PyObject* const* arguments, size_t positional,
                            PyObject* keywords) {
   renew_trace(original);
-  if (!options_.exporter && current_stance() == Stance::ForceEager) {
-    count_fallback(original, Stop("stance_asks_for_eager"_reason));
-    has_said_never_ = true;
-    return checked(call_python(original, arguments, positional, keywords).release());
-  }
-  if (stats_.replays == 0) warn_if_never_replayed(original);
-  const bool has_given_up = calls_in_vain_ >= limits::kCallsInVain;
-  if (has_given_up) ++calls_in_vain_;
-  if (has_given_up && !std::has_single_bit(calls_in_vain_) &&
-      calls_in_vain_ % limits::kMostCallsPerRetry != 0) {
-    count_fallback(original, gave_up_);
+  if (const Stop stop = reason_to_skip_trace()) {
+    count_fallback(original, stop);
     return checked(call_python(original, arguments, positional, keywords).release());
   }
   return Walk(*this, original, arguments, positional, keywords).run();

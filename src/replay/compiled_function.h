@@ -41,7 +41,10 @@ class CompiledFunction {
                 size_t positional, PyObject* keywords);
 
   // Before its first call.
-  void export_to(Ref exporter) { options_.exporter = std::move(exporter); }
+  void export_to(Ref exporter, bool has_cycles) {
+    options_.exporter = std::move(exporter);
+    options_.has_cycles = has_cycles;
+  }
 
   // For a call that goes past the trace.
   void count_fallback(PyObject* original, const Stop& stop);
@@ -67,7 +70,8 @@ class CompiledFunction {
   };
 
   void renew_trace(PyObject* original);
-  void warn_if_never_replayed(PyObject* original);
+  Stop reason_to_skip_trace();
+  void warn_once(PyObject* original, const Site& site, const std::string& what, const Stop& why);
   void note_fallback(PyObject* original, const Stop& stop);
 
   Options options_;
@@ -76,7 +80,7 @@ class CompiledFunction {
   // Once this is set, nothing more is recorded.
   Stop gave_up_;
   Site gave_up_at_;
-  bool has_warned_ = false, has_said_never_ = false;
+  bool has_warned_ = false;
   // Since the last replay. Past a limit, most calls skip the trace.
   uint64_t calls_in_vain_ = 0;
   std::map<std::string, Fallbacks, std::less<>> fallbacks_;  // By message.

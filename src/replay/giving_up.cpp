@@ -51,14 +51,8 @@ void Walk::give_up(const Stop& stop, const Site& site) {
   trace_->was_given_up = true;
   function_.gave_up_at_ = site.code ? site : definition_of(original_);
   function_.has_warned_ = false;
-  warn_once(function_.gave_up_at_, "stops compiling " + title_of(original_), stop);
-}
-
-void Walk::warn_once(const Site& site, const std::string& what, const Stop& why) {
-  if (std::exchange(function_.has_warned_, true) || function_.options_.fullgraph) return;
-  const std::string warning = site.before("firesteel " + what + ", because " + why.message);
-  // A filter that turns this into an error must not cost the program its call.
-  if (PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 1) < 0) PyErr_WriteUnraisable(original_);
+  function_.warn_once(original_, function_.gave_up_at_, "stops compiling " + title_of(original_),
+                      stop);
 }
 
 void Walk::note_fallback(const Stop& stop) {

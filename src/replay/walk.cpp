@@ -260,9 +260,9 @@ const Segment* Walk::record(Keeping keeping, Repetition* repetition) {
   give_up(recorded_.gives_up, recorded_.site);
   if (!recorded_.replayable || keeping != Keeping::All) return recorded_.segment.get();
   if (recorded_.is_too_deep)
-    warn_once(recorded_.segment->exit.site,
-              "runs part of " + title_of(original_) + " as ordinary Python",
-              Stop("calls_too_deep"_reason));
+    function_.warn_once(original_, recorded_.segment->exit.site,
+                        "runs part of " + title_of(original_) + " as ordinary Python",
+                        Stop("calls_too_deep"_reason));
   recorded_.segment->notes.miss = std::move(miss);
   const Segment& segment = trace_->publish(*junction_, raised_, std::move(recorded_.segment));
   try {

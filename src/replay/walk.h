@@ -49,7 +49,6 @@ class Walk {
   void give_up_in_checks(const std::exception& error);
   void give_up_at_junction(const Reason& limit);
   void give_up(const Stop& stop, const Site& site);
-  void warn_once(const Site& site, const std::string& what, const Stop& why);
   Ref fall_back(const Stop& stop);
   void note_fallback(const Stop& stop);
   bool refuse(const Exit& exit);

@@ -37,7 +37,10 @@ Ref export_checks(const Segment& segment) {
   };
   const auto add_simple = [&](const Check& check) {
     using enum Check::Kind;
-    if (check.kind == Equals || check.kind == Is) add("equals", check, -1, check.object);
+    const bool tests_range = std::ranges::count(segment.notes.range_tests, check.subject) > 0;
+    if (check.kind == Equals || check.kind == Is)
+      add(tests_range ? "goes on" : "equals", check, -1, check.object);
+    if (check.kind == SizeIs) add("length", check, -1, check.number);
     if (check.kind == LoadSize) add("size", check, check.out, check.number);
     if (check.kind == LoadItem) add("item", check, check.out, check.number);
     if (check.kind == LoadWord) add("word", check, check.out, check.number);
@@ -57,6 +60,7 @@ Ref export_checks(const Segment& segment) {
     const Probe& probe = checks.probes[check.number];
     for (const Probe::Entry& entry : probe.entries) {
       if (entry.out >= 0) add("entry", check, entry.out, entry.key);
+      if (entry.size >= 0) add("length of entry", check, -1, entry.key);
     }
     std::ranges::for_each(probe.on_change, add_simple);
   }
@@ -103,8 +107,9 @@ Ref export_for_symbols(std::shared_ptr<const Trace> trace, const Segment& segmen
                            }),
                    exit.kind == Exit::Kind::Call ? export_call(exit.call) : Ref(),
                    exit.kind == Exit::Kind::Return ? export_operand(exit.value) : Ref(),
-                   list_of(exit.carried, export_operand), export_stop(exit.stop),
-                   export_site(exit.site), list_of(segment.notes.sites, export_site));
+                   list_of(exit.carried, export_operand), Ref::steal(PyLong_FromVoidPtr(exit.next)),
+                   export_stop(exit.stop), export_site(exit.site),
+                   list_of(segment.notes.sites, export_site));
 }
 
 Ref build_operands(PyObject* handle, PyObject* replaced, PyObject* operands) {

@@ -16,8 +16,9 @@ struct Options {
   bool freeze = false;
   Ref backend;  // Null, or what compiles a graph.
   Acceleration acceleration;
-  Ref exporter;           // No keyword. If set, it gets each segment, and none is replayed.
-  bool is_trial = false;  // No keyword. As in GraphSettings.
+  Ref exporter;            // No keyword. If set, it gets each segment, and none is replayed.
+  bool has_cycles = true;  // No keyword. If not, every loop is unrolled.
+  bool is_trial = false;   // No keyword. As in GraphSettings.
 };
 
 }  // namespace firesteel

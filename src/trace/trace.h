@@ -63,6 +63,7 @@ class Trace {
   explicit Trace(const Options& options)
       : dynamic(options.dynamic),
         fullgraph(options.fullgraph),
+        has_cycles(options.has_cycles),
         settings{options.freeze ? std::make_shared<FrozenWeights>() : nullptr,
                  options.backend ? make_backend(options.backend) : nullptr,
                  options.backend ? Acceleration{.held_back = "a back end has its ops"}
@@ -70,7 +71,7 @@ class Trace {
                  options.is_trial, static_cast<bool>(options.exporter)} {}
 
   const Dynamic dynamic;
-  const bool fullgraph;
+  const bool fullgraph, has_cycles;
   const GraphSettings settings;
 
   // Places in the code at which a recording has turned out to need the end of its graph.

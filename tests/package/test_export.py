@@ -1,17 +1,17 @@
 """Exported programs are compared with eager on fresh values, at other sizes than were recorded."""
 
 import copy
-import subprocess
-import sys
+import functools
 
 import firesteel
-import onnxruntime
 import pytest
 import torch
-from torch import nn
+import transformers
+from torch import fx, nn
 from torch.export import Dim
 
-from tests.programs.cases_transformers import ARCHITECTURES, build
+from tests.package import shipping
+from tests.package.exported_models import HEAD_OF
 
 BATCH = {"x": {0: Dim.DYNAMIC}}
 
@@ -86,55 +86,73 @@ def test_a_refusal_names_the_line(function):
         firesteel.export(function, (torch.ones(3),))
 
 
-# It has a Python loop over the tokens.
-OF_ONE_LENGTH = {"mamba"}
+def test_the_line_that_fixes_a_size_is_named():
+    def function(x):
+        y = x + 1
+        return y.view(3, 4)
+
+    line = function.__code__.co_firstlineno + 2
+    with pytest.raises(firesteel.CaptureError, match=rf"test_export.py:{line}: .* fixes a size"):
+        firesteel.export(function, (torch.ones(3, 4),), dynamic_shapes=BATCH)
 
 
-def inputs_for(head, rows, length):
-    if head == "image":
-        return {"pixel_values": torch.randn(rows, 3, 32, 32)}
-    ids = torch.randint(3, 128, (rows, length))
-    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-    inputs["attention_mask"][0, :2] = 0
-    if head == "seq2seq":
-        inputs["decoder_input_ids"] = ids.flip(1)
-    return inputs | ({} if head == "masked" else {"use_cache": False})
+def test_results_that_are_laid_out_alike_stay_apart():
+    def function(x):
+        first, second = x + 1, x + 2
+        first.t_().mul_(3)
+        with torch.no_grad():
+            third = second.sin().cos()
+        return first, second + torch.tensor([1.0, 2.0]), third, first + 1
+
+    program = firesteel.export(function, (torch.ones(3, 2),), dynamic_shapes=BATCH)
+    x = torch.randn(5, 2)
+    torch.testing.assert_close(program.module()(x), function(x))
+    assert "first, second = x + 1, x + 2" in str(program)
 
 
-def export_model(head, name):
-    model, inputs = build(head, name, ARCHITECTURES[head][name]).eval(), inputs_for(head, 3, 7)
-    dims = dict.fromkeys(range(1 if head == "image" or name in OF_ONE_LENGTH else 2), Dim.DYNAMIC)
-    shapes = {key: dims if torch.is_tensor(value) else None for key, value in inputs.items()}
-    with torch.no_grad():
-        return model, firesteel.export(model, (), inputs, shapes)
+class Layouts(fx.Interpreter):
+    """Compares what each node says of its result with the real one."""
+
+    def run_node(self, node):
+        result = super().run_node(node)
+        if node.op == "call_function" and isinstance(result, torch.Tensor):
+            said = node.meta["val"]
+            sizes, strides = (
+                [n if isinstance(n, int) else n.node.hint for n in each]
+                for each in (said.shape, said.stride())
+            )
+            assert (sizes, said.dtype) == (list(result.shape), result.dtype), node.format_node()
+            for size, stride, real in zip(sizes, strides, result.stride()):
+                assert size == 1 or stride == real, node.format_node()
+        return result
 
 
-MODELS = [(head, name) for head in ARCHITECTURES for name in ARCHITECTURES[head]]
+@pytest.fixture(scope="module")
+def export():
+    return functools.cache(shipping.export)
 
 
-@pytest.mark.parametrize(("head", "name"), MODELS)
+@pytest.mark.parametrize("name", HEAD_OF)
 @torch.no_grad()
-def test_models(head, name):
-    model, program = export_model(head, name)
-    for rows, length in ((2, 11), (5, 4)):
-        inputs = inputs_for(head, rows, 7 if name in OF_ONE_LENGTH else length)
-        got, wanted = program.module()(**inputs), model(**inputs)
-        assert type(got) is type(wanted)
-        torch.testing.assert_close(got.logits, wanted.logits, rtol=1e-4, atol=1e-5)
+def test_models(export, name):
+    program, _, pairs = export(name)
+    for inputs, logits in pairs:
+        got = program.module()(**inputs)
+        assert isinstance(got, transformers.utils.ModelOutput)
+        torch.testing.assert_close(got.logits, logits, **shipping.TOLERANCE)
+    Layouts(program.graph_module).run(*program._graph_module_flat_inputs(*program.example_inputs))
 
 
-def test_torchs_tools_take_the_program(tmp_path):
-    model, x = nn.Sequential(nn.Linear(4, 6), nn.GELU()).eval(), torch.randn(5, 4)
-    program = firesteel.export(model, (torch.randn(3, 4),), dynamic_shapes=[{0: Dim.DYNAMIC}])
-    torch.export.save(program, tmp_path / "model.pt2")
-    torch.save((x, model(x)), tmp_path / "pair.pt")
-    script = """
-import sys, torch
-x, y = torch.load("pair.pt")
-torch.testing.assert_close(torch.export.load("model.pt2").module()(x), y)
-assert "firesteel" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    torch.onnx.export(program, f=tmp_path / "model.onnx", input_names=["x"])
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    torch.testing.assert_close(torch.from_numpy(session.run(None, {"x": x.numpy()})[0]), model(x))
+def test_models_load_without_firesteel(export, tmp_path):
+    shipping.check_files({name: export(name) for name in ("gpt2", "mamba", "resnet")}, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["mamba", "vit"])
+def test_models_run_in_onnx_runtime(export, name, tmp_path):
+    program, _, pairs = export(name)
+    shipping.check_onnx(program, pairs, tmp_path)
+
+
+def test_aot_inductor_takes_a_program(export, tmp_path):
+    program, _, pairs = export("resnet")
+    shipping.check_aot_inductor(program, pairs, tmp_path)

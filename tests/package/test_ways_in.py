@@ -68,6 +68,21 @@ def test_run_reaches_the_workers_of_torchrun(tmp_path):
     assert output_of_run(tmp_path, *launch, "worker.py", "child") == "None ['child'] 2\n"
 
 
+def test_run_reaches_the_workers_of_accelerate(tmp_path):
+    (tmp_path / "worker.py").write_text(WORKER)
+    launch = "-m", "accelerate.commands.launch", "--cpu", "--num_processes=1"
+    assert output_of_run(tmp_path, *launch, "worker.py", "child") == "None ['child'] 2\n"
+
+
+def test_onnx_export_of_a_warm_module(tmp_path):
+    model = mlp().eval()
+    compiled = firesteel.compile(model)
+    assert replays_beside(compiled, model) == 3
+    exported = torch.onnx.export(compiled, (torch.randn(3, 4),), verbose=False)
+    replays_beside(lambda x: exported(x)[0], model)
+    assert replays_beside(compiled, model) == 4
+
+
 def test_as_a_back_end_of_dynamo():
     model = mlp()
     assert replays_beside(torch.compile(model, backend="firesteel"), model) == 3
@@ -137,6 +152,9 @@ def test_a_method_has_its_parts_compiled_only_while_it_runs():
 
 def test_what_never_replays_says_so_once():
     compiled = firesteel.compile(lambda x: x.sin())
+    with torch.compiler.set_stance("force_eager"), warnings.catch_warnings(action="error"):
+        for _ in range(40):
+            compiled(torch.randn(3))
     with warnings.catch_warnings(record=True) as caught, FlopCounterMode(display=False):
         warnings.simplefilter("always")
         for _ in range(40):

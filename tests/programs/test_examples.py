@@ -39,3 +39,19 @@ def test_generate():
     output = output_of("generate.py", "Once upon a time", "--tokens", "12")
     assert "the same tokens: True" in output
     assert int(re.search(r"(\d+) replayed", output)[1]) >= 20
+
+
+def test_finetune_lora():
+    sizes = "--steps", "4", "--batch", "1", "--length", "8"
+    output = output_of("finetune_lora.py", "--model", "distilbert/distilgpt2", *sizes)
+    rows = re.findall(r"^ *\d+ +(\S+) +(\S+)$", output, re.MULTILINE)
+    compiled, eager = ([float(loss) for loss in side] for side in zip(*rows, strict=True))
+    assert len(rows) == 4 and compiled == pytest.approx(eager, rel=2e-2)
+    assert int(re.search(r"(\d+) replayed", output)[1]) >= 2
+
+
+def test_export_onnx(tmp_path):
+    sentences = "A joy from start to finish.", "Dull.", "I want a refund."
+    output = output_of("export_onnx.py", "--output", tmp_path / "model.onnx", *sentences)
+    assert re.findall(r"^([A-Z]+)  ", output, re.MULTILINE) == ["POSITIVE", "NEGATIVE", "NEGATIVE"]
+    assert float(re.search(r"largest difference from eager (\S+)", output)[1]) < 1e-4

@@ -8,6 +8,7 @@ import accelerate
 import firesteel
 import lightning
 import peft
+import pytest
 import torch
 import transformers
 from torch import nn
@@ -43,14 +44,18 @@ def test_trainer_asked_to_compile(tmp_path):
     assert firesteel.stats().replays >= 3 and firesteel.stats().fused_ops > 0
 
 
-def test_a_lightning_step_that_calls_a_submodule():
+@pytest.mark.parametrize("calls_itself", [False, True])
+def test_a_lightning_step(calls_itself):
     class Task(lightning.LightningModule):
         def __init__(self):
             super().__init__()
             self.net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 4))
 
+        def forward(self, x):
+            return self.net(x)
+
         def training_step(self, batch, index):
-            return self.net(batch).square().mean()
+            return (self if calls_itself else self.net)(batch).square().mean()
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1)
@@ -72,11 +77,11 @@ def test_a_lightning_step_that_calls_a_submodule():
     assert firesteel.stats().replays >= 4
 
 
-def replays_of_last_generation(model, tokens):
+def replays_of_last_generation(model, tokens, prompt=lambda: torch.randint(3, 128, (1, 4))):
     compiled = firesteel.compile(model.eval())
     for _ in range(3):
         before = firesteel.stats(compiled).replays
-        options = {"input_ids": torch.randint(3, 128, (1, 4)), "do_sample": False}
+        options = {model.main_input_name: prompt(), "do_sample": False}
         options |= {"max_new_tokens": tokens, "min_new_tokens": tokens}
         torch.testing.assert_close(compiled.generate(**options), model.generate(**options))
     return firesteel.stats(compiled).replays - before
@@ -92,3 +97,13 @@ def test_generate_with_lora():
 
 def test_generate_replays_the_encoder_too():
     assert replays_of_last_generation(build("seq2seq", "t5", {}), 6) == 6 + 1
+
+
+def test_generate_replays_the_encoder_of_whisper():
+    sizes = {"vocab_size": 128, "d_model": 16, "num_mel_bins": 8, "max_source_positions": 10}
+    for side in ("encoder", "decoder"):
+        sizes |= {f"{side}_layers": 1, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 32}
+    tokens = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
+    config = transformers.WhisperConfig(**sizes, **tokens, begin_suppress_tokens=None)
+    model = transformers.WhisperForConditionalGeneration(config)
+    assert replays_of_last_generation(model, 6, lambda: torch.randn(1, 8, 20)) == 6 + 1

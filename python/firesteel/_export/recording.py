@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from firesteel import _native
 from firesteel._errors import CaptureError
-from firesteel._export.segments import Segment, refusal
+from firesteel._export.segments import OBJECT, Segment, Unrollable, refusal
 from firesteel._options import Options
 
 _ABSENT = object()
@@ -81,11 +81,15 @@ class _Listener:
         self.segments: list[Segment] = []
         self.refusals: list[CaptureError] = []
         self._buffer_tables, self._name_sets = buffer_tables, name_sets
+        self._made: set[int] = set()
         self._entries: dict[tuple[int, Any], tuple[dict[Any, Any], Any, Any]] = {}
 
     def __call__(self, segment: Segment | None) -> None:
         if segment is None:
             return self.refusals.append(refusal(None, "a part of the call could not be recorded"))
+        if self.segments:
+            carried = enumerate(self.segments[-1].carried)
+            self._made |= {id(segment.registers[at]) for at, (kind, _) in carried if kind == OBJECT}
         self.segments.append(segment)
         for sets_item, call, site in segment.effects:
             callee, operands, _ = segment.build_call(call, {})
@@ -107,6 +111,7 @@ class _Listener:
             or (callee is next and isinstance(target, _DICT_ITERATORS))
             or isinstance(target, contextvars.ContextVar)
             or id(target) in self._name_sets
+            or (callee is list.append and id(target) in self._made)
         )
 
     def finish(self) -> None:
@@ -127,8 +132,12 @@ class _Listener:
             raise self.refusals[0]
 
 
+def may_have_cycle(segments: list[Segment]) -> bool:
+    return any(each.call is None and each.result is None for each in segments)
+
+
 def record(
-    model: Any, signature: inspect.Signature, args: Any, kwargs: Any, shapes: Any
+    model: Any, signature: inspect.Signature, args: Any, kwargs: Any, shapes: Any, has_cycles: bool
 ) -> Recording:
     inputs = pytree.tree_map_only(Tensor, _copy, (args, kwargs))
     bound = signature.bind(*inputs[0], **inputs[1]).arguments
@@ -151,7 +160,7 @@ def record(
     name_sets = {id(module._non_persistent_buffers_set) for module in whole.modules()}
     listener = _Listener({id(table) for _, table, _, _ in buffers}, name_sets)
     compiled = _native.Compiled(model, Options(fullgraph=True))
-    _native.export_to(compiled, listener)
+    _native.export_to(compiled, listener, has_cycles)
     try:
         for _, table, key, each in buffers:
             table[key] = copies[id(each)]
@@ -164,6 +173,8 @@ def record(
             if (now := table[key]) is not copies[id(each)] and now is not None
         }
     except CaptureError as error:
+        if has_cycles and may_have_cycle(listener.segments):
+            raise Unrollable from None
         raise (listener.refusals or [error])[0] from None
     finally:
         for _, table, key, each in buffers:

@@ -1,6 +1,9 @@
 """A recorded segment, as src/report/export_for_symbols.cpp hands it over."""
 
+import dataclasses
 from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from firesteel import _native
 from firesteel._errors import CaptureError
@@ -46,6 +49,8 @@ class Segment(NamedTuple):
     call: Call | None
     result: Operand | None
     carried: list[Operand]
+    next_junction: int
+    """Its address."""
     stop: dict[str, str] | None
     site: Site | None
     sites: list[Site | None]
@@ -59,6 +64,17 @@ class Segment(NamedTuple):
         callee, *arguments = self.build([call.callee, *call.arguments], replaced)
         count = len(arguments) - len(call.keywords)
         return callee, arguments[:count], dict(zip(call.keywords, arguments[count:], strict=True))
+
+
+@dataclasses.dataclass
+class Turns:
+    """Stands in a list for the tensors that a loop has appended, however many."""
+
+    stacked: Tensor
+
+
+class Unrollable(Exception):
+    """A loop has to be unrolled, which fixes its length."""
 
 
 def refusal(site: Site | str | None, reason: str) -> CaptureError:

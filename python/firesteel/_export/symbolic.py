@@ -4,22 +4,29 @@ A tensor is known by the address of the recording's own, all of which stay alive
 comes from a size is followed through the registers, and each guard on one becomes one of torch's.
 """
 
+import contextlib
+import copy
+import functools
+import itertools
 import math
 import operator
 import struct
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import SymBool, SymFloat, SymInt, Tensor
+from torch import SymBool, SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, has_free_symbols
 from torch.utils import _pytree as pytree
 
 from firesteel._backends import call_of
-from firesteel._export.segments import OBJECT, REGISTER, Check, Segment, refusal
+from firesteel._export.loops import Loop, count_turns, join
+from firesteel._export.op_writer import SYMBOLS, OpWriter, current_tracer
+from firesteel._export.segments import OBJECT, REGISTER, Check, Segment, Turns, Unrollable, refusal
 from firesteel._graphs import Node, Value
+from firesteel._report.findings import Site
 
-_SYMBOLS = (SymInt, SymFloat, SymBool)
 _WORD = struct.calcsize("P")
 _PARTS_OF_SLICE = {
     object.__basicsize__ + i * _WORD: name for i, name in enumerate(["start", "stop", "step"])
@@ -36,9 +43,18 @@ _ON_SYMBOLS: dict[Any, Any] = {
 _OF_TWO: dict[Any, Any] = {min: torch.sym_min, max: torch.sym_max}
 
 
+class _Range:
+    """A loop asks for no more than these three, and a real range would fix them."""
+
+    def __init__(self, *parts: Any) -> None:
+        self.start, self.stop, self.step = (*(0,) * (len(parts) == 1), *parts, 1)[:3]
+
+
 def _on_symbols(callee: Any, arguments: list[Any]) -> Any:
-    if not any(isinstance(each, _SYMBOLS) for each in arguments):
+    if not any(isinstance(each, SYMBOLS) for each in arguments):
         return callee
+    if callee is range:
+        return _Range
     if getattr(callee, "__objclass__", None) in (int, float, bool):
         return getattr(operator, callee.__name__, None) or (
             lambda first, *rest: getattr(first, callee.__name__)(*rest)
@@ -46,17 +62,51 @@ def _on_symbols(callee: Any, arguments: list[Any]) -> Any:
     return {1: _ON_SYMBOLS, 2: _OF_TWO}.get(len(arguments), {}).get(callee, callee)
 
 
+@functools.lru_cache
+def _stack_trace(site: Site) -> str:
+    return traceback.format_list([(site.file, site.line, site.function, None)])[0]
+
+
+def _has_turns(value: Any) -> bool:
+    return any(isinstance(each, Turns) for each in pytree.tree_leaves(value))
+
+
 class Symbolic:
-    def __init__(self, tensors: dict[int, Tensor]) -> None:
+    def __init__(self, tensors: dict[int, Tensor], inputs: list[Tensor]) -> None:
         self.tensors = tensors
+        # What a loop's turns made, and only its scan has.
+        self.lost: set[int] = set()
+        # The program's own lists, with their symbolic items.
+        self.lists: dict[int, list[Any]] = {}
         self.conditions: list[SymBool] = []
+        sizes = [size for each in inputs for size in each.shape if isinstance(size, SymInt)]
+        self.sizes = [*{size.node.expr: size for size in sizes}.values()]
+        # For each of the sizes that has turned out to be fixed, the place that did it.
+        self.fixed_at: dict[int, Site | None] = {}
+        self.write: Callable[..., Any] = OpWriter().write
+
+    def for_body(self, tensors: dict[int, Tensor], write: Callable[..., Any]) -> "Symbolic":
+        body = copy.copy(self)
+        body.tensors, body.write = self.tensors | tensors, write
+        body.lists = {address: [Turns(torch.empty(0))] for address in self.lists}
+        return body
 
     def own(self, value: Any) -> Any:
         """With torch.export's tensors in place of the recording's."""
-        return pytree.tree_map_only(Tensor, lambda each: self.tensors.get(id(each), each), value)
+        if isinstance(value, Tensor):
+            if id(value) in self.lost and id(value) not in self.tensors:
+                raise Unrollable
+            return self.tensors.get(id(value), value)
+        if isinstance(value, _Range):
+            return range(value.start, value.stop, value.step)
+        if isinstance(value, Turns):
+            raise Unrollable
+        return pytree.tree_map_only((Tensor, _Range, Turns), self.own, value)
 
-    def require(self, value: Any, seen: Any, site: Any) -> None:
-        if not isinstance(value, _SYMBOLS) or not has_free_symbols(value):
+    def require(self, value: Any, seen: Any, site: Site | None) -> None:
+        if isinstance(value, _Range):
+            self.own(value)
+        if not isinstance(value, SYMBOLS) or not has_free_symbols(value):
             return
         if free_unbacked_symbols(value):
             raise refusal(site, "what happens here depends on the data of a tensor")
@@ -64,16 +114,48 @@ class Symbolic:
         if isinstance(value, SymBool):
             condition = value if seen else _negated(value)
         self.conditions.append(condition)
-        torch._check(condition)  # type: ignore[no-untyped-call]
+        with self.at(site):
+            torch._check(condition)  # type: ignore[no-untyped-call]
+
+    @contextlib.contextmanager
+    def at(self, site: Site | None) -> Iterator[None]:
+        """The nodes that are made meanwhile, and the sizes that are fixed, are that line's."""
+        nodes = current_tracer().graph.nodes
+        count = len(nodes)
+        yield
+        for node in itertools.islice(reversed(nodes), len(nodes) - count if site else 0):
+            node.stack_trace = _stack_trace(site)
+        for index, size in enumerate(self.sizes):
+            if size.node.expr.is_number:
+                self.fixed_at.setdefault(index, site)
 
     def run(self, segments: list[Segment]) -> Any:
         numbers: dict[int, Any] = {}
-        for segment, following in zip(segments, [*segments[1:], None], strict=True):
-            _Pass(self, segment, numbers).run()
-            if following is None:
+        at, ends_loop = 0, False
+        while True:
+            segment = segments[at]
+            self.pass_over(segment, numbers, skips_test=ends_loop)
+            if segment is segments[-1]:
                 return self.own(segment.build([segment.result or (0, 0)], numbers)[0])
-            numbers = self._cross_exit(segment, numbers, following)
-        return None
+            with self.at(segment.site):
+                numbers = self._cross_exit(segment, numbers, segments[at + 1])
+            first = at + 1
+            at = first + count_turns(segments, first)
+            if ends_loop := at > first:
+                numbers = Loop(self, segments[first:at], segments[at], numbers).write()
+
+    def pass_over(self, segment: Segment, numbers: dict[int, Any], skips_test: bool) -> None:
+        """`skips_test` leaves out the first test of a loop, which a scan answers for."""
+        for index, value in enumerate(segment.registers):
+            if id(value) in self.lists:
+                numbers[index] = self.lists[id(value)]
+        _Pass(self, segment, numbers).run(skips_test)
+        for _, call, _ in segment.effects:
+            callee, (target, *_), _ = (
+                segment.build_call(call, {}) if call.arguments else (None, [None], None)
+            )
+            if callee is list.append and id(target) in self.lists:
+                self.lists[id(target)].append(segment.build(call.arguments[1:], numbers)[0])
 
     def _cross_exit(
         self, segment: Segment, numbers: dict[int, Any], following: Segment
@@ -84,9 +166,17 @@ class Symbolic:
             for index, (kind, home) in enumerate(segment.carried)
             if kind == OBJECT or (kind == REGISTER and home in numbers)
         }
+        for index, (kind, _) in enumerate(segment.carried):
+            if kind == OBJECT and type(carried[index]) is list:
+                self.lists[id(following.registers[index])] = carried[index]
         if segment.call is None:
             return after
         callee, arguments, keywords = segment.build_call(segment.call, numbers)
+        if callee in (torch.stack, torch.cat) and _has_turns(arguments):
+            items = [each if isinstance(each, Turns) else self.own(each) for each in arguments[0]]
+            result = after[len(carried)] = join(callee, items, *arguments[1:], **keywords)
+            self.tensors[id(following.registers[len(carried)])] = result
+            return after
         seen = following.registers[len(carried)]
         if isinstance(seen, BaseException):
             raise refusal(segment.site, f"it catches {seen!r}")
@@ -95,7 +185,7 @@ class Symbolic:
         # What fills a cache is a constant, and what changes a mode shows in the graphs.
         if not fills_cache:
             leaves += pytree.tree_leaves(seen)
-        if any(isinstance(each, (Tensor, slice, *_SYMBOLS)) for each in leaves):
+        if any(isinstance(each, (Tensor, Turns, _Range, slice, *SYMBOLS)) for each in leaves):
             result = after[len(carried)] = _on_symbols(callee, arguments)(
                 *self.own(arguments), **self.own(keywords)
             )
@@ -119,9 +209,12 @@ class _Pass:
         for node, *place in work.variables if work else ():
             self._variables.setdefault(node, []).append((place[0], place[1], place[2]))
 
-    def run(self) -> None:
+    def run(self, skips_test: bool) -> None:
         for check in self._segment.checks:
-            self._check(check)
+            if check.kind == "goes on" and skips_test:
+                skips_test = False
+            else:
+                self._check(check)
         if work := self._segment.work:
             self._run_nodes(lambda: self._done < len(work.graph.nodes))
             for value, home in zip(work.graph.outputs, work.outputs, strict=True):
@@ -129,7 +222,7 @@ class _Pass:
 
     def _register(self, index: int) -> Any:
         value = self._numbers.get(index, self._segment.registers[index])
-        return self._whole.tensors.get(id(value), value) if isinstance(value, Tensor) else value
+        return self._whole.own(value) if isinstance(value, Tensor) else value
 
     def _check(self, check: Check) -> None:
         kind, subject, out, detail, site_index = check
@@ -144,10 +237,13 @@ class _Pass:
                 if seen >= 0:
                     self._whole.require(size, seen, site)
         elif kind == "compute":
-            self._compute(check)
+            with self._whole.at(site):
+                self._compute(check)
         elif subject not in numbers or isinstance(numbers[subject], Tensor):
             return
-        elif kind == "equals":
+        elif kind in ("length", "length of entry", "item") and _has_turns(numbers[subject]):
+            raise Unrollable
+        elif kind in ("equals", "goes on"):
             self._whole.require(numbers[subject], detail, site)
         elif kind == "item" or (kind == "entry" and detail in numbers[subject]):
             numbers[out] = numbers[subject][detail]
@@ -170,8 +266,11 @@ class _Pass:
             for kind, index in operands
         ):
             callee, arguments, keywords = self._segment.build_call(check.detail, self._numbers)
+            if _has_turns(arguments):
+                raise Unrollable
+            kinds = Tensor if callee is getattr else Tensor | _Range
             arguments = [
-                self._whole.own(each) if isinstance(each, Tensor) else each for each in arguments
+                self._whole.own(each) if isinstance(each, kinds) else each for each in arguments
             ]
             self._numbers[check.out] = _on_symbols(callee, arguments)(*arguments, **keywords)
 
@@ -194,20 +293,21 @@ class _Pass:
                     arguments[position] = self._register(home)
                 else:
                     arguments[position][item] = self._register(home)
-            if work.grad_enabled[index] == torch.is_grad_enabled():
-                results = self._run(node, arguments, work.sites[index])
-            else:
-                with torch.set_grad_enabled(work.grad_enabled[index]):
-                    results = self._run(node, arguments, work.sites[index])
+            if work.grad_enabled[index] != torch.is_grad_enabled():
+                torch.set_grad_enabled(work.grad_enabled[index])
+            site = self._segment.sites[work.sites[index]]
+            with self._whole.at(site):
+                results = self._run(node, arguments, site)
             flat = [results] if isinstance(results, Tensor) else pytree.tree_leaves(results)
             for value, result in zip(node.results, flat, strict=False):
                 if value is not None:
                     self._values[value.id] = result
 
-    def _run(self, node: Node, arguments: list[Any], site: int) -> Any:
+    def _run(self, node: Node, arguments: list[Any], site: Site | None) -> Any:
         if node.op == "firesteel::cached_cast":
             return arguments[0].to(arguments[1])
         if not node.op.startswith("aten::"):
-            raise refusal(self._segment.sites[site], f"only firesteel has the op {node.op}")
+            raise refusal(site, f"only firesteel has the op {node.op}")
         op, positional, keywords = call_of(node, arguments)
-        return op(*positional, **keywords)
+        dtypes = tuple(each and each.dtype for each in node.results)
+        return self._whole.write(op, positional, keywords, dtypes)

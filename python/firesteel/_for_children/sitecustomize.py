@@ -4,6 +4,8 @@ It imports neither torch nor firesteel, because most children need neither, and 
 set variables first.
 """
 
+from __future__ import annotations  # The child may be an older Python.
+
 import functools
 import importlib.machinery
 import importlib.util
