@@ -15,7 +15,7 @@ import firesteel
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.package.exported_models import HEAD_OF, arguments_of_export  # noqa: E402
+from tests.package.exported_models import HEAD_OF, arguments_of_export
 
 SIDES = {"firesteel": firesteel.export, "torch.export": torch.export.export}
 

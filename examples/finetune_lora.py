@@ -36,7 +36,7 @@ def train(options: argparse.Namespace, rows: Any, compiles: bool) -> tuple[list[
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,
-            bf16=True,
+            bf16=not options.float32,
             gradient_checkpointing=True,
             torch_compile=compiles,
             max_steps=options.steps,
@@ -62,6 +62,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--length", type=int, default=64)
+    parser.add_argument("--float32", action="store_true", help="for a CPU without bfloat16")
     options = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     tokens = tokenizer("\n".join(topics.values()), return_tensors="pt", verbose=False).input_ids[0]

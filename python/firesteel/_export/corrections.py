@@ -41,7 +41,10 @@ def _tidy_loops(program: ExportedProgram) -> None:
     for name, module in program.graph_module.named_modules():
         if "scan" not in name or not isinstance(module, fx.GraphModule):
             continue
+        items = module.graph.find_nodes(op="call_function", target=torch.ops.aten.item.default)
         module.graph.eliminate_dead_code()
+        for item in set(items) - set(module.graph.nodes):
+            program.range_constraints.pop(item.meta["val"].node.expr, None)
         for node in module.graph.find_nodes(op="call_function", target=torch.sym_sum):
             total, *terms = node.args[0]
             for term in terms:

@@ -79,7 +79,7 @@ def _copy(tensor: Tensor) -> Tensor:
 
 
 class _BodyWriter:
-    """Indexes by a tensor where it can, since torch cannot differentiate a scan that uses a number."""
+    """Indexes by a tensor where it can: torch cannot differentiate a scan that uses a number."""
 
     def __init__(self, counter: Tensor, written: list[Tensor]) -> None:
         self._counter, self._written = counter, written
