@@ -15,6 +15,7 @@ bool Interpreter::call_checkpoint(const Call& call) {
   if (call.positional() == 0 || is_within_transform() || modes.intercepted_by != nullptr ||
       modes.selection >= 0)
     return call_residual(call);
+  if (is_exported()) return forward(FIRESTEEL_PRELUDE "call_without_checkpoint"_object, call);
   const bool has_contexts = has_keyword("context_fn") || has_keyword("debug");
   Call compiled = call;
   compiled.arguments[0] = recording.make(

@@ -63,6 +63,9 @@ class Interpreter {
 
   // `raised` says that the last input is an exception, not a result.
   Recorded run(bool raised, Repetition* repetition = nullptr);
+  [[nodiscard]] bool is_exported() const {
+    return trace_ != nullptr && trace_->settings.is_exported;
+  }
 
   // A substitute ends with exactly one of the following. They return true, for its convenience.
   bool give(Val result);
@@ -250,10 +253,6 @@ class Interpreter {
   bool may_have_node_exit();
   void add_node_exit(const Call& call, GraphRecorder::ExitKind kind);
   Snapshot snapshot_for_node_exit(Serializer& serializer, Exit& exit, size_t whole_frames);
-
-  [[nodiscard]] bool is_exported() const {
-    return trace_ != nullptr && trace_->settings.is_exported;
-  }
 
   // sites.cpp
   [[nodiscard]] Site site() const;

@@ -10,15 +10,14 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
-from torch import SymBool, SymFloat, SymInt, Tensor, fx
+from torch import Tensor, fx
 from torch._subclasses.fake_impls import fast_detach
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import proxy_tensor
 from torch.fx.node import map_aggregate
 
 from firesteel._export.evident_sizes import evident_sizes, expression, is_evidently_contiguous
-
-SYMBOLS = (SymInt, SymFloat, SymBool)
+from firesteel._export.numbers import SYMBOLS
 
 
 class _Unusual(Exception):

@@ -1,18 +1,18 @@
 """From a recording to torch's ExportedProgram."""
 
 import contextlib
-import inspect
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch._dynamo.exc import UserError
 from torch.export import ExportedProgram
+from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils import _pytree as pytree
 
 from firesteel import _native
 from firesteel._export.corrections import correct
-from firesteel._export.recording import Recording, may_have_cycle, record
+from firesteel._export.recording import Recorder, Recording, may_have_cycle
 from firesteel._export.segments import Unrollable, refusal
 from firesteel._export.symbolic import Symbolic
 from firesteel._module import original_of
@@ -62,55 +62,60 @@ def _run(symbolic: Symbolic, state: dict[str, Tensor], recording: Recording) -> 
     return result
 
 
+def _place_of(model: Any) -> str | None:
+    code = code_of(model)
+    return code and f"{code.co_filename}:{code.co_firstlineno}"
+
+
 def _refuse_unknown_results(model: Any, result: Any) -> None:
     for leaf in pytree.tree_leaves(result):
         if not isinstance(leaf, _LEAVES):
-            code = code_of(model)
-            place = code and f"{code.co_filename}:{code.co_firstlineno}"
-            raise refusal(
-                place, f"it returns a {type(leaf).__name__}, which is no registered pytree node"
-            )
+            reason = f"it returns a {type(leaf).__name__}, which is no registered pytree node"
+            raise refusal(_place_of(model), reason)
 
 
-def _trace(
-    model: Any, recording: Recording, signature: Any, args: Any, kwargs: Any, shapes: Any
-) -> ExportedProgram:
-    captured = Captured(model if isinstance(model, nn.Module) else nn.Module(), {})
+def _trace(call: Recorder, recording: Recording) -> ExportedProgram:
+    _refuse_unknown_results(call.model, recording.result)
+    captured = Captured(call.whole, {})
     passes: list[Symbolic] = []
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         state: dict[str, Tensor] = dict(captured.named_parameters(remove_duplicate=False))
         state |= captured.named_buffers(remove_duplicate=False)
         passes.append(_start(state, recording, (args, kwargs)))
-        return _run(passes[0], state, recording)
+        # The functions of a `cond` may reach the model itself.
+        with _reparametrize_module(call.whole, state):
+            return _run(passes[0], state, recording)
 
-    forward.__signature__ = signature  # type: ignore[attr-defined]
+    forward.__signature__ = call.signature  # type: ignore[attr-defined]
     captured.forward = forward
     try:
-        program = torch.export.export(captured, args, kwargs, dynamic_shapes=shapes, strict=False)
+        program = torch.export.export(
+            captured, call.args, call.kwargs, dynamic_shapes=call.shapes, strict=False
+        )
     except (UserError, ValueError) as error:
         for site in passes[0].fixed_at.values() if passes else ():
             raise refusal(site, f"this fixes a size that is to change. {error}") from None
         raise
+    if any(id(each) in passes[0].tensors for each in program.constants.values()):
+        raise refusal(
+            _place_of(call.model), "a function that torch traces reaches a tensor through an object"
+        )
     correct(program, passes[0].conditions)
     return program
 
 
 def export_program(model: Any, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
     model = model._original_callable if isinstance(model, _native.Compiled) else original_of(model)
-    signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
     if hasattr(shapes, "dynamic_shapes"):
         shapes = shapes.dynamic_shapes(model, args, kwargs)
-    call = signature, args, kwargs, shapes
+    call = Recorder(model, args, kwargs, shapes)
     with contextlib.suppress(Unrollable):
-        recording = record(model, *call, has_cycles=True)
-        _refuse_unknown_results(model, recording.result)
+        recording = call.record(has_cycles=True)
         try:
-            return _trace(model, recording, *call)
+            return _trace(call, recording)
         except Exception:
             # torch has many ways to refuse a scan.
             if not may_have_cycle(recording.segments):
                 raise
-    recording = record(model, *call, has_cycles=False)
-    _refuse_unknown_results(model, recording.result)
-    return _trace(model, recording, *call)
+    return _trace(call, call.record(has_cycles=False))

@@ -5,6 +5,7 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Iterator
+from site import getsitepackages
 from typing import Any, NamedTuple
 
 import torch
@@ -69,18 +70,18 @@ def _as_under_torch_export() -> Iterator[None]:
 
 
 def _can_be_held(stop: dict[str, str]) -> bool:
-    if stop["kind"] in ("direct", "cache"):
-        return stop["name"] != "checkpoint"
-    return stop["name"] == "python_op"
+    return stop["kind"] in ("direct", "cache") or stop["name"] == "python_op"
 
 
 class _Listener:
     """Sees each segment before its effects."""
 
-    def __init__(self, buffer_tables: set[int], name_sets: set[int]) -> None:
+    def __init__(self, whole: nn.Module) -> None:
         self.segments: list[Segment] = []
         self.refusals: list[CaptureError] = []
-        self._buffer_tables, self._name_sets = buffer_tables, name_sets
+        self._buffer_tables = {id(module._buffers) for module in whole.modules()}
+        # An assignment to a buffer also says again whether that is persistent.
+        self._name_sets = {id(module._non_persistent_buffers_set) for module in whole.modules()}
         self._made: set[int] = set()
         self._entries: dict[tuple[int, Any], tuple[dict[Any, Any], Any, Any]] = {}
 
@@ -136,47 +137,66 @@ def may_have_cycle(segments: list[Segment]) -> bool:
     return any(each.call is None and each.result is None for each in segments)
 
 
-def record(
-    model: Any, signature: inspect.Signature, args: Any, kwargs: Any, shapes: Any, has_cycles: bool
-) -> Recording:
-    inputs = pytree.tree_map_only(Tensor, _copy, (args, kwargs))
-    bound = signature.bind(*inputs[0], **inputs[1]).arguments
-    for name, parameter in signature.parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD and isinstance(shapes, dict):
-            _mark(bound.get(name), shapes)
-    _mark(dict(bound), shapes)
-
-    whole = model if isinstance(model, nn.Module) else nn.Module()
-    names = {id(each): name for name, each in whole.named_parameters()}
+@contextlib.contextmanager
+def _on_copies_of_buffers(whole: nn.Module) -> Iterator[dict[str, Tensor]]:
+    """Gives the copies, by each name of their buffer."""
+    originals = dict(whole.named_buffers(remove_duplicate=False))
     copies = {id(each): _copy(each) for each in whole.buffers()}
-    names |= {id(copies[id(each)]): name for name, each in whole.named_buffers()}
-    buffers = [
-        (f"{path}.{key}".removeprefix("."), module._buffers, key, each)
-        for path, module in whole.named_modules()
-        for key, each in module._buffers.items()
-        if each is not None
-    ]
-    # An assignment to a buffer also says again whether that is persistent.
-    name_sets = {id(module._non_persistent_buffers_set) for module in whole.modules()}
-    listener = _Listener({id(table) for _, table, _, _ in buffers}, name_sets)
-    compiled = _native.Compiled(model, Options(fullgraph=True))
-    _native.export_to(compiled, listener, has_cycles)
+
+    def put(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        for name, tensor in tensors.items():
+            path, _, key = name.rpartition(".")
+            whole.get_submodule(path)._buffers[key] = tensor
+        return tensors
+
     try:
-        for _, table, key, each in buffers:
-            table[key] = copies[id(each)]
         with _as_under_torch_export(), torch.random.fork_rng(devices=[]):
-            result = compiled(*inputs[0], **inputs[1])
-        listener.finish()
-        replaced = {
-            name: now
-            for name, table, key, each in buffers
-            if (now := table[key]) is not copies[id(each)] and now is not None
-        }
-    except CaptureError as error:
-        if has_cycles and may_have_cycle(listener.segments):
-            raise Unrollable from None
-        raise (listener.refusals or [error])[0] from None
+            yield put({name: copies[id(each)] for name, each in originals.items()})
     finally:
-        for _, table, key, each in buffers:
-            table[key] = each
-    return Recording(listener.segments, inputs, names, replaced, result, [*copies.values()])
+        put(originals)
+
+
+class Recorder:
+    def __init__(self, model: Any, args: Any, kwargs: Any, shapes: Any) -> None:
+        self.model, self.args, self.kwargs, self.shapes = model, args, kwargs, shapes
+        self.whole = model if isinstance(model, nn.Module) else nn.Module()
+        self.signature = inspect.signature(model.forward if model is self.whole else model)
+
+    def _inputs(self) -> Any:
+        args, kwargs = pytree.tree_map_only(Tensor, _copy, (self.args, self.kwargs))
+        bound = self.signature.bind(*args, **kwargs).arguments
+        for name, parameter in self.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD and isinstance(self.shapes, dict):
+                _mark(bound.get(name), self.shapes)
+        _mark(dict(bound), self.shapes)
+        return args, kwargs
+
+    def record(self, has_cycles: bool) -> Recording:
+        try:
+            return self._record(has_cycles)
+        except CaptureError as error:
+            # A library may set itself up when it is first used.
+            if not str(error).startswith(tuple(getsitepackages())):
+                raise
+        args, kwargs = self._inputs()
+        with _on_copies_of_buffers(self.whole):
+            self.model(*args, **kwargs)
+        return self._record(has_cycles)
+
+    def _record(self, has_cycles: bool) -> Recording:
+        whole, inputs = self.whole, self._inputs()
+        listener = _Listener(whole)
+        compiled = _native.Compiled(self.model, Options(fullgraph=True))
+        _native.export_to(compiled, listener, has_cycles)
+        with _on_copies_of_buffers(whole) as copies:
+            names = {id(each): name for name, each in (*whole.named_parameters(), *copies.items())}
+            try:
+                result = compiled(*inputs[0], **inputs[1])
+                listener.finish()
+            except CaptureError as error:
+                if has_cycles and may_have_cycle(listener.segments):
+                    raise Unrollable from None
+                raise (listener.refusals or [error])[0] from None
+            now = whole.named_buffers(remove_duplicate=False)
+            replaced = {name: each for name, each in now if each is not copies[name]}
+        return Recording(listener.segments, inputs, names, replaced, result, [*copies.values()])

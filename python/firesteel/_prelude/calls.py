@@ -36,6 +36,15 @@ def as_selective_callback(function: Function) -> Function:
     return partial(call_selectively, as_callback(function), function)
 
 
+def call_uncached(cached: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return cached.__wrapped__(*arguments, **keywords)
+
+
+def call_without_checkpoint(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    own = "use_reentrant context_fn determinism_check debug early_stop preserve_rng_state".split()
+    return function(*arguments, **{key: keywords[key] for key in keywords if key not in own})
+
+
 def call_for_effect(function: Function, *arguments: Any) -> None:
     function(*arguments)
 

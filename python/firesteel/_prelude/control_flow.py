@@ -14,6 +14,7 @@ from firesteel._prelude.basics import Arguments, Function, call_for_real
 # result. None if that is nested.
 _CHECKED: dict[Any, Any] = {}
 _Tensor, _is_grad_enabled, _zeros = torch.Tensor, torch.is_grad_enabled, torch.zeros
+_is_exporting = torch.compiler.is_exporting
 
 
 def call_to_check(function: Function, arguments: Arguments, keywords: Any) -> Any:
@@ -72,6 +73,8 @@ def _tied(result: Any, operands: list[Any]) -> Any:
 
 
 def cond(real: Arguments, /, pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    if _is_exporting():
+        return call_to_check(*real)
     if type(pred) in (bool, int, float):
         return true_fn(*operands) if pred else false_fn(*operands)
     is_truth = isinstance(pred, _Tensor) and pred.numel() == 1
@@ -85,6 +88,8 @@ def cond(real: Arguments, /, pred: Any, true_fn: Any, false_fn: Any, operands: A
 
 
 def while_loop(real: Arguments, /, cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
+    if _is_exporting():
+        return call_to_check(*real)
     key = _key_of(cond_fn, body_fn, carried_inputs)
     if key is not None and key[-1] == 0 and key not in _CHECKED:
         return call_to_check(_check, (key, real), {})

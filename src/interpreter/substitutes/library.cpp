@@ -59,8 +59,11 @@ bool call_cached(Interpreter& vm, const Call& call) {
     const Foldability parts = argument->category == Category::Tuple
                                   ? foldability_of(recording, {&argument, 1})
                                   : Foldability();
-    if (argument->is_varying() || (parts.foldable && parts.varying && !parts.holds_mutable))
+    if (argument->is_varying() || (parts.foldable && parts.varying && !parts.holds_mutable)) {
+      // An exported program has no cache to ask.
+      if (vm.is_exported()) return in_prelude<"call_uncached">(vm, call);
       continue;
+    }
     const std::optional<Key> key = key_of(recording, argument);
     if (!key || key->fresh) return false;
   }
