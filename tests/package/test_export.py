@@ -1,5 +1,6 @@
 """Exported programs are compared with eager on fresh values, at other sizes than were recorded."""
 
+import collections
 import copy
 import functools
 
@@ -79,7 +80,16 @@ def appends(x):
     return x
 
 
-@pytest.mark.parametrize("function", [prints, branches, appends])
+def rotates(x, ring=collections.deque([1.0, 2.0])):
+    ring.rotate(1)
+    return x * ring[0]
+
+
+def advances(x, numbers=iter([1.0, 2.0, 3.0])):
+    return x * next(numbers)
+
+
+@pytest.mark.parametrize("function", [prints, branches, appends, rotates, advances])
 def test_a_refusal_names_the_line(function):
     line = function.__code__.co_firstlineno + 1
     with pytest.raises(firesteel.CaptureError, match=rf"test_export.py:{line}\b"):

@@ -1,4 +1,4 @@
-"""Whatever Python does with a size, an exported program gives eager's result or refuses the input."""
+"""Whatever Python does with a size, a program gives eager's result or refuses the input."""
 
 import functools
 import io

@@ -59,8 +59,8 @@ class OpWriter:
         untraced = proxy_tensor.disable_proxy_modes_tracing()
         with contextlib.suppress(_Unusual), torch._C.DisableTorchFunction(), untraced:
             answer = self._look_up(op, arguments, keywords, dtypes)
-            operands: Any = map_aggregate((tuple(arguments), keywords), self._node_of)
-            return self._add(op, *operands, answer)
+            nodes: Any = map_aggregate((tuple(arguments), keywords), self._node_of)
+            return self._add(op, nodes[0], nodes[1], answer)
         self._layouts.clear()  # It may change one.
         return op(*arguments, **keywords)
 

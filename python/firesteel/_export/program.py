@@ -15,6 +15,7 @@ from firesteel._export.corrections import correct
 from firesteel._export.recording import Recorder, Recording, may_have_cycle
 from firesteel._export.segments import Unrollable, refusal
 from firesteel._export.symbolic import Symbolic
+from firesteel._export.walk import walk
 from firesteel._module import original_of
 from firesteel._originals import code_of
 
@@ -50,7 +51,7 @@ def _start(state: dict[str, Tensor], recording: Recording, inputs: Any) -> Symbo
 
 def _run(symbolic: Symbolic, state: dict[str, Tensor], recording: Recording) -> Any:
     grad_enabled = torch.is_grad_enabled()
-    result = symbolic.run(recording.segments)
+    result = walk(symbolic, recording.segments)
     if grad_enabled != torch.is_grad_enabled():
         torch.set_grad_enabled(grad_enabled)
     # A buffer's new tensor may be another's old one.

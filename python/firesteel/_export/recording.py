@@ -4,8 +4,10 @@ import contextlib
 import contextvars
 import functools
 import inspect
+from collections import deque
 from collections.abc import Iterator
 from site import getsitepackages
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +16,12 @@ from torch.utils import _pytree as pytree
 
 from firesteel import _native
 from firesteel._errors import CaptureError
-from firesteel._export.segments import OBJECT, Segment, Unrollable, refusal
+from firesteel._export.segments import OBJECT, Call, Segment, Unrollable, refusal
 from firesteel._options import Options
 
 _ABSENT = object()
+# The methods that a container has beyond these may write it.
+_FROZEN = {list: tuple, deque: tuple, set: frozenset, dict: MappingProxyType}
 # A loop over one may go on in the next segment.
 _DICT_ITERATORS: tuple[type, ...] = (
     type(iter({}.keys())),
@@ -89,8 +93,10 @@ class _Listener:
         if segment is None:
             return self.refusals.append(refusal(None, "a part of the call could not be recorded"))
         if self.segments:
-            carried = enumerate(self.segments[-1].carried)
-            self._made |= {id(segment.registers[at]) for at, (kind, _) in carried if kind == OBJECT}
+            last = self.segments[-1]
+            homes = [at for at, (kind, _) in enumerate(last.carried) if kind == OBJECT]
+            homes += [len(last.carried)] if last.call else []
+            self._made |= {id(segment.registers[at]) for at in homes}
         self.segments.append(segment)
         for sets_item, call, site in segment.effects:
             callee, operands, _ = segment.build_call(call, {})
@@ -103,7 +109,18 @@ class _Listener:
         stop = segment.stop
         if stop and not _can_be_held(stop):
             self.refusals.append(refusal(segment.site, stop["message"]))
+        elif segment.call and self._call_writes_outside(segment, segment.call):
+            self.refusals.append(refusal(segment.site, "it writes to a Python object"))
         return None
+
+    def _call_writes_outside(self, segment: Segment, call: Call) -> bool:
+        callee, operands, _ = segment.build_call(call, {})
+        if not operands or call.arguments[0][0] == OBJECT or id(operands[0]) in self._made:
+            return False
+        name, frozen = getattr(callee, "__name__", ""), _FROZEN.get(type(operands[0]))
+        if frozen and hasattr(callee, "__objclass__"):
+            return not hasattr(frozen, name) and name not in ("copy", "__reversed__")
+        return name in ("next", "__next__") and not isinstance(operands[0], _DICT_ITERATORS)
 
     def _leaves_no_state(self, callee: Any, target: Any) -> bool:
         return (

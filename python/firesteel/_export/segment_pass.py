@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,11 +11,9 @@ from torch.utils import _pytree as pytree
 from firesteel._backends import call_of
 from firesteel._export.numbers import AsRecorded, compute, holds
 from firesteel._export.segments import OBJECT, REGISTER, Check, Segment, Turns, Unrollable, refusal
+from firesteel._export.symbolic import Symbolic
 from firesteel._graphs import Node, Value
 from firesteel._report.findings import Site
-
-if TYPE_CHECKING:
-    from firesteel._export.symbolic import Symbolic
 
 _WORD = struct.calcsize("P")
 _PARTS_OF_SLICE = {
@@ -23,10 +21,10 @@ _PARTS_OF_SLICE = {
 }
 
 
-class SegmentPass:
+class _Pass:
     """One segment's checks, with each node as soon as they need it."""
 
-    def __init__(self, whole: "Symbolic", segment: Segment, numbers: dict[int, Any]) -> None:
+    def __init__(self, whole: Symbolic, segment: Segment, numbers: dict[int, Any]) -> None:
         self._whole, self._segment, self._numbers = whole, segment, numbers
         self._values: dict[int, Any] = {}
         self._done = 0
@@ -146,3 +144,17 @@ class SegmentPass:
         op, positional, keywords = call_of(node, arguments)
         dtypes = tuple(each and each.dtype for each in node.results)
         return self._whole.write(op, positional, keywords, dtypes)
+
+
+def pass_over(
+    symbolic: Symbolic, segment: Segment, numbers: dict[int, Any], skips_test: bool
+) -> None:
+    """`skips_test` leaves out the first test of a loop, which a scan answers for."""
+    for index, value in enumerate(segment.registers):
+        if id(value) in symbolic.lists:
+            numbers[index] = symbolic.lists[id(value)]
+    _Pass(symbolic, segment, numbers).run(skips_test)
+    for _, call, _ in segment.effects:
+        callee, operands, _ = segment.build_call(call, {})
+        if callee is list.append and id(operands[0]) in symbolic.lists:
+            symbolic.lists[id(operands[0])] += segment.build(call.arguments[1:], numbers)
