@@ -191,7 +191,7 @@ class Recorder:
     def record(self, has_cycles: bool) -> Recording:
         try:
             return self._record(has_cycles)
-        except CaptureError as error:
+        except (CaptureError, Unrollable) as error:
             # A library may set itself up when it is first used.
             if not str(error).startswith(tuple(getsitepackages())):
                 raise
@@ -211,9 +211,9 @@ class Recorder:
                 result = compiled(*inputs[0], **inputs[1])
                 listener.finish()
             except CaptureError as error:
-                if has_cycles and may_have_cycle(listener.segments):
-                    raise Unrollable from None
-                raise (listener.refusals or [error])[0] from None
+                first = (listener.refusals or [error])[0]
+                is_loops = has_cycles and may_have_cycle(listener.segments)
+                raise (Unrollable(first) if is_loops else first) from None
             now = whole.named_buffers(remove_duplicate=False)
             replaced = {name: each for name, each in now if each is not copies[name]}
         return Recording(listener.segments, inputs, names, replaced, result, [*copies.values()])
