@@ -18,6 +18,8 @@ from firesteel._checkpoints import cells_of, innermost
 
 NONE = -1
 _MODES = (checkpoint._CachingTorchDispatchMode, checkpoint._CachedTorchDispatchMode)
+# Older ones pair their results another way.
+MODES_COUNT = hasattr(checkpoint, "_RECOMPUTE")
 _KEEPING = (True, checkpoint.CheckpointPolicy.MUST_SAVE, checkpoint.CheckpointPolicy.PREFER_SAVE)
 _MAY_ACT = (
     *("CALL", "BINARY_OP", "FOR_ITER", "UNPACK", "IMPORT", "YIELD", "WITH", "EXTEND", "UPDATE"),
@@ -59,7 +61,8 @@ def _mode() -> Any:
 
 def selection() -> int:
     """Equal for policies that keep the same ops. NONE unless the only mode is such a policy's."""
-    if torch._C._len_torch_dispatch_stack() != 1 or type(mode := _mode()) not in _MODES:
+    is_alone = MODES_COUNT and torch._C._len_torch_dispatch_stack() == 1
+    if not is_alone or type(mode := _mode()) not in _MODES:
         return NONE
     frame = innermost()[0]
     second_mode = cells_of(frame.recompute_fn).get("recompute_context")

@@ -18,6 +18,7 @@
 #include "policy/policy.h"
 #include "policy/python_kernels.h"
 #include "python/building.h"
+#include "runtime/torch_versions.h"
 
 namespace firesteel {
 namespace {
@@ -137,7 +138,7 @@ Modes Modes::current() {
   const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   const at::Context& context = at::globalContext();
   Modes modes = {.included_keys = keys.included_.raw_repr(),
-                 .excluded_keys = keys.excluded_.raw_repr(),
+                 .excluded_keys = (keys.excluded_ - kKeysOfNames).raw_repr(),
                  .default_dtype = static_cast<int8_t>(c10::get_default_dtype_as_scalartype()),
                  .grad = c10::GradMode::is_enabled(),
                  .mkldnn = context.userEnabledMkldnn(),

@@ -174,8 +174,9 @@ bool reaches_beyond_operands(Recording& recording, const Call& call) {
   // These warn.
   if (is_any({"operator:invert"_object, "operator:inv"_object, "builtins:bool.__invert__"_object}))
     return call.takes(1) && call[0]->type == &PyBool_Type;
-  return is_any({"builtins:bool"_object, "operator:truth"_object, "operator:not_"_object}) &&
-         call.takes(1) && call[0]->is(Py_NotImplemented);
+  return is_any({"builtins:bool"_object, "operator:truth"_object, "operator:not_"_object,
+                 "builtins:str.splitlines"_object, "builtins:bytes.splitlines"_object}) &&
+         !call.arguments.empty() && call.arguments.back()->is(Py_NotImplemented);
 }
 
 }  // namespace firesteel

@@ -10,6 +10,13 @@
 
 namespace firesteel {
 
+// A backward used to run without the key of named tensors, which no graph has.
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
+inline constexpr c10::DispatchKeySet kKeysOfNames(c10::DispatchKey::Named);
+#else
+inline constexpr c10::DispatchKeySet kKeysOfNames;
+#endif
+
 // Autograd came to hold its nodes by intrusive pointers, in place of shared ones.
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13
 class AutogradNode : public torch::autograd::Node {

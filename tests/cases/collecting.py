@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from cases import calling, run
+from firesteel import _selective
 
 # These set timers, limit memory and change the number of threads, so each gets a process.
 APART = "cases_interruptions.py"
@@ -18,6 +19,8 @@ def in_this_process(name, case):
             pytest.skip("it needs torch.jit, which this torch does not have")
         if name.startswith("cases_on_device") and not torch.cuda.is_available():
             pytest.skip("it needs a GPU")
+        if name.startswith("cases_selective") and not _selective.MODES_COUNT:
+            pytest.skip("selective checkpoints run eagerly with this torch")
         if "strict_export" in name:
             calling.skip_if_dynamo_refuses_modules()
         assert run.judge(case, "firesteel", results_only=False) == ""

@@ -5,6 +5,7 @@ import functools
 import firesteel
 import pytest
 import torch
+from firesteel import _selective
 from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -47,6 +48,7 @@ def keeps_products(context, op, *arguments, **keywords):
 
 
 @pytest.mark.parametrize("policy", [[torch.ops.aten.addmm.default], keeps_products])
+@pytest.mark.skipif(not _selective.MODES_COUNT, reason="they run eagerly with this torch")
 def test_a_selective_checkpoint_fuses_all_but_what_it_keeps(policy):
     first, second = nn.Linear(8, 64), nn.Linear(64, 8)
     block = lambda x: (second((first(x.sin()) * 2).tanh()) + 1).cos()

@@ -79,14 +79,20 @@ def _trace(call: Recorder, recording: Recording) -> ExportedProgram:
     _refuse_unknown_results(call.model, recording.result)
     captured = Captured(call.whole, {})
     passes: list[Symbolic] = []
+    errors: list[Exception] = []
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         state: dict[str, Tensor] = dict(captured.named_parameters(remove_duplicate=False))
         state |= captured.named_buffers(remove_duplicate=False)
-        passes.append(_start(state, recording, (args, kwargs)))
-        # The functions of a `cond` may reach the model itself.
-        with _reparametrize_module(call.whole, state):
-            return _run(passes[0], state, recording)
+        try:
+            passes.append(_start(state, recording, (args, kwargs)))
+            # The functions of a `cond` may reach the model itself.
+            with _reparametrize_module(call.whole, state):
+                return _run(passes[0], state, recording)
+        except Exception as error:
+            # An error that passes through torch 2.11 leaves a hook on every module for good.
+            errors.append(error)
+            return None
 
     forward.__signature__ = call.signature  # type: ignore[attr-defined]
     captured.forward = forward
@@ -98,6 +104,9 @@ def _trace(call: Recorder, recording: Recording) -> ExportedProgram:
         for site in passes[0].fixed_at.values() if passes else ():
             raise refusal(site, f"this fixes a size that is to change. {error}") from None
         raise
+    finally:
+        if errors:
+            raise errors[0]
     if any(id(each) in passes[0].tensors for each in program.constants.values()):
         raise refusal(
             _place_of(call.model), "a function that torch traces reaches a tensor through an object"

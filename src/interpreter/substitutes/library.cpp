@@ -51,6 +51,17 @@ bool call_partial(Interpreter& vm, const Call& call) {
          add_keywords(recording, inner, keywords_of(recording, call)) && vm.call(std::move(inner));
 }
 
+// As in `cast(Optional[List[Tensor]], x)`. Each subscript there asks a cache.
+bool is_of_annotations(Recording& recording, const Val& value) {
+  if (value->category == Category::Tuple) {
+    return complete(recording, value) && std::ranges::all_of(value->items(), [&](const Val& item) {
+             return is_of_annotations(recording, item) || key_of(recording, item).has_value();
+           });
+  }
+  return value->type == &Py_GenericAliasType ||
+         PyType_IsSubtype(value->type, as_type("typing:_BaseGenericAlias"_object)) != 0;
+}
+
 // A hit is guarded. The real call follows with the effects, for the cache's statistics and order.
 bool call_cached(Interpreter& vm, const Call& call) {
   Recording& recording = vm.recording;
@@ -65,7 +76,7 @@ bool call_cached(Interpreter& vm, const Call& call) {
       continue;
     }
     const std::optional<Key> key = key_of(recording, argument);
-    if (!key || key->fresh) return false;
+    if (key ? key->fresh : !is_of_annotations(recording, argument)) return false;
   }
   Call peek = {recording.constant(peek_cache_function()), call.arguments, call.keywords};
   peek.arguments.insert(peek.arguments.begin(), recording.missing());
