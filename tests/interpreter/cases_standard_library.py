@@ -123,3 +123,16 @@ def case_warning_on_every_call(jit):
                 except FutureWarning as error:
                     yield error
         yield [(item.message, item.filename == __file__, item.lineno) for item in caught]
+
+
+def case_cast_to_a_nested_annotation_whole(jit):
+    from collections.abc import Sequence
+    from typing import List, Optional, Union, cast
+
+    @jit
+    def f(x):
+        items = cast(Optional[List[torch.Tensor]], [x])
+        return cast(Union[Sequence[int], Sequence[torch.Tensor]], items)[0] + 1
+
+    for _ in range(4):
+        yield f(torch.randn(3))
