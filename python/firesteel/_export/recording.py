@@ -21,7 +21,7 @@ from firesteel._options import Options
 
 _ABSENT = object()
 # The methods that a container has beyond these may write it.
-_FROZEN = {list: tuple, deque: tuple, set: frozenset, dict: MappingProxyType}
+_FROZEN: dict[type, type] = {list: tuple, deque: tuple, set: frozenset, dict: MappingProxyType}
 # A loop over one may go on in the next segment.
 _DICT_ITERATORS: tuple[type, ...] = (
     type(iter({}.keys())),
