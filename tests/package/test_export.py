@@ -29,13 +29,14 @@ class Counting(nn.Module):
         return {"y": y, "more": [y.view(x.shape[0] * 2, 3) / x.shape[0], (y.relu(),)]}
 
 
-def test_names_writes_and_nested_results():
+@pytest.mark.parametrize("decomposes", [False, True])
+def test_names_writes_and_nested_results(decomposes):
     model, x = Counting(), torch.randn(3, 4)
     before = copy.deepcopy((model.state_dict(), x))
     program = firesteel.export(model, (x,), dynamic_shapes=BATCH)
     torch.testing.assert_close((model.state_dict(), x), before)
     assert set(program.state_dict) == set(model.state_dict())
-    exported = copy.deepcopy(program).module()
+    exported = copy.deepcopy(program.run_decompositions() if decomposes else program).module()
     for rows in (3, 5, 8):
         x = torch.randn(rows, 4)
         y = x.clone()

@@ -166,8 +166,9 @@ def _on_copies_of_buffers(whole: nn.Module) -> Iterator[dict[str, Tensor]]:
             whole.get_submodule(path)._buffers[key] = tensor
         return tensors
 
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
     try:
-        with _as_under_torch_export(), torch.random.fork_rng(devices=[]):
+        with _as_under_torch_export(), torch.random.fork_rng(gpus):
             yield put({name: copies[id(each)] for name, each in originals.items()})
     finally:
         put(originals)
