@@ -100,8 +100,9 @@ Stop CompiledFunction::reason_to_skip_trace() {
   if (!options_.exporter && current_stance() == Stance::ForceEager)
     return Stop("stance_asks_for_eager"_reason);
   if (calls_in_vain_ < limits::kCallsInVain) return {};
+  ++calls_in_vain_;
   const bool tries_again =
-      std::has_single_bit(++calls_in_vain_) || calls_in_vain_ % limits::kMostCallsPerRetry == 0;
+      std::has_single_bit(calls_in_vain_) || calls_in_vain_ % limits::kMostCallsPerRetry == 0;
   return tries_again ? Stop() : gave_up_;
 }
 
