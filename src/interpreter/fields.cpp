@@ -70,6 +70,7 @@ std::optional<Val> read_function_default(Recording& recording, const Val& functi
     const Val module = find_entry(recording, parts[kGlobals], name_key(recording, "__name__"_id));
     return module ? module : recording.none();
   }
+  if (name == "__annotate__") return parts[kAnnotations] ? parts[kAnnotations] : recording.none();
   const Val& pairs = parts[kAnnotations];
   if (name != "__annotations__" || since_python(14) || (pairs && pairs->type != &PyTuple_Type))
     return std::nullopt;
@@ -86,6 +87,7 @@ bool is_part_of_function(const Val& descriptor, const Val& value) {
   const std::string_view name = name_of_field(descriptor);
   return value &&
          (is_one_of(name, "__name__ __qualname__") ? value->type == &PyUnicode_Type
+          : name == "__annotate__"    ? value->is(Py_None) || value->type == &PyFunction_Type
           : name == "__annotations__" ? value->type == &PyDict_Type
                                       : name == "__type_params__" && value->type == &PyTuple_Type);
 }

@@ -32,9 +32,10 @@ bool compares_with_users_code(Recording& recording, const Val& member) {
 }
 
 std::optional<Key> tuple_key(Recording& recording, const Val& tuple) {
-  if (tuple->type->tp_hash != PyTuple_Type.tp_hash ||
-      tuple->type->tp_richcompare != PyTuple_Type.tp_richcompare)
-    return std::nullopt;
+  const bool is_like_tuple = tuple->type->tp_hash == PyTuple_Type.tp_hash &&
+                             tuple->type->tp_richcompare == PyTuple_Type.tp_richcompare;
+  // On Python 3.14 it has slots of its own, with the same answers.
+  if (!is_like_tuple && as_object(tuple->type) != "torch:Size"_object) return std::nullopt;
   complete(recording, tuple);
   Key key = {tuple, checked(PyTuple_New(std::ssize(tuple->items())))};
   for (size_t i = 0; i < tuple->items().size(); ++i) {

@@ -122,7 +122,8 @@ Ref export_program(const Program& program) {
   bool is_taped = std::ranges::any_of(plan->graph.nodes, &Node::taped);
   for (const PlanStep& step : plan->steps) {
     const auto region = region_of(*plan, step);
-    if (!region) continue;
+    // A spent one has saved nothing, since its backward is among the steps.
+    if (!region || region->is_spent) continue;
     is_taped = true;
     graphs.insert(graphs.begin() + 1,
                   export_plan(*backward_of(*region), "backward", program.sizes_change()));

@@ -245,3 +245,19 @@ def test_odd_callables(target, name):
 def test_bad_input():
     with pytest.raises(TypeError, match="expects a callable, got int"):
         firesteel.explain(3)
+
+
+def test_a_step_with_its_backward_inside():
+    weight = torch.randn(4, 3, requires_grad=True)
+
+    @firesteel.compile
+    def step(x, labels):
+        loss = torch.nn.functional.cross_entropy(x @ weight, labels)
+        loss.backward()
+        return loss
+
+    for _ in range(3):
+        weight.grad = None
+        step(torch.randn(8, 4), torch.randint(3, (8,)))
+    (graph,) = firesteel.explain(step).graphs
+    assert [each.kind for each in graph.steps].count("product") == 2
