@@ -85,11 +85,12 @@ std::optional<Val> read_function_default(Recording& recording, const Val& functi
 
 bool is_part_of_function(const Val& descriptor, const Val& value) {
   const std::string_view name = name_of_field(descriptor);
-  return value &&
-         (is_one_of(name, "__name__ __qualname__") ? value->type == &PyUnicode_Type
-          : name == "__annotate__"    ? value->is(Py_None) || value->type == &PyFunction_Type
-          : name == "__annotations__" ? value->type == &PyDict_Type
-                                      : name == "__type_params__" && value->type == &PyTuple_Type);
+  if (!value) return false;
+  if (is_one_of(name, "__name__ __qualname__")) return value->type == &PyUnicode_Type;
+  if (name == "__annotate__") return value->is(Py_None) || value->type == &PyFunction_Type;
+  if (name == "__annotations__") return value->type == &PyDict_Type;
+  if (name == "__type_params__") return value->type == &PyTuple_Type;
+  return is_one_of(name, "__module__ __doc__");
 }
 
 // A field of a virtual object that was never written.
