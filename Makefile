@@ -50,6 +50,10 @@ bench: build
 	$(BIN)/python benchmarks/side_exits.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/export_time.py
+	$(BIN)/python examples/finetune_lora.py --steps 5
+	$(BIN)/python examples/finetune_lora.py --float32
+	$(BIN)/python examples/export_onnx.py --output build/sentiment.onnx "A joy from start to finish." \
+	    "I want a refund."
 
 test: build
 	$(BIN)/cmake --build $(BUILD) --target firesteel_tests

@@ -1,6 +1,7 @@
 """Fine-tune a pretrained language model with LoRA and `Trainer`, in bfloat16 with checkpointing.
 
 It trains twice, eagerly and compiled, on the text of Python's own manual. Downloads the model.
+On a CPU without instructions for bfloat16, an eager step can take half a minute.
 """
 
 import argparse

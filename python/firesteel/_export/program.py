@@ -1,6 +1,8 @@
 """From a recording to torch's ExportedProgram."""
 
 import contextlib
+import gc
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -75,6 +77,19 @@ def _refuse_unknown_results(model: Any, result: Any) -> None:
             raise refusal(_place_of(model), reason)
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A trace makes many objects that last, and each full collection visits all of a process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def _trace(call: Recorder, recording: Recording) -> ExportedProgram:
     _refuse_unknown_results(call.model, recording.result)
     captured = Captured(call.whole, {})
