@@ -51,12 +51,13 @@ bool call_partial(Interpreter& vm, const Call& call) {
          add_keywords(recording, inner, keywords_of(recording, call)) && vm.call(std::move(inner));
 }
 
-// As in `cast(Optional[List[Tensor]], x)`. Each subscript there asks a cache.
-bool is_of_annotations(Recording& recording, const Val& value) {
-  if (value->category == Category::Tuple) {
-    return complete(recording, value) && std::ranges::all_of(value->items(), [&](const Val& item) {
-             return is_of_annotations(recording, item) || key_of(recording, item).has_value();
-           });
+// A key that is the same on a replay, or an annotation: in `cast(Optional[List[Tensor]], x)`, each
+// subscript asks a cache.
+bool can_ask_cache_for(Recording& recording, const Val& value) {
+  if (const std::optional<Key> key = key_of(recording, value)) return !key->fresh;
+  if (value->type == &PyTuple_Type) {
+    return std::ranges::all_of(value->items(),
+                               [&](const Val& item) { return can_ask_cache_for(recording, item); });
   }
   return value->type == &Py_GenericAliasType ||
          PyType_IsSubtype(value->type, as_type("typing:_BaseGenericAlias"_object)) != 0;
@@ -75,8 +76,7 @@ bool call_cached(Interpreter& vm, const Call& call) {
       if (vm.is_exported()) return in_prelude<"call_uncached">(vm, call);
       continue;
     }
-    const std::optional<Key> key = key_of(recording, argument);
-    if (key ? key->fresh : !is_of_annotations(recording, argument)) return false;
+    if (!can_ask_cache_for(recording, argument)) return false;
   }
   Call peek = {recording.constant(peek_cache_function()), call.arguments, call.keywords};
   peek.arguments.insert(peek.arguments.begin(), recording.missing());
