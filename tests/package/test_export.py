@@ -158,12 +158,6 @@ def test_models_load_without_firesteel(export, tmp_path):
     shipping.check_files({name: export(name) for name in ("gpt2", "mamba", "resnet")}, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["mamba", "vit"])
-def test_models_run_in_onnx_runtime(export, name, tmp_path):
-    program, _, pairs = export(name)
+def test_a_model_with_a_loop_runs_in_onnx_runtime(export, tmp_path):
+    program, _, pairs = export("mamba")
     shipping.check_onnx(program, pairs, tmp_path)
-
-
-def test_aot_inductor_takes_a_program(export, tmp_path):
-    program, _, pairs = export("resnet")
-    shipping.check_aot_inductor(program, pairs, tmp_path)

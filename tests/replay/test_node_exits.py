@@ -98,8 +98,7 @@ def test_a_model_trains_as_one_graph_and_refuses_a_bad_label_as_in_eager(make):
             sides.append((error and error[:2], (loss, gradients, side.state_dict(), torch.rand(2))))
         assert sides[0][0] == sides[1][0]
         torch.testing.assert_close(sides[0][1], sides[1][1], rtol=1e-3, atol=1e-4)
-        # transformers asks CUDA a question, which raises where there is no driver.
-        if step == 1 and (torch.version.cuda is None or torch.cuda.is_available()):
+        if step == 1:
             assert_one_graph(compiled)
     # The way on from the exit is recorded once, like any other.
     assert firesteel.stats(compiled)[:2] == (4, 2)
