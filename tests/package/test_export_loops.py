@@ -52,6 +52,15 @@ def fills_a_buffer(x):
     return out, state
 
 
+def writes_what_the_turn_has_made(x):
+    total = x * 2
+    for i in range(x.shape[1]):
+        mask = torch.zeros_like(x)
+        mask[:, i] = 1
+        total = total / 2 + mask * x
+    return total
+
+
 def keeps_the_one_before(x):
     last, state = x[:, 0] * 2, x[:, 1] * 3
     for i in range(x.shape[1]):
@@ -83,7 +92,7 @@ class Recurrent(nn.Module):
 
 
 ROLLED = [stacks, concatenates_between_others, goes_backwards, counts_beside, fills_a_buffer]
-ROLLED += [keeps_the_one_before, draws, twice, Recurrent()]
+ROLLED += [writes_what_the_turn_has_made, keeps_the_one_before, draws, twice, Recurrent()]
 
 
 def assert_like_eager(program, model, *sizes):

@@ -42,8 +42,9 @@ def join(callee: Any, tensors: list[Any], dim: int = 0) -> Tensor:
 class _BodyWriter:
     """Indexes by a tensor where it can: torch cannot differentiate a scan that uses a number."""
 
-    def __init__(self, counter: Tensor, written: list[Tensor]) -> None:
-        self._counter, self._written = counter, written
+    def __init__(self, counter: Tensor, read_only: list[Tensor]) -> None:
+        # Such an index gives a copy, which a write would show.
+        self._counter, self._read_only = counter, {*map(memory_of, read_only)}
         self.done: Any = counter.item()
 
     def write(self, op: Any, arguments: list[Any], keywords: dict[str, Any], _: Any) -> Any:
@@ -56,7 +57,7 @@ class _BodyWriter:
             start.is_Integer
             and step.is_Integer
             and min(start, step) >= 0
-            and memory_of(tensor) not in map(memory_of, self._written)
+            and memory_of(tensor) in self._read_only
         ):
             position = (self._counter * int(step) + int(start)).to(tensor.device)
             return tensor.index_select(dim, position.unsqueeze(0)).squeeze(dim)
@@ -90,7 +91,7 @@ def _body(
     """The next states, and then what is appended."""
     segment = turn.segment
     tensors |= {home: tensors[home].clone() for home in turn.written}
-    writer = _BodyWriter(counter, [tensors[home] for home in turn.written])
+    writer = _BodyWriter(counter, [tensors[home] for home in turn.read])
     own = {id(segment.registers[home]): each for home, each in tensors.items()}
     body = symbolic.for_body(own, writer.write)
     before = {home: numbers[home] + step * writer.done for home, step in turn.steps.items()}
